@@ -1,0 +1,3 @@
+"""regress: a regression gate for PyTorch models and the compilers that run them."""
+
+__version__ = "0.1.0"

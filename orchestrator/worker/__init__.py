@@ -1,0 +1,1 @@
+"""All that runs inside a backend's environment: standard library, torch and the compiler only."""

@@ -1,0 +1,224 @@
+"""Load a case and make its model and its calls, seeded and afresh each time.
+
+A copy travels in bundles that run an original case, so this file needs torch alone.
+"""
+
+from __future__ import annotations
+
+import copy
+import importlib.util
+import inspect
+import random
+import re
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+MOST_CALLS = 1000
+WIDEST_SIZE_RANGE = 64
+
+
+class Call(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def on(self, function: Callable[..., Any]) -> Any:
+        return function(*self.args, **self.kwargs)
+
+
+@dataclass
+class Case:
+    definitions: Any  # a module, or anything else with a case's functions as attributes
+    parameters: dict[str, Any] = field(default_factory=dict)
+    training: bool = False
+    device: str = "cpu"
+    _sequences: dict[int, list[Call]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def from_file(cls, path: str | Path, **settings: Any) -> Case:
+        path = Path(path).absolute()
+        seed_all(0)
+        return cls(_exported(path) if path.suffix == ".pt2" else import_file(path), **settings)
+
+    @property
+    def has_sequence(self) -> bool:
+        return hasattr(self.definitions, "get_calls")
+
+    def model(self) -> Any:
+        seed_all(0)
+        if hasattr(self.definitions, "get_model"):
+            model = self._ask("get_model")
+        elif hasattr(self.definitions, "Model"):
+            has_arguments = hasattr(self.definitions, "get_init_inputs")
+            arguments = _as_call(self._ask("get_init_inputs") if has_arguments else [])
+            taken = list(inspect.signature(self.definitions.Model).parameters)
+            named = self._named_by(self.definitions.Model, but=taken[: len(arguments.args)])
+            model = self.definitions.Model(*arguments.args, **{**named, **arguments.kwargs})
+        else:
+            raise AttributeError("the case defines neither Model nor get_model()")
+        if not isinstance(model, torch.nn.Module):
+            raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+        # An exported program has its mode built in, and refuses to be given another.
+        if not isinstance(model, torch.fx.GraphModule):
+            model.train(self.training)
+        return model if self.device == "cpu" else model.to(self.device)
+
+    def calls(self, run: int = 0) -> list[Call]:
+        if self.has_sequence:
+            if run not in self._sequences:
+                self._sequences[run] = list(self._record_sequence(run))
+            return copy.deepcopy(self._sequences[run])
+        if not hasattr(self.definitions, "get_inputs"):
+            raise AttributeError("the case defines neither get_inputs() nor get_calls()")
+        sizes = self._sizes(run)
+        seed_all(run + 1)
+        call = self._to_device(_as_call(self._ask("get_inputs", **self._offer(sizes, run))))
+        if run and sizes and "sizes" not in _parameters(self.definitions.get_inputs):
+            call = self._resized(call, sizes)
+        return [call]
+
+    def dynamic_shapes(self) -> Any:
+        declared = hasattr(self.definitions, "get_dynamic_shapes")
+        return self._ask("get_dynamic_shapes") if declared else None
+
+    def dynamic_dimensions(self, model: Any, call: Call) -> list[tuple[torch.Tensor, int, Any]]:
+        """Each tensor of the call, with each of its dimensions that is dynamic and that Dim."""
+        shapes = self.dynamic_shapes()
+        if shapes is None:
+            return []
+        if isinstance(shapes, dict):
+            given = inspect.signature(model.forward).bind(*call.args, **call.kwargs).arguments
+            return list(_pair_dimensions({**call.kwargs, **given}, shapes))
+        return list(_pair_dimensions([*call.args, *call.kwargs.values()], shapes))
+
+    def _record_sequence(self, run: int) -> Iterator[Call]:
+        # Every side gets these same inputs, so one side's error cannot grow from call to call.
+        model, sizes = self.model(), self._sizes(run)
+        seed_all(run + 1)
+        sequence = self._ask("get_calls", **self._offer(sizes, run))
+        if not inspect.isgenerator(sequence):
+            raise TypeError("get_calls() must be a generator: output = yield inputs")
+        output = None
+        for count in range(MOST_CALLS + 1):
+            try:
+                call = self._to_device(_as_call(sequence.send(output)))
+            except StopIteration:
+                if count == 0:
+                    raise ValueError("get_calls() yielded no call") from None
+                return
+            yield copy.deepcopy(call)
+            with torch.no_grad():
+                output = call.on(model)
+        raise ValueError(f"get_calls() yielded more than {MOST_CALLS} calls")
+
+    def _sizes(self, run: int) -> dict[str, int]:
+        chance, sizes = random.Random(run), {}
+        for leaf in pytree.tree_leaves(self.dynamic_shapes()):
+            dim = getattr(leaf, "root", leaf)
+            if hasattr(dim, "__name__") and dim.__name__ not in sizes:
+                # Tracing takes sizes 0 and 1 for constants.
+                low = min(max(dim.min, 2), dim.max)
+                sizes[dim.__name__] = chance.randint(low, min(dim.max, low + WIDEST_SIZE_RANGE))
+        return sizes
+
+    def _offer(self, sizes: dict[str, int], run: int) -> dict[str, Any]:
+        """The first run keeps a function's own default sizes, if it has them."""
+        name = "get_calls" if self.has_sequence else "get_inputs"
+        wanted = _parameters(getattr(self.definitions, name)).get("sizes")
+        if wanted is None or (wanted.default is not wanted.empty and not (run and sizes)):
+            return {}
+        return {"sizes": sizes}
+
+    def _resized(self, call: Call, sizes: dict[str, int]) -> Call:
+        # Repeating the values that are there keeps token ids and masks valid.
+        resized: dict[int, torch.Tensor] = {}
+        for tensor, axis, dim in self.dynamic_dimensions(self.model(), call):
+            size = sizes.get(getattr(getattr(dim, "root", dim), "__name__", ""))
+            if size is not None:
+                size = dim.fn(size) if hasattr(dim, "root") else size
+                old = resized.get(id(tensor), tensor).detach()
+                new = old.index_select(axis, torch.arange(size).to(old.device) % old.shape[axis])
+                resized[id(tensor)] = new.requires_grad_(tensor.requires_grad)
+        return pytree.tree_map(lambda value: resized.get(id(value), value), call)
+
+    def _to_device(self, call: Call) -> Call:
+        if self.device == "cpu":
+            return call
+        return pytree.tree_map_only(
+            torch.Tensor, lambda x: x.detach().to(self.device).requires_grad_(x.requires_grad), call
+        )
+
+    def _ask(self, name: str, **extra: Any) -> Any:
+        function = getattr(self.definitions, name)
+        return function(**{**self._named_by(function), **extra})
+
+    def _named_by(self, function: Any, but: list[str] | None = None) -> dict[str, Any]:
+        names = _parameters(function).keys() - set(but or ())
+        return {name: value for name, value in self.parameters.items() if name in names}
+
+
+def seed_all(seed: int) -> None:
+    # torch.manual_seed also queues work for every kind of accelerator, which is slow.
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+    random.seed(seed)
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed(seed)
+
+
+def import_file(path: Path, **names: Any) -> ModuleType:
+    """Dynamo imports a function's module by name, so it must be a real entry in sys.modules."""
+    name = "case_" + re.sub(r"\W", "_", path.stem)
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    vars(module).update(names)
+    # Last, so that a neighbour called select.py or onnx.py hides nothing from the compiler.
+    sys.path.append(str(path.parent))
+    spec.loader.exec_module(module)
+    return module
+
+
+def _exported(path: Path) -> SimpleNamespace:
+    def get_inputs() -> Call:
+        if (example := torch.export.load(path).example_inputs) is None:
+            raise ValueError(f"{path.name} was saved without example inputs")
+        return Call(*example)
+
+    return SimpleNamespace(
+        get_model=lambda: torch.export.load(path).module(), get_inputs=get_inputs
+    )
+
+
+def _parameters(function: Any) -> dict[str, inspect.Parameter]:
+    return dict(inspect.signature(function).parameters)
+
+
+def _as_call(inputs: Any) -> Call:
+    if isinstance(inputs, Call):
+        return inputs
+    if isinstance(inputs, list | tuple):
+        return Call(tuple(inputs), {})
+    if isinstance(inputs, torch.Tensor):
+        return Call((inputs,), {})
+    if hasattr(inputs, "keys"):
+        return Call((), dict(inputs))
+    raise TypeError(f"inputs must be a list or a dict of keywords, not {type(inputs).__name__}")
+
+
+def _pair_dimensions(value: Any, shapes: Any) -> Iterator[tuple[torch.Tensor, int, Any]]:
+    if shapes is None or not isinstance(shapes, dict | list | tuple):
+        return
+    for key, part in shapes.items() if isinstance(shapes, dict) else enumerate(shapes):
+        if not isinstance(value, torch.Tensor):
+            if part is not None:
+                yield from _pair_dimensions(value[key], part)
+        elif not (part is None or isinstance(part, int) or part == torch.export.Dim.STATIC):
+            yield value, key, part

@@ -1,0 +1,88 @@
+"""Turn an exception into a Failure, with a signature that survives reduction."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from dataclasses import replace
+
+from orchestrator.protocol import Failure, Kind, Signature
+
+LONGEST_MESSAGE, LONGEST_TRACEBACK, LONGEST_CAUSE = 1000, 32_000, 200
+
+# What differs between two showings of one bug, in the order in which it is taken out.
+INCIDENTALS = [
+    (r"\x1b\[[0-9;]*m", ""),
+    (r"(?<![\w.])[\w.~-]*(?:/[\w.+@~-]+){2,}", "PATH"),
+    (r"\b0x[0-9a-fA-F]{5,}\b|\b(?=\w*\d)[0-9a-z]{20,}\b", "ID"),
+    (r"\[[^\[\]]*(?:\[[^\[\]]*\][^\[\]]*)*\]", "[]"),
+    (r"%\w+|\b(?:[pbcl]_\w+|arg\d+_\d+|lv\d*|gv\d*)\b", "NAME"),
+    (r"(?<=[A-Za-z])(?:_\d+)+\b", ""),
+    (r"\b(?!u?int\d|b?float\d|complex\d)([A-Za-z_]+)\d+\b", r"\1"),
+    (r"(?<!\w)(?!0x)-?\d+(?:\.\d+)?(?:e[-+]?\d+)?", "N"),
+    (r"\((?:N,? ?)*\)", "()"),
+    (r"\bN(?:(?:, ?|x)N)+", "N"),
+    (r"\s+", " "),
+]
+COMPILER_DIAGNOSTIC = re.compile(r"\berror: .*")
+NATIVE_CAUSE = re.compile(
+    r"^.*(?:Check failed|assert failed|Missing operator|Unhandled dtype|what\(\)|Assertion ).*$",
+    re.MULTILINE,
+)
+
+
+class Failed(Exception):
+    """Ends a trial with a failure that is already classified."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+    @classmethod
+    def because(cls, kind: Kind, stage: str | None, message: str, cause: str = "") -> Failed:
+        return cls(Failure(Signature(kind, stage, cause or normalise(message)), message))
+
+
+def failure_from(error: BaseException, kind: Kind, stage: str | None) -> Failure:
+    root = root_cause(error)
+    headline = _headline(root)
+    frames = traceback.extract_tb(root.__traceback__)
+    # A bare "IndexError: list index out of range" is told from another by who raised it.
+    origin = f" in {frames[-1].name}" if frames else ""
+    text = "".join(traceback.format_exception(error))
+    if len(text) > LONGEST_TRACEBACK:
+        text = f"{text[: LONGEST_TRACEBACK // 2]}\n[...]\n{text[-LONGEST_TRACEBACK // 2 :]}"
+    signature = Signature(kind, stage, normalise(headline) + origin)
+    return Failure(signature, headline, text, type(root).__name__)
+
+
+def root_cause(error: BaseException) -> BaseException:
+    for _ in range(20):
+        inner = getattr(error, "inner_exception", None) or error.__cause__
+        if not isinstance(inner, BaseException):
+            break
+        error = inner
+    return error
+
+
+def normalise(message: str) -> str:
+    for pattern, replacement in INCIDENTALS:
+        message = re.sub(pattern, replacement, message)
+    return message.strip()[:LONGEST_CAUSE]
+
+
+def native_cause(failure: Failure, log: str) -> Failure:
+    """Native runtimes raise a bare code, or abort, and print the reason."""
+    if failure.kind in ("run", "crash", "unsupported") and (found := NATIVE_CAUSE.search(log)):
+        return replace(failure, message=f"{failure.message}: {found[0].strip()[:LONGEST_MESSAGE]}")
+    return failure
+
+
+def _headline(error: BaseException) -> str:
+    text = error.__str__() if isinstance(error, SyntaxError) else str(error)
+    first, _, rest = text.strip().partition("\n")
+    if diagnostic := COMPILER_DIAGNOSTIC.search(rest):
+        first += f": {diagnostic[0]}"
+    elif first.endswith(":"):
+        first += " " + rest.strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first}".removesuffix(": ")[:LONGEST_MESSAGE]

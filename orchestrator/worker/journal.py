@@ -1,0 +1,99 @@
+"""A child's account of its trial, kept in files so that neither prints nor a crash can harm it."""
+
+from __future__ import annotations
+
+import pdb
+import pickle
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrator.protocol import Exit, Failure, Kind, Report, Signature, Trial
+from orchestrator.worker.failures import Failed, failure_from, native_cause
+
+
+class Journal:
+    def __init__(self, folder: Path, debug: bool = False) -> None:
+        self.folder = folder
+        self.debug = debug
+        self.report = Report()
+        self.stage: str | None = None
+        self.entered = time.monotonic()
+        self.position = (0, 0)  # run and call
+
+    def enter(self, stage: str | None) -> None:
+        now = time.monotonic()
+        if self.stage:
+            spent = self.report.stage_seconds
+            spent[self.stage] = spent.get(self.stage, 0.0) + now - self.entered
+        self.stage, self.entered = stage, now
+        save(self.folder / "stage", (stage, now, self.position))
+
+    @contextmanager
+    def step(self, stage: str, kind: Kind) -> Iterator[None]:
+        """What the block raises is a failure of this kind, at the stage that it last entered."""
+        self.enter(stage)
+        try:
+            yield
+        except Failed:
+            raise
+        except Exception as error:
+            raise self.failed(error, kind) from error
+
+    def failed(self, error: Exception, kind: Kind) -> Failed:
+        if self.debug:
+            pdb.post_mortem(error.__traceback__)
+        return Failed(failure_from(error, kind, self.stage))
+
+    def close(self) -> None:
+        self.enter(None)
+        save(self.folder / "report", self.report)
+
+
+def save(path: Path, value: object) -> None:
+    """Readers see the whole value or none of it."""
+    partial = path.with_name(path.name + ".partial")
+    partial.write_bytes(pickle.dumps(value, protocol=4))
+    partial.replace(path)
+
+
+def current_stage(folder: Path) -> tuple[str | None, float, tuple[int, int]]:
+    """The stage that a child is in, since when, and in which run and call."""
+    path = folder / "stage"
+    return pickle.loads(path.read_bytes()) if path.exists() else (None, 0.0, (0, 0))
+
+
+def read_report(folder: Path, ended: Exit, trial: Trial) -> Report:
+    path = folder / "report"
+    if path.exists():
+        report = pickle.loads(path.read_bytes())
+    else:
+        report = Report(_sudden_end(folder, ended, trial))
+    report.seconds, report.log = ended.seconds, ended.log
+    if report.failure:
+        report.failure = native_cause(report.failure, ended.log)
+    return report
+
+
+def _sudden_end(folder: Path, ended: Exit, trial: Trial) -> Failure:
+    stage, _, (run, call) = current_stage(folder)
+    kind: Kind = "crash"
+    if ended.limit == "time":
+        kind, cause, message = "timeout", "time", f"no result within {trial.timeout:g} s"
+    elif ended.limit == "memory":
+        cause = "memory"
+        message = f"passed its memory limit of {(trial.memory or 0) / 2**20:.0f} MiB"
+    elif ended.status < 0:
+        names = {known.value: known.name for known in signal.Signals}
+        cause = names.get(-ended.status, f"signal {-ended.status}")
+        message = f"died of {cause}"
+    else:
+        cause = f"exit {ended.status}"
+        message = f"exited by itself with status {ended.status}"
+    if stage is None and (ended.limit is None or trial.backend.isolation == "fork"):
+        # Outside the stages only regress's own code runs.
+        last_line = ended.log.strip().rpartition("\n")[2]
+        kind, message = "infrastructure", f"the worker {message}: {last_line}"
+    return Failure(Signature(kind, stage, cause), message, run=run, call=call)

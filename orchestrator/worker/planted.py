@@ -1,0 +1,128 @@
+"""A bug planted on the compiler's side. It fires only where the graph in hand has the operator.
+
+A copy travels in an injection's bundle, so this file needs torch alone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
+
+aten = torch.ops.aten
+
+
+class PlantedError(RuntimeError):
+    pass
+
+
+@dataclass
+class PlantedFault:
+    fault: str
+    op: str
+    sites: int = 0
+
+    def in_program(self, program: Any) -> Any:
+        """Plant the fault in an exported program, on its way into the compiler."""
+        graph = program.graph
+        with program.graph_module._set_replace_hook(program.graph_signature.get_replace_hook()):
+            self._plant([node for node in graph.nodes if self._is_mine(node)])
+        program.graph_module.recompile()
+        return program
+
+    def in_backend(self, backend: Callable[..., Any]) -> Callable[..., Any]:
+        """Plant the fault in every graph that Dynamo gives to a torch.compile backend."""
+
+        def faulty_backend(module: Any, inputs: list[Any]) -> Callable[..., Any]:
+            if sites := self._dynamo_sites(module, inputs):
+                self._plant(sites)
+                module.recompile()
+            compiled = backend(module, inputs)
+            return self.at_run_time(compiled) if sites else compiled
+
+        return faulty_backend
+
+    def at_run_time(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if self.fault == "runtime_error":
+                raise PlantedError(f"planted run-time error in {self.op}")
+            if self.fault == "crash":
+                ctypes.string_at(0)
+            while self.fault == "hang":
+                time.sleep(1)
+            return compiled(*args, **kwargs)
+
+        return run if self.sites else compiled
+
+    def _is_mine(self, node: Any) -> bool:
+        return node.op == "call_function" and is_operator(str(node.target), self.op)
+
+    def _plant(self, sites: list[Any]) -> None:
+        self.sites += len(sites)
+        if sites and self.fault == "compile_error":
+            raise PlantedError(f"planted compile error in {self.op}")
+        if self.fault == "accuracy":
+            for node in sites:
+                _corrupt(node)
+
+    def _dynamo_sites(self, module: Any, inputs: list[Any]) -> list[Any]:
+        """Dynamo's nodes are Python calls such as x[:, 0], so trace to see their operators."""
+        sites, is_mine = [], self._is_mine
+
+        class Tracer(torch.fx.Interpreter):
+            def run_node(self, node: Any) -> Any:
+                graph = get_proxy_mode().tracer.graph
+                before = len(graph.nodes)
+                result = super().run_node(node)
+                if any(map(is_mine, list(graph.nodes)[before:])):
+                    sites.append(node)
+                return result
+
+        def sample(value: Any) -> Any:
+            if isinstance(value, torch.Tensor):
+                return value.detach().clone()
+            return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat) else value
+
+        with torch._guards.tracing(None), torch.random.fork_rng(devices=[]):
+            trace = make_fx(lambda *values: Tracer(module).run(*values), pre_dispatch=True)
+            trace(*map(sample, inputs))
+        return sites
+
+
+def is_operator(target: str, op: str) -> bool:
+    """`relu` names aten.relu.default and aten.relu_.default; `aten.add.Tensor` names only that."""
+    dotted = f".{target}."
+    return f".{op}." in dotted or f".{op}_." in dotted
+
+
+def _corrupt(node: Any) -> None:
+    value = node.meta.get("val", node.meta.get("example_value"))
+    if isinstance(value, list | tuple):
+        for user in list(node.users):
+            if user.target is operator.getitem:
+                _corrupt(user)
+    if not isinstance(value, torch.Tensor):
+        return
+    users, added = list(node.users), [node]
+
+    def append(target: Any, *args: Any) -> Any:
+        with node.graph.inserting_after(added[-1]):
+            added.append(node.graph.call_function(target, args))
+        added[-1].meta.update(node.meta)
+        return added[-1]
+
+    if value.dtype == torch.bool:
+        wrong = append(aten.logical_not.default, node)
+    elif value.is_floating_point():
+        # A plain shift or scale would vanish in the next softmax or normalisation.
+        doubled = append(aten.add.Tensor, node, append(aten.abs.default, node))
+        wrong = append(aten.add.Tensor, doubled, 1.0)
+    else:
+        wrong = append(aten.add.Tensor, node, 1)
+    node.replace_all_uses_with(wrong, users.__contains__)
