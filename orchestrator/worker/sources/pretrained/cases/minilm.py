@@ -1,0 +1,15 @@
+"""MiniLM embeds a sentence that is padded, so that its attention mask matters."""
+
+from transformers import AutoModel, AutoTokenizer
+
+NAME = "sentence-transformers/all-MiniLM-L6-v2"
+SENTENCE = "The compiler fused three loops."
+
+
+def get_model():
+    return AutoModel.from_pretrained(NAME)
+
+
+def get_inputs():
+    tokenizer = AutoTokenizer.from_pretrained(NAME)
+    return dict(tokenizer(SENTENCE, padding="max_length", max_length=12, return_tensors="pt"))

@@ -1,0 +1,14 @@
+"""ResNet-18 classifies an image: convolutions, batch norms and pooling."""
+
+import torch
+from transformers import AutoModelForImageClassification
+
+
+def get_model():
+    return AutoModelForImageClassification.from_pretrained("microsoft/resnet-18")
+
+
+def get_inputs():
+    # Smooth patches with some grain, in the range of a normalised photograph.
+    patches = torch.nn.functional.interpolate(torch.rand(1, 3, 8, 8), size=128, mode="bilinear")
+    return {"pixel_values": 2 * patches - 1 + 0.05 * torch.randn_like(patches)}
