@@ -20,6 +20,8 @@ FaultName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang
 Promise = Literal["mutation", "buffers", "aliasing", "strides", "gradients"]
 CaseFormat = Literal["python", "exported", "relax", "fuzzer", "operator_list", "source"]
 
+FUNCTION = "function"  # what a server for compilers of the users' own warms up
+
 # Names inside a job's scratch folder.
 WRITTEN = "written"  # what diagnostics.write kept
 DUMPS = "dumps"  # files that the pipeline asked for, published whatever the outcome
@@ -60,7 +62,8 @@ class Stage:
 @dataclass(frozen=True)
 class Backend:
     compiler: str
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[Stage, ...] = ()  # empty: all that a compiler of the user's own has
+    checks: dict[str, Checks] = field(default_factory=dict)  # by stage name, over the stage's own
     options: dict[str, Any] = field(default_factory=dict)
     promises: dict[Promise, bool] = field(default_factory=dict)
     device: str = "cpu"
@@ -69,6 +72,12 @@ class Backend:
     runner: str | None = None
     isolation: Literal["fork", "fresh"] = "fork"
     reference: Backend | None = None
+    fullgraph: bool = False
+    dynamic: bool | None = None
+    torch_backend: str | None = None
+    opt_level: int = 3
+    target: str | dict[str, Any] = "llvm"
+    passes: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -148,6 +157,7 @@ class Report:
 
     failure: Failure | None = None
     skipped: str | None = None
+    planted: int | None = None  # at how many places an injection found its operator
     seconds: float = 0.0
     log: str = ""
     notes: list[str] = field(default_factory=list)
@@ -176,6 +186,7 @@ class Reproducer:
     failure: Failure
     stage: str | None  # the first stage at fault
     identity: str
+    evidence: str  # a regular expression that the script's output matches when it shows the bug
     ops_before: int | None = None
     operators: tuple[str, ...] | None = None
     input_elements: int | None = None
@@ -183,6 +194,8 @@ class Reproducer:
     modules: tuple[str, ...] = ()
     graph: tuple[Node, ...] = ()
     minimal: bool = False
+    searched: bool = False  # False if no reduction was asked for
+    finished: bool = False  # the search ended by itself, and not by its budget
     intermittent: bool = False
     probes: int = 0
     seconds: float = 0.0
@@ -225,7 +238,7 @@ class Reduce:
     trial: Trial
     scratch: str
     report: Report
-    seconds: float  # 0 asks only for a reproducer of the original case
+    seconds: float | None  # None asks only for a reproducer of the original case
     intermittent: bool = False
     known_bugs: tuple[tuple[str, ...], ...] = ()  # the operators of like failures seen before
 

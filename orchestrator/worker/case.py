@@ -102,7 +102,7 @@ class Case:
         model, sizes = self.model(), self._sizes(run)
         seed_all(run + 1)
         sequence = self._ask("get_calls", **self._offer(sizes, run))
-        if not inspect.isgenerator(sequence):
+        if not hasattr(sequence, "send"):
             raise TypeError("get_calls() must be a generator: output = yield inputs")
         output = None
         for count in range(MOST_CALLS + 1):

@@ -79,8 +79,7 @@ def native_cause(failure: Failure, log: str) -> Failure:
 
 
 def _headline(error: BaseException) -> str:
-    text = error.__str__() if isinstance(error, SyntaxError) else str(error)
-    first, _, rest = text.strip().partition("\n")
+    first, _, rest = str(error).strip().partition("\n")
     if diagnostic := COMPILER_DIAGNOSTIC.search(rest):
         first += f": {diagnostic[0]}"
     elif first.endswith(":"):

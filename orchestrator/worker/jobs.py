@@ -36,7 +36,7 @@ def answer(request: Request, host: Connection) -> Report | Exit | Listing:
             report.reads = reads.recorded(scratch)
             return report
         case Reduce():
-            return _supervise(request, host, request.seconds + REDUCTION_GRACE_SECONDS)
+            return _supervise(request, host, (request.seconds or 0) + REDUCTION_GRACE_SECONDS)
         case RunScript():
             return _supervise(request, host, request.timeout, request.memory)
         case ListItems():

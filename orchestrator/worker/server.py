@@ -46,7 +46,7 @@ def _warm_up_while_host_lives(request: WarmUp, control: socket.socket) -> None:
     done, signal_done = os.pipe()
 
     def watch() -> None:
-        if control in select.select([control, done], [], [])[0]:
+        if done not in select.select([control.fileno(), done], [], [])[0]:
             _leave()
 
     watcher = threading.Thread(target=watch, daemon=True)

@@ -1,0 +1,21 @@
+"""regress check"""
+
+from __future__ import annotations
+
+import argparse
+
+from orchestrator.commands import _flags
+from orchestrator.errors import GREEN
+from orchestrator.spec.pipeline import load
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    _flags.add_pipeline(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    file = load(arguments.file).file
+    counts = {name: len(getattr(file, f"{name}s")) for name in ("environment", "backend", "suite")}
+    parts = [f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items()]
+    print(f"{arguments.file} is valid: {', '.join(parts)}")
+    return GREEN

@@ -1,0 +1,113 @@
+"""Live progress on a terminal, and plain lines in a CI log."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from orchestrator.reports.text import one_line, plain, reduction_line, tally
+from orchestrator.results import Result, Results
+
+HEARTBEAT_SECONDS = 30
+MOST_GREEN_LINES = 200  # in a longer run, only what needs a look gets a line
+MOST_RED_IN_SUMMARY = 30
+INDENT = " " * 8
+
+
+class Terminal:
+    def __init__(self, artifacts: Path) -> None:
+        self.artifacts = artifacts
+        self.console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.activities: dict[str, float] = {}
+        self.total = self.done = 0
+        self.last_line = time.monotonic()
+        self.shown: set[str] = set()
+
+    def announce(self, text: str) -> None:
+        self._print(Text(one_line(text), "dim"))
+
+    @contextmanager
+    def running(self, total: int, jobs: int) -> Iterator[None]:
+        self.total = total
+        self.announce(f"{total} test{'s' * (total != 1)}, {jobs} at a time")
+        live = Live(console=self.console, get_renderable=self._status, transient=True)
+        with live if self.console.is_interactive else nullcontext():
+            yield
+
+    def started(self, activity: str) -> None:
+        self.activities[activity] = time.monotonic()
+
+    def ended(self, activity: str) -> None:
+        self.activities.pop(activity, None)
+
+    def tick(self) -> None:
+        quiet = time.monotonic() - self.last_line
+        if quiet > HEARTBEAT_SECONDS and not self.console.is_interactive:
+            self.announce(f"{self.done} of {self.total} done; {', '.join(list(self.activities))}")
+
+    def finished(self, result: Result) -> None:
+        self.done += 1
+        unremarkable = result.outcome in ("passed", "known", "skipped") and not result.reduction
+        if not unremarkable or self.total <= MOST_GREEN_LINES:
+            self._print(Text("\n").join([_headline(result), *map(Text, self._details(result))]))
+
+    def conclude(self, results: Results) -> None:
+        red = [result for result in results.results if result.blocking]
+        self._print(Text())
+        for note in results.notes:
+            self._print(Text(f"note: {one_line(note)}", "yellow"))
+        ran = [result for result in red if result.outcome != "not_run"]
+        for result in ran[:MOST_RED_IN_SUMMARY]:
+            self._print(_headline(result, limit=100))
+        for objection in results.objections():
+            self._print(Text(one_line(objection), "red"))
+        bugs = {r.bug for r in results.results if r.bug and not r.injection}
+        planted = sum(bool(r.injection) and r.outcome == "passed" for r in results.results)
+        cached = sum(result.cached for result in results.results)
+        extras = {"bug": len(bugs), "planted bug": planted, "cached result": cached}
+        more = ", ".join(f"{n} {what}{'s' * (n != 1)}" for what, n in extras.items() if n)
+        verdict = Text("RED", "bold red") if results.exit_status() else Text("GREEN", "bold green")
+        figures = f"  {tally(results)}{f' ({more})' * bool(more)} in {results.seconds:.0f} s"
+        self._print(verdict + Text(f"{figures}  {self.artifacts / 'report.html'}", "none"))
+
+    def _details(self, result: Result) -> Iterator[str]:
+        if result.reason and result.message and result.reason != result.message:
+            yield INDENT + one_line(result.reason)
+        if result.reduction:
+            source = "   " + result.reduction.source[0] if result.reduction.source else ""
+            yield INDENT + plain(reduction_line(result.reduction) + source)
+        if result.kind == "infrastructure" and result.log and result.log not in self.shown:
+            self.shown.add(result.log)
+            yield from (f"{INDENT}| {line}" for line in plain(result.log).splitlines())
+        if result.bundle and result.kind and not (result.injection and not result.blocking):
+            yield f"{INDENT}regress replay {shlex.quote(str(self.artifacts / result.bundle))}"
+
+    def _status(self) -> Group:
+        now = time.monotonic()
+        lines = [f"{self.done} of {self.total} done"]
+        lines += [f"  {name}  {now - at:.0f} s" for name, at in list(self.activities.items())[:12]]
+        return Group(*(Text(plain(x), "dim", overflow="ellipsis", no_wrap=True) for x in lines))
+
+    def _print(self, text: Text) -> None:
+        self.last_line = time.monotonic()
+        # GitHub Actions obeys this marker anywhere in a line.
+        text.plain = text.plain.replace("##[", "# #[")
+        self.console.print(text)
+
+
+def _headline(result: Result, limit: int = 400) -> Text:
+    colour = "red" if result.blocking else "green" if result.outcome == "passed" else "yellow"
+    line = Text.assemble((f"{result.outcome.upper().replace('_', ' '):<7} ", colour), result.id)
+    if result.injection and result.outcome == "passed":
+        return line + Text(f"  caught as {result.kind}")
+    said = one_line(result.message or result.reason or "", limit)
+    took = "cached" if result.cached else f"{result.seconds:.1f} s"
+    parts = [result.error_kind or result.kind, said] if said else [took]
+    return line + Text("".join(f"  {part}" for part in parts if part))

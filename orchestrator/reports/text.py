@@ -1,0 +1,47 @@
+"""Wording that the reports share."""
+
+from __future__ import annotations
+
+import re
+
+from orchestrator.results import Reduction, Results
+
+ANSI_CODE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+
+
+def plain(text: str) -> str:
+    """Without colour codes, and with control characters spelled out. Keeps lines and tabs."""
+    text = ANSI_CODE.sub("", text)
+    if text.isprintable():
+        return text
+    return "".join(
+        c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text
+    )
+
+
+def one_line(text: str, limit: int = 400) -> str:
+    text = " ".join(plain(text).split())
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def short_operator(target: str) -> str:
+    """aten.conv2d.default is conv2d."""
+    parts = target.split(".")
+    return parts[1] if len(parts) == 3 and parts[0] in ("aten", "prims") else parts[-1]
+
+
+def reduction_line(reduction: Reduction) -> str:
+    if reduction.operators is None:
+        text = "not reduced: the bundle runs the original case"
+    else:
+        names = ", ".join(map(short_operator, reduction.operators[:8]))
+        names += ", ..." * (len(reduction.operators) > 8)
+        count = f"{reduction.ops_before} -> {reduction.ops_after} operator"
+        text = f"{count}{'s' * (reduction.ops_after != 1)} in {reduction.seconds:.0f} s: {names}"
+        text += "" if reduction.minimal else " (not minimal)"
+    return text + ("" if reduction.verified else " (not verified)")
+
+
+def tally(results: Results) -> str:
+    counts = results.counts().items()
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts) or "no tests"

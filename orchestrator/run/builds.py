@@ -1,0 +1,190 @@
+"""Have nox build an environment when it is missing or out of date, and run its build commands."""
+
+from __future__ import annotations
+
+import datetime
+import fcntl
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from orchestrator.errors import InfrastructureError
+from orchestrator.results import digest
+from orchestrator.run import variables
+from orchestrator.run.digests import project_digest
+from orchestrator.spec import tables
+from orchestrator.spec.links import interpreter_path
+
+LOG_LINES = 25
+REQUIREMENT_FILE = re.compile(r"(?:-[rc]|--requirement|--constraint)[= ]*(.+)")
+EDITABLE = re.compile(r"(?:-e|--editable)[= ]*(.+)")
+
+
+class Builder:
+    """Holds the environments that it prepared against a rebuild by another run, until `close`."""
+
+    def __init__(self, root: Path, state: Path, announce: Callable[[str], None]) -> None:
+        self.root, self.state, self.announce = root, state, announce
+        self.held = ExitStack()
+        self.running: set[int] = set()
+        self.closed = threading.Event()
+
+    def prepare(self, name: str, spec: tables.Environment) -> str:
+        """Returns the environment's interpreter. Raises InfrastructureError."""
+        if spec.interpreter and not spec.build:
+            return self._interpreter(spec.interpreter)
+        folder = self.state / "environments" / name
+        make_ignored_folder(folder)
+        with FileLock(folder / "building.lock"):
+            in_use = self.held.enter_context((folder / "in-use.lock").open("w"))
+            order = self._order(spec, folder)
+            if order["installs"] or order["commands"] or order["fresh"]:
+                try:
+                    fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    text = f'the environment "{name}" must be rebuilt, but another run is using it'
+                    raise InfrastructureError(text) from None
+                self._build(name, spec, folder, order)
+            fcntl.flock(in_use, fcntl.LOCK_SH)
+        return self._interpreter(spec.interpreter or str(_python_in(folder)))
+
+    def close(self) -> None:
+        self.closed.set()
+        for pid in list(self.running):
+            with suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+        self.held.close()
+
+    def _interpreter(self, name: str) -> str:
+        if path := interpreter_path(self.root, name):
+            return path
+        raise InfrastructureError(f'the interpreter "{name}" is not there')
+
+    def _order(self, spec: tables.Environment, folder: Path) -> dict[str, Any]:
+        if spec.interpreter:
+            return {"fresh": False, "installs": [], "commands": spec.build}
+        wanted, found = self._stamp(spec, folder), _read_stamp(folder)
+        fresh = found.get("recipe") != wanted["recipe"] or not _python_in(folder).exists()
+        changed = [key for key, files in wanted["paths"].items() if found.get(key) != files]
+        installs = []
+        if fresh and spec.requires:
+            installs.append([*spec.install_args, *_arguments(spec.requires)])
+        elif changed:
+            # The second install brings what the changed packages newly depend on.
+            installs.append([*spec.install_args, "--force-reinstall", "--no-deps", *changed])
+            installs.append([*spec.install_args, *_arguments(spec.requires)])
+        stamp = {"recipe": wanted["recipe"], **wanted["paths"]}
+        return {"fresh": fresh, "installs": installs, "commands": spec.build, "stamp": stamp}
+
+    def _stamp(self, spec: tables.Environment, folder: Path) -> dict[str, Any]:
+        today = datetime.date.today()
+        period = {"daily": today, "weekly": today.isocalendar()[:2], "always": uuid.uuid4()}
+        lists, paths = {}, {}
+        for entry in spec.requires:
+            if match := REQUIREMENT_FILE.fullmatch(entry):
+                lists[entry] = project_digest(self.root / match[1])
+            elif match := EDITABLE.fullmatch(entry):
+                project = _local_path(self.root, match[1]) or self.root
+                lists[entry] = "".join(map(project_digest, sorted(project.glob("*.toml"))))
+            elif path := _local_path(self.root, entry):
+                paths[entry] = project_digest(path)
+        # The folder is part of it, since a virtual environment does not survive a move.
+        recipe = [spec.requires, spec.python, spec.installer, spec.install_args, spec.variables]
+        recipe += [lists, str(folder), repr(period.get(spec.refresh))]
+        return {"recipe": digest(recipe), "paths": paths}
+
+    def _build(self, name: str, spec: tables.Environment, folder: Path, order: dict) -> None:
+        if order["installs"] or order["fresh"]:
+            self.announce(f"installing the environment {name}")
+            # Until the stamp is back, the environment counts as half built.
+            (folder / "stamp.json").unlink(missing_ok=True)
+            if order["fresh"]:
+                shutil.rmtree(_python_in(folder).parents[1], ignore_errors=True)
+            self._nox(f'installing the environment "{name}"', spec, folder, order["installs"], [])
+            (folder / "stamp.json").write_text(json.dumps(order["stamp"]))
+        if order["commands"]:
+            self.announce(f"building in the environment {name}")
+            self._nox(f'the build of the environment "{name}"', spec, folder, [], order["commands"])
+
+    def _nox(
+        self, what: str, spec: tables.Environment, folder: Path, installs: list, commands: list
+    ) -> None:
+        lifeline, keep_alive = os.pipe()
+        order = {"root": str(self.root), "installs": installs, "commands": commands}
+        order |= {"lifeline": str(lifeline), "python": spec.python or "", "backend": "none"}
+        command = [sys.executable, "-m", "nox", "--nocolor", "--error-on-missing-interpreters"]
+        command += ["-f", str(Path(__file__).with_name("buildfile.py")), "--envdir", str(folder)]
+        settings = {**variables.inherited(), "PIP_DISABLE_PIP_VERSION_CHECK": "1", **spec.variables}
+        if spec.interpreter:
+            scripts = (self.root / os.path.expanduser(spec.interpreter)).parent
+            settings["PATH"] = os.pathsep.join([str(scripts), settings.get("PATH", os.defpath)])
+        else:
+            order["backend"] = "uv" if spec.installer == "uv" else "venv"
+        log = folder / "build.log"
+        with log.open("wb") as output, open(lifeline), open(keep_alive, "w"):
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**settings, "REGRESS_ORDER": json.dumps(order)},
+                pass_fds=[lifeline],
+                start_new_session=True,
+            )
+            self.running.add(process.pid)
+            if self.closed.is_set():
+                os.killpg(process.pid, signal.SIGKILL)
+            status = process.wait()
+            self.running.discard(process.pid)
+        if status:
+            raise InfrastructureError(variables.redact(f"{what} failed: {_reason(log)}"))
+
+
+def make_ignored_folder(folder: Path) -> None:
+    """A new folder hides itself from git, so that no project needs to know its name."""
+    if not folder.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+
+
+def _python_in(folder: Path) -> Path:
+    # nox adds the version of Python to the folder's name, if it was given one.
+    return next(folder.glob("environment*"), folder / "environment") / "bin" / "python"
+
+
+def _read_stamp(folder: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads((folder / "stamp.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _arguments(requires: list[str]) -> list[str]:
+    return [part for x in requires for part in (x.split(None, 1) if x.startswith("-") else [x])]
+
+
+def _local_path(root: Path, requirement: str) -> Path | None:
+    """As pip reads it: a bare name is never a path, even if such a folder exists."""
+    text = re.sub(r"^[\w.\[\],-]+\s*@\s*|\[[\w,\s-]*\]$", "", requirement).removeprefix("file://")
+    looks_local = text.startswith(".") or os.sep in text or text.endswith((".whl", ".tar.gz"))
+    return root / text if looks_local and os.path.exists(root / text) else None
+
+
+def _reason(log: Path) -> str:
+    lines = [line for line in log.read_text(errors="replace").splitlines() if line.strip()]
+    errors = [line.strip() for line in lines if re.match(r"\s*(ERROR|error)\b", line)]
+    from_nox = [line[6:] for line in lines if re.match("nox > .*(failed|not found)", line)]
+    headline = next(iter(errors[-1:] + from_nox), "")
+    return "\n".join([headline, *lines[-LOG_LINES:], f"The whole log is {log}"])

@@ -1,0 +1,155 @@
+"""What there is to know of a prepared environment: its packages, and all that can sway a result."""
+
+from __future__ import annotations
+
+import getpass
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from orchestrator import __version__
+from orchestrator.errors import InfrastructureError
+from orchestrator.results import digest
+from orchestrator.run import variables
+from orchestrator.run.digests import file_digest, globs_digest
+from orchestrator.spec import tables
+
+PACKAGE = Path(__file__).resolve().parents[1]
+OLDEST_PYTHON = (3, 10)
+ASK_FOR_FACTS = (
+    "import json, site, sys; print(json.dumps([sys.version_info[:3], sys.version, "
+    "site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE), "
+    "sys.path]))"
+)
+
+
+@dataclass(frozen=True)
+class Environment:
+    interpreter: str
+    variables: dict[str, str]
+    python: str
+    packages: dict[str, str]
+    platform: str
+    processor: str
+    cpu_flags: frozenset[str]
+    fingerprint: str
+
+
+def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environment:
+    settings = {"PYTHONHASHSEED": "0", **variables.inherited(), "PYTHONUNBUFFERED": "1"}
+    # Compilers call programs that their packages install, such as flatc and ninja.
+    search_path = [str(Path(interpreter).parent), settings.get("PATH", os.defpath)]
+    settings |= {"PATH": os.pathsep.join(search_path), **spec.variables}
+    version, build, site_folders, import_path = _facts(interpreter, settings, root)
+    name, flags = _processor()
+    installed = [
+        *(build, name, sorted(flags), _cpp_compiler(settings), globs_digest(root, spec.depends)),
+        [list(_installed_state(Path(folder))) for folder in site_folders],
+    ]
+    # Inductor keys its kernels by their text alone, though the headers that they use may change.
+    kernels = Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}", digest(installed))
+    settings.setdefault("TORCHINDUCTOR_CACHE_DIR", str(kernels))
+    return Environment(
+        interpreter,
+        settings,
+        python=".".join(map(str, version)),
+        packages=_packages([Path(root, folder) for folder in import_path if folder]),
+        platform=f"{sys.platform}-{platform.machine()}",
+        processor=name,
+        cpu_flags=flags,
+        fingerprint=digest([installed, settings, spec.preload, _gpus(), _own_code()]),
+    )
+
+
+def _facts(interpreter: str, settings: dict[str, str], root: Path) -> list:
+    try:
+        answer = subprocess.run(
+            [interpreter, "-c", ASK_FOR_FACTS],
+            env=settings,
+            cwd=root,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=60,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InfrastructureError(f"{interpreter} does not start: {error}") from None
+    try:
+        facts = json.loads(answer.stdout.splitlines()[-1])
+    except (ValueError, IndexError):
+        said = variables.redact(answer.stderr.decode(errors="replace")[-1000:])
+        raise InfrastructureError(f"{interpreter} does not work as a Python: {said}") from None
+    if tuple(facts[0]) < OLDEST_PYTHON:
+        raise InfrastructureError(f"{interpreter} is Python {facts[1][:6]}; a worker needs 3.10")
+    return list(facts)
+
+
+def _packages(folders: list[Path]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for folder in folders:
+        for entry in folder.glob("*-*.dist-info"):
+            name, _, version = entry.stem.partition("-")
+            found.setdefault(canonicalize_name(name), version)
+    return dict(sorted(found.items()))
+
+
+def _installed_state(folder: Path) -> Iterator[object]:
+    """Installers record a hash of every file, so the same packages installed anew read the same.
+
+    A file that is newer than the last install was edited or put there by hand.
+    """
+    records = sorted(folder.glob("*.dist-info/RECORD"))
+    yield [file_digest(record) for record in records]
+    installed_at = max((record.stat().st_mtime_ns for record in records), default=0)
+    pending, count = [str(folder)] if folder.is_dir() else [], 0
+    while pending:
+        for entry in sorted(os.scandir(pending.pop()), key=lambda entry: entry.name):
+            if entry.is_dir(follow_symlinks=False):
+                pending += [entry.path] * (entry.name != "__pycache__")
+                continue
+            count += 1
+            with suppress(OSError):
+                if (status := entry.stat()).st_mtime_ns > installed_at:
+                    yield entry.path, status.st_size, status.st_mtime_ns
+    yield count
+
+
+def _cpp_compiler(settings: dict[str, str]) -> list[object]:
+    names = [settings.get("CXX", "g++"), "g++", "clang++", "gcc"]
+    paths = filter(None, (shutil.which(name, path=settings["PATH"]) for name in names))
+    return [(real := os.path.realpath(path), os.stat(real).st_mtime_ns) for path in paths]
+
+
+@cache
+def _processor() -> tuple[str, frozenset[str]]:
+    fields: dict[str, str] = {}
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines():
+            name, _, value = line.partition(":")
+            fields[name.strip()] = value.strip()
+    name = fields.get("model name") or fields.get("CPU part") or platform.processor()
+    return name, frozenset(fields.get("flags", fields.get("Features", "")).split())
+
+
+@cache
+def _gpus() -> str:
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return subprocess.run(query, capture_output=True, text=True, timeout=30).stdout
+    return ""
+
+
+@cache
+def _own_code() -> list[str]:
+    """Between releases, the version number stays while the code changes."""
+    return [__version__, *map(file_digest, sorted(PACKAGE.rglob("*.py")))]

@@ -1,0 +1,143 @@
+"""One run of the gate: plan, execute, report."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from orchestrator.errors import UsageError
+from orchestrator.reports.folder import Artifacts
+from orchestrator.reports.terminal import Terminal
+from orchestrator.results import EnvironmentRecord, Result, Results, Shard
+from orchestrator.run.cache import Cache
+from orchestrator.run.digests import file_digest
+from orchestrator.run.environments import Environment
+from orchestrator.run.gate import Gate
+from orchestrator.run.machine import Machine, Place
+from orchestrator.run.outcomes import Referee
+from orchestrator.run.plan import Plan, Selection, make_plan
+from orchestrator.run.publisher import Publisher
+from orchestrator.run.scheduler import Scheduler
+from orchestrator.run.servers import Cancelled
+from orchestrator.run.shards import shard_of
+from orchestrator.spec.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Options:
+    selection: Selection = field(default_factory=Selection)
+    jobs: int | None = None
+    shard: tuple[int, int] | None = None
+    baseline: Mapping[str, Result] = field(default_factory=dict)
+    durations: Mapping[str, float] = field(default_factory=dict)
+    scheduler: str | None = None
+    cache: bool = True
+    reduce: bool = True
+
+
+def execute(
+    pipeline: Pipeline, options: Options, artifacts: Artifacts, terminal: Terminal
+) -> Results:
+    started, file = time.monotonic(), pipeline.file
+    results = Results(complete=False, results=[], started=_now(), shard=_shard(options))
+    options.selection.pairs(pipeline)
+    artifacts.clear()
+    artifacts.write_reports(results)
+    place, jobs = _place(pipeline, options, terminal)
+    scheduler = Scheduler(jobs, {name: b.jobs for name, b in file.backends.items() if b.jobs})
+    with closing(place), _interruptible(scheduler, place):
+        cache = Cache(pipeline, place.scratch, options.cache and not options.scheduler)
+        referee = Referee(file, options.baseline, options.reduce)
+        gate = Gate(file, place, scheduler, cache, referee, Publisher(file, artifacts), terminal)
+        with suppress(Cancelled):
+            plan = plan_on(place, cache, pipeline, options.selection)
+            tests = plan.tests
+            if options.shard:
+                tests = shard_of(tests, options.shard, options.durations)
+            gate.submit(tests)
+            with terminal.running(sum(not test.optional for test in tests), jobs):
+                scheduler.run(terminal.tick)
+            ran = (gate.results.get(t.id) or (not t.optional and referee.not_run(t)) for t in tests)
+            results.results = [result for result in ran if result]
+            results.plan, results.notes = plan.record, plan.unmatched
+        results.complete = not scheduler.cancelled
+        results.seconds, results.bugs = round(time.monotonic() - started, 3), gate.publisher.bugs
+        results.environments = {
+            name: _record(found, file.environments[name].blocking)
+            for name, found in sorted(gate.environments.items())
+        }
+        artifacts.write_reports(results)
+        cache.close(results.results)
+    return results
+
+
+def plan_on(place: Place, cache: Cache, pipeline: Pipeline, selection: Selection) -> Plan:
+    def lister(environment: str, source: str, options: dict[str, Any]) -> list[str]:
+        files = [file_digest(pipeline.root / x) for x in options.values() if isinstance(x, str)]
+        key = [place.environment(environment).fingerprint, source, options, files]
+        return cache.remembered(key, partial(place.list_items, environment, source, options))
+
+    return make_plan(pipeline, selection, lister)
+
+
+def _place(pipeline: Pipeline, options: Options, terminal: Terminal) -> tuple[Place, int]:
+    if options.scheduler is None:
+        return Machine(pipeline, terminal.announce), options.jobs or _cores()
+    try:
+        from orchestrator.run.cluster import Cluster
+    except ModuleNotFoundError as error:
+        raise UsageError(f'--scheduler needs the extra "dask": {error}') from None
+    cluster = Cluster(pipeline, options.scheduler, terminal.announce)
+    return cluster, options.jobs or cluster.threads()
+
+
+@contextmanager
+def _interruptible(scheduler: Scheduler, place: Place) -> Iterator[None]:
+    def stop() -> None:
+        scheduler.cancel()
+        place.interrupt()
+
+    def handle(*_: object) -> None:
+        # The interrupted code may hold a lock that stopping needs.
+        scheduler.cancelled = True
+        threading.Thread(target=stop, daemon=True).start()
+
+    before: dict[int, Callable | int | None] = {}
+    if threading.current_thread() is threading.main_thread():
+        before = {n: signal.signal(n, handle) for n in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _now() -> str:
+    return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+
+
+def _shard(options: Options) -> Shard | None:
+    environment = options.selection.environment
+    if options.shard is None and environment is None:
+        return None
+    index, count = options.shard or (1, 1)
+    return Shard(index=index, count=count, environment=environment)
+
+
+def _record(found: Environment | str, blocking: bool) -> EnvironmentRecord:
+    if isinstance(found, str):
+        return EnvironmentRecord(blocking=blocking, error=found)
+    facts = {key: getattr(found, key) for key in ("python", "platform", "processor", "packages")}
+    return EnvironmentRecord(blocking=blocking, **facts)

@@ -1,0 +1,240 @@
+"""Take each test from the cache or through its runs and its reduction, to a result."""
+
+from __future__ import annotations
+
+import shutil
+import threading
+import time
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol, TypeVar
+
+from orchestrator.errors import InfrastructureError
+from orchestrator.protocol import Report, Signature
+from orchestrator.results import Result
+from orchestrator.run.cache import Cache, Evidence
+from orchestrator.run.environments import Environment
+from orchestrator.run.machine import Place, ReductionOrder, warm_up_for
+from orchestrator.run.outcomes import Referee, Verdict
+from orchestrator.run.plan import Test, trial_digest
+from orchestrator.run.publisher import Publisher
+from orchestrator.run.scheduler import Rank, Scheduler
+from orchestrator.run.servers import Cancelled
+from orchestrator.run.variables import redact
+from orchestrator.spec import tables
+
+PREPARING, TESTING, OPTIONAL, REDUCING = range(4)
+MOST_GUESSES = 20
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+class Progress(Protocol):
+    def started(self, activity: str) -> None: ...
+    def ended(self, activity: str) -> None: ...
+    def finished(self, result: Result) -> None: ...
+
+
+@dataclass
+class Docket:
+    """One test on its way through the gate."""
+
+    test: Test
+    environment: Environment
+    key: str | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+    clean: Report | None = None  # for an injection: the same test without it
+
+
+@dataclass
+class Gate:
+    file: tables.PipelineFile
+    place: Place
+    scheduler: Scheduler
+    cache: Cache
+    referee: Referee
+    publisher: Publisher
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.results: dict[str, Result] = {}
+        self.environments: dict[str, Environment | str] = {}
+        self.history = self.cache.history()
+        self.started_ns: dict[str, int] = {}
+        self.clean: dict[str, Report | None] = {}
+        self.clean_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.guesses: dict[tuple[str, Signature], Counter[tuple[str, ...]]] = defaultdict(Counter)
+        self.suite_started: dict[str, float] = {}
+        self.reduction_seconds = 0.0
+
+    def submit(self, tests: Sequence[Test]) -> None:
+        self.clean = {_clean_key(test): None for test in tests if test.injection}
+        for name, group in _grouped(tests, lambda test: test.environment).items():
+            self._later((PREPARING,), partial(self._prepare, name, group), group)
+
+    def _prepare(self, name: str, tests: list[Test]) -> None:
+        try:
+            self.environments[name] = environment = self.place.environment(name)
+        except InfrastructureError as error:
+            self.environments[name] = str(error)
+            raise
+        self.started_ns[name] = time.time_ns()
+        waiting = []
+        for test in tests:
+            docket = Docket(test, environment, self.cache.key(test, environment))
+            docket.evidence = self.cache.load(docket.key) or docket.evidence
+            if test.broken:
+                self._finish(self.referee.broken(test, test.broken))
+            elif not (docket.evidence.attempts and self._settled(docket)):
+                waiting.append(docket)
+        for group in _grouped(waiting, lambda docket: warm_up_for(docket.test)).values():
+            self._later((PREPARING,), partial(self._warm_up, group), [x.test for x in group])
+
+    def _warm_up(self, dockets: list[Docket]) -> None:
+        first = dockets[0].test
+        self._doing(f"warming up {first.backend}", lambda: self.place.warm_up(first))
+        for docket in dockets:
+            test = docket.test
+            # Last run's failures first, then the slowest; one never seen may be either.
+            failed, seconds = self.history.get(test.id, (False, float("inf")))
+            rank = (OPTIONAL,) if test.optional else (TESTING, not failed, -seconds)
+            self._later(rank, partial(self._examine, docket), [test], test.backend)
+
+    def _examine(self, docket: Docket) -> None:
+        test, now = docket.test, time.monotonic()
+        spent = now - self.suite_started.setdefault(test.suite, now)
+        if test.optional and spent > (self.file.suites[test.suite].seconds or 0):
+            return
+        docket.evidence = Evidence()
+        if test.injection:
+            self._doing(test.id, partial(self._inject, docket))
+        else:
+            self._doing(test.id, partial(self._run, docket))
+        self._settled(docket)
+
+    def _run(self, docket: Docket) -> None:
+        test, attempts = docket.test, docket.evidence.attempts
+        key = _clean_key(test) if self.clean else ""
+        with self.clean_locks[key] if key in self.clean else threading.Lock():
+            attempts.append(self.place.attempt(test, expect_failure=False))
+            if key in self.clean:
+                self.clean[key] = attempts[0].report
+        verdict = self._verdict(docket)
+        self.results[test.id] = verdict.result
+        if verdict.rerun:
+            attempts.append(self.place.attempt(test, expect_failure=True))
+        self.cache.store(docket.key, docket.evidence, self.started_ns[test.environment])
+
+    def _inject(self, docket: Docket) -> None:
+        test, key = docket.test, _clean_key(docket.test)
+        with self.clean_locks[key]:
+            clean = self.clean[key] or self.place.attempt(test.without_injection(), False).report
+            docket.clean = self.clean[key] = clean
+        if clean.failure or clean.skipped:
+            return
+        if test.trial.fault and test.trial.fault.fault == "hang":
+            # The clean run tells how long is too long, so a planted hang need not cost minutes.
+            timeout = min(test.trial.timeout, 10 + 5 * clean.seconds)
+            docket.test = test = replace(test, trial=replace(test.trial, timeout=round(timeout, 1)))
+        docket.evidence.attempts.append(self.place.attempt(test, expect_failure=True))
+
+    def _settled(self, docket: Docket) -> bool:
+        """Publishes the test or queues its reduction. False if it must be run first."""
+        verdict, evidence = self._verdict(docket), docket.evidence
+        if verdict.rerun:
+            return False
+        if evidence.cached and self.clean and (key := _clean_key(docket.test)) in self.clean:
+            self.clean[key] = evidence.attempts[0].report
+        self.results[docket.test.id] = result = verdict.result
+        failed = bool(evidence.attempts and evidence.attempts[0].report.failure)
+        needs_script = failed and self.publisher.wants_bundle(result, evidence)
+        if evidence.finding is None and (verdict.reduce or needs_script):
+            work = partial(self._reduce, docket, search=verdict.reduce)
+            self._later((REDUCING,), work, [docket.test], docket.test.backend)
+        else:
+            self._publish(docket)
+        return True
+
+    def _reduce(self, docket: Docket, search: bool) -> None:
+        test, evidence, budget = docket.test, docket.evidence, self.file.reduction
+        report = evidence.attempts[0].report
+        assert report.failure
+        guesses = self.guesses[test.backend, report.failure.signature]
+        order = ReductionOrder(
+            report,
+            max(0, min(budget.seconds, budget.total_seconds - self.reduction_seconds)),
+            search=search,
+            intermittent=not evidence.attempts[-1].report.failure,
+            known_bugs=tuple(operators for operators, _ in guesses.most_common(MOST_GUESSES)),
+            verified_bugs=frozenset(self.publisher.verified),
+        )
+        reduce = partial(
+            self.place.reduce, test, order, partial(self.scheduler.width, test.backend)
+        )
+        evidence.finding = found = self._doing(f"reducing {test.id}", reduce)
+        self.reduction_seconds += found.record.seconds
+        if found.record.minimal and found.record.operators:
+            guesses[found.record.operators] += 1
+        self.cache.store(docket.key, evidence, self.started_ns[test.environment])
+        self._publish(docket)
+
+    def _publish(self, docket: Docket) -> None:
+        result, evidence = self._verdict(docket).result, docket.evidence
+        self._finish(self.publisher.publish(docket.test, result, evidence, docket.environment))
+        folders = [attempt.folder for attempt in evidence.attempts]
+        for folder in filter(
+            None, [*folders, evidence.finding.folder if evidence.finding else None]
+        ):
+            shutil.rmtree(folder, ignore_errors=True)
+        docket.evidence = Evidence()
+
+    def _verdict(self, docket: Docket) -> Verdict:
+        if docket.clean:
+            return self.referee.decide_injection(docket.test, docket.clean, docket.evidence)
+        return self.referee.decide(docket.test, docket.environment, docket.evidence)
+
+    def _finish(self, result: Result) -> None:
+        self.results[result.id] = result
+        self.progress.finished(result)
+
+    def _doing(self, activity: str, work: Callable[[], T]) -> T:
+        self.progress.started(activity)
+        try:
+            return work()
+        finally:
+            self.progress.ended(activity)
+
+    def _later(
+        self, rank: Rank, work: Callable[[], None], tests: list[Test], backend: str | None = None
+    ) -> None:
+        """Whatever goes wrong in `work` is an error of `tests`, and never a pass."""
+
+        def guarded() -> None:
+            try:
+                return work()
+            except Cancelled:
+                return None
+            except (InfrastructureError, OSError) as error:
+                text = str(error)
+            except Exception as error:
+                text = f"regress itself broke: {error!r}\n{traceback.format_exc()}"
+            for test in tests:
+                if not (test.optional and len(tests) > 1):
+                    self._finish(self.referee.broken(test, redact(text)))
+            return None
+
+        self.scheduler.submit(rank, guarded, backend)
+
+
+def _clean_key(test: Test) -> str:
+    return f"{test.environment} {trial_digest(test.without_injection().trial)}"
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

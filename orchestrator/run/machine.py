@@ -1,0 +1,264 @@
+"""This machine as a place to run tests: its environments, servers and scratch folders."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import re
+import shutil
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from orchestrator import protocol
+from orchestrator.errors import InfrastructureError, UsageError
+from orchestrator.protocol import Exit, Report, Reproducer, Trial, WarmUp
+from orchestrator.results import digest
+from orchestrator.run import environments
+from orchestrator.run.builds import Builder
+from orchestrator.run.environments import Environment
+from orchestrator.run.memory import memory_is_short
+from orchestrator.run.plan import Test
+from orchestrator.run.servers import Cancelled, Server
+from orchestrator.run.variables import redact
+from orchestrator.spec.pipeline import Pipeline
+from orchestrator.spec.stages import ORDER
+
+START_UP_SECONDS = 120  # what a fresh interpreter may take beyond its test's limit
+MOST_VERIFICATIONS = 5
+INTERMITTENT_TRIES = 6
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of a test. `folder` has its WRITTEN and DUMPS, if it made any."""
+
+    report: Report
+    folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The end of a reduction. `folder` has repro.py and all that it needs."""
+
+    record: Reproducer
+    folder: Path
+    bug: str
+    verified: bool = False
+    verify_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class ReductionOrder:
+    report: Report
+    seconds: float
+    search: bool = True  # False asks only for a script that runs the original case, unchecked
+    intermittent: bool = False
+    known_bugs: tuple[tuple[str, ...], ...] = ()
+    verified_bugs: Collection[str] = ()  # these have a bundle, so theirs needs no check
+
+
+class Place(Protocol):
+    """Where a gate has its work done. Any thread may call. Folders lie under `scratch`.
+
+    Methods raise InfrastructureError, and Cancelled after `interrupt`.
+    """
+
+    scratch: Path
+
+    def environment(self, name: str) -> Environment: ...
+    def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]: ...
+    def warm_up(self, test: Test) -> None: ...
+    def attempt(self, test: Test, expect_failure: bool) -> Attempt: ...
+    def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding: ...
+    def interrupt(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Machine:
+    def __init__(self, pipeline: Pipeline, announce: Callable[[str], None]) -> None:
+        self.pipeline, self.announce = pipeline, announce
+        self.scratch = Path(tempfile.mkdtemp(prefix="regress-"))
+        self.builder = Builder(pipeline.root, pipeline.state, announce)
+        self.prepared: dict[str, Environment | InfrastructureError] = {}
+        self.preparing: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.servers: dict[tuple[str, WarmUp], Server] = {}
+        self.numbers = itertools.count()
+        self.interrupted = False
+
+    def environment(self, name: str) -> Environment:
+        with self.preparing[name]:
+            if name not in self.prepared:
+                self.prepared[name] = self._prepare(name)
+        if self.interrupted:
+            raise Cancelled
+        if isinstance(prepared := self.prepared[name], InfrastructureError):
+            raise InfrastructureError(str(prepared))
+        return prepared
+
+    def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]:
+        def request(folder: str) -> protocol.ListItems:
+            return protocol.ListItems(source, options, str(self.pipeline.root), folder)
+
+        listing, _ = self._ask(self._server(environment, WarmUp(None)), request)
+        if listing.error:
+            error = UsageError if listing.bad_options else InfrastructureError
+            raise error(redact(f'the source "{source}" cannot be listed: {listing.error}'))
+        return list(listing.items)
+
+    def warm_up(self, test: Test) -> None:
+        self._server_of(test).start()
+
+    def attempt(self, test: Test, expect_failure: bool) -> Attempt:
+        when, trial = self.pipeline.file.diagnostics.when, self._here(test)
+        report, folder = self._ask(
+            self._server_of(test), lambda at: protocol.RunTrial(trial, at, when, expect_failure)
+        )
+        report.log, report.failure = redact(report.log), _redacted(report.failure)
+        if any((folder / name).exists() for name in (protocol.WRITTEN, protocol.DUMPS)):
+            return Attempt(report, folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        return Attempt(report)
+
+    def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:
+        folders: list[Path] = []
+
+        def request(folder: str) -> protocol.Reduce:
+            folders.append(Path(folder))
+            offer_cores()
+            seconds = order.seconds if order.search else None
+            facts = order.report, seconds, order.intermittent, order.known_bugs
+            return protocol.Reduce(self._here(test), folder, *facts)
+
+        def offer_cores() -> None:
+            (folders[-1] / protocol.WIDTH).write_text(str(width()))
+
+        ended = None
+        with suppress(Cancelled):
+            ended, _ = self._ask(self._server_of(test), request, offer_cores)
+        findings = list(_findings(folders[-1], test, ended)) if folders else []
+        if findings:
+            return self._verified(test, order, findings) if order.search else findings[0]
+        if ended is None:
+            raise Cancelled
+        raise InfrastructureError(f"no reproducer was written: {redact(ended.log[-2000:])}")
+
+    def run_script(self, environment: str, folder: Path, trial: Trial) -> Exit:
+        """Runs the folder's repro.py in a new interpreter."""
+        request = protocol.RunScript(str(folder), trial.timeout + START_UP_SECONDS, trial.memory)
+        return self._server(environment, WarmUp(None)).ask(lambda: request, lambda: None)
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+        self.builder.close()
+        for server in list(self.servers.values()):
+            server.interrupt()
+
+    def close(self) -> None:
+        self.interrupt()
+        for server in self.servers.values():
+            server.stop()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _prepare(self, name: str) -> Environment | InfrastructureError:
+        spec = self.pipeline.file.environments[name]
+        try:
+            return environments.inspect(self.pipeline.root, self.builder.prepare(name, spec), spec)
+        except (InfrastructureError, OSError) as error:
+            return InfrastructureError(str(error))
+
+    def _here(self, test: Test) -> Trial:
+        return replace(test.trial, root=str(self.pipeline.root))
+
+    def _server_of(self, test: Test) -> Server:
+        preload = tuple(self.pipeline.file.environments[test.environment].preload)
+        return self._server(test.environment, replace(warm_up_for(test), preload=preload))
+
+    def _server(self, name: str, warm_up: WarmUp) -> Server:
+        if (name, warm_up) not in self.servers:
+            log = self.scratch / f"server-{next(self.numbers)}.log"
+            server = Server(self.environment(name), warm_up, log, self.announce)
+            self.servers.setdefault((name, warm_up), server)
+        server = self.servers[name, warm_up]
+        if self.interrupted:
+            raise Cancelled
+        if len(self.servers) > 1 and memory_is_short():
+            for other in set(self.servers.values()) - {server}:
+                other.stop_if_idle()
+        return server
+
+    def _ask(
+        self,
+        server: Server,
+        request: Callable[[str], protocol.Request],
+        waiting: Callable[[], None] = lambda: None,
+    ) -> tuple[Any, Path]:
+        folders: list[Path] = []
+
+        def in_new_folder() -> protocol.Request:
+            folders.append(self.scratch / str(next(self.numbers)))
+            folders[-1].mkdir()
+            return request(str(folders[-1]))
+
+        return server.ask(in_new_folder, waiting), folders[-1]
+
+    def _verified(self, test: Test, order: ReductionOrder, findings: list[Finding]) -> Finding:
+        """The smallest reproducer that shows the bug in a fresh process, or else the smallest."""
+        if findings[0].bug in order.verified_bugs:
+            return replace(findings[0], verified=True)
+        seconds = 0.0
+        # Ever longer steps back, down to the original case.
+        steps = sorted({min(2**n - 1, len(findings) - 1) for n in range(MOST_VERIFICATIONS - 1)})
+        with suppress(Cancelled):
+            for finding in (findings[step] for step in sorted({*steps, len(findings) - 1})):
+                for _ in range(INTERMITTENT_TRIES if finding.record.intermittent else 1):
+                    ended = self.run_script(test.environment, finding.folder, test.trial)
+                    seconds += ended.seconds
+                    if _shows(finding.record, ended):
+                        best = findings[0].record
+                        record = replace(finding.record, probes=best.probes, seconds=best.seconds)
+                        return replace(
+                            finding, record=record, verified=True, verify_seconds=seconds
+                        )
+        return replace(findings[0], verify_seconds=seconds)
+
+
+def warm_up_for(test: Test) -> WarmUp:
+    backend, case = test.trial.backend, test.trial.case
+    if backend.isolation == "fresh":
+        return WarmUp(None)
+    compiler = backend.compiler if backend.compiler in ORDER else protocol.FUNCTION
+    # Loading the operator database changes torch's global settings, so it gets its own server.
+    is_database = case.format == "source" and case.location == "operators"
+    return WarmUp(compiler, (case.location,) if is_database else ())
+
+
+def _findings(scratch: Path, test: Test, ended: Exit | None) -> Iterator[Finding]:
+    """Newest first."""
+    records = (scratch / protocol.REPRODUCERS).glob(f"*/{protocol.RECORD}")
+    for path in sorted(records, key=lambda path: -int(path.parent.name)):
+        record = pickle.loads(path.read_bytes())
+        notes = record.notes
+        if ended and ended.status and not ended.limit:
+            notes += ("the reducer itself broke: " + ended.log.strip()[-1500:],)
+        record = replace(record, failure=_redacted(record.failure), notes=tuple(map(redact, notes)))
+        yield Finding(record, path.parent, digest([record.identity, test.trial.fault])[:8])
+
+
+def _shows(record: Reproducer, ended: Exit) -> bool:
+    how = f"passed its {ended.limit} limit" if ended.limit else f"exit status {ended.status}"
+    failed = ended.status != 0 or record.failure.kind == "crash"
+    return failed and bool(re.search(record.evidence, f"{ended.log}\n{how}"))
+
+
+def _redacted(failure: Any) -> Any:
+    if failure is None:
+        return None
+    signature = replace(failure.signature, cause=redact(failure.signature.cause))
+    texts = {"message": redact(failure.message), "traceback": redact(failure.traceback)}
+    return replace(failure, signature=signature, **texts)

@@ -1,0 +1,49 @@
+"""Which environment variables reach a worker, and how their values stay out of reports."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import cache
+
+# These describe the host's Python, shell or CI job. They would leak the host's packages into a
+# worker, or change on every run and so defeat the cache.
+HOST_ONLY = re.compile(
+    r"PYTHON(PATH|HOME|STARTUP|DONTWRITEBYTECODE)|VIRTUAL_ENV.*|__PYVENV.*|_|OLDPWD|PWD|SHLVL"
+    r"|COLUMNS|LINES|TERM_SESSION_ID|WINDOWID|TMUX.*|SSH_.*|XDG_SESSION_.*|INVOCATION_ID"
+    r"|JOURNAL_STREAM|SYSTEMD_EXEC_PID|HOSTNAME|(PYTEST|NOX|GITHUB|RUNNER|ACTIONS|CI|GITLAB)_.*"
+    r"|(JENKINS|HUDSON|BUILDKITE|DASK)_.*|BUILD_(ID|NUMBER|TAG|URL|DISPLAY_NAME)"
+)
+SECRET_NAME = re.compile("TOKEN|SECRET|KEY|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
+URL_CREDENTIALS = re.compile(rb"(?<=://)[^/\s@]{1,2000}(?=@)")
+SHORTEST_SECRET, SHORTEST_VALUE = 4, 8
+
+
+def inherited() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not HOST_ONLY.fullmatch(name)}
+
+
+def redact(text: str) -> str:
+    return redact_bytes(text.encode(errors="backslashreplace")).decode(errors="replace")
+
+
+def redact_bytes(content: bytes) -> bytes:
+    for value, name in _values_to_hide():
+        content = content.replace(value, b"$" + name)
+    return URL_CREDENTIALS.sub(b"***", content)
+
+
+@cache
+def _values_to_hide() -> list[tuple[bytes, bytes]]:
+    hidden = [item[::-1] for item in os.environ.items() if _must_hide(*item)]
+    hidden.sort(key=lambda pair: -len(pair[0]))
+    return [(os.fsencode(value), os.fsencode(name)) for value, name in hidden]
+
+
+def _must_hide(name: str, value: str) -> bool:
+    """A plain word or a path says nothing private, and hiding it would garble every message."""
+    if os.path.isabs(value) and os.path.exists(value):
+        return False
+    if SECRET_NAME.search(name) and value.lower() not in ("true", "false", "none"):
+        return len(value) >= SHORTEST_SECRET
+    return len(value) >= SHORTEST_VALUE and not re.fullmatch(r"[a-z]{,12}", value)

@@ -1,0 +1,1 @@
+"""From pipeline.toml to frozen, validated values."""
