@@ -1,0 +1,74 @@
+"""Under GitHub Actions: the step summary, and annotations on the models' source lines."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from orchestrator.reports import markdown
+from orchestrator.reports.groups import Group, grouped, said
+from orchestrator.reports.text import one_line, reduction_line
+from orchestrator.results import Results
+
+MOST_PER_LEVEL = 10  # GitHub drops the rest
+LEVELS = {"blocking": "error", "tolerated": "warning"}
+
+
+def publish(results: Results, root: Path) -> None:
+    """`root` is the pipeline's folder."""
+    if os.environ.get("GITHUB_ACTIONS") != "true":
+        return
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with open(summary, "a", encoding="utf-8") as file:
+                file.write(markdown.render(results))
+        except OSError as error:
+            print(f"regress: cannot write the step summary: {error}", file=sys.stderr)
+    groups = grouped(results)
+    for standing, level in LEVELS.items():
+        objections = results.objections() if standing == "blocking" else []
+        lines = [_command(level, {"title": "regress"}, [text]) for text in objections]
+        chosen = [group for group in groups if group.standing == standing][:MOST_PER_LEVEL]
+        lines += [_annotation(level, group, root) for group in chosen]
+        for line in lines[:MOST_PER_LEVEL]:
+            print(line, flush=True)
+
+
+def _annotation(level: str, group: Group, root: Path) -> str:
+    first, more = group.first, len(group.tests) - 1
+    title = f"{first.id}{f' and {more} more' * bool(more)}: {first.kind or first.outcome}"
+    lines = [said(first)]
+    if first.reduction:
+        lines.append(reduction_line(first.reduction))
+    if first.bundle:
+        lines.append(f"Reproducer: {first.bundle}")
+    return _command(level, _place(group, root) | {"title": title}, lines)
+
+
+def _place(group: Group, root: Path) -> dict[str, str]:
+    """The first of the bug's source lines that lies in the checkout, or else the case's file."""
+    workspace = Path(os.environ.get("GITHUB_WORKSPACE") or ".").resolve()
+    first = group.first
+    places = (
+        [place.rpartition(":")[::2] for place in first.reduction.source] if first.reduction else []
+    )
+    for file, line in [*places, (first.file or "", "")]:
+        path = Path(os.path.normpath(root.resolve() / file))
+        if file and path.is_relative_to(workspace) and "site-packages" not in path.parts:
+            return {"file": path.relative_to(workspace).as_posix()} | (
+                {"line": line} if line else {}
+            )
+    return {}
+
+
+def _command(level: str, properties: dict[str, str], lines: list[str]) -> str:
+    settings = ",".join(
+        f"{name}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}"
+        for name, value in properties.items()
+    )
+    return f"::{level} {settings}::{'%0A'.join(map(_escaped, lines))}"
+
+
+def _escaped(text: str) -> str:
+    return one_line(text, 1000).replace("%", "%25").replace("##[", "# #[")

@@ -1,0 +1,88 @@
+"""Results gathered by bug, in the order in which a reader wants them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.reports.text import short_operator
+from orchestrator.results import Bug, Result, Results
+
+Standing = Literal["blocking", "tolerated", "known", "planted"]
+STANDINGS: tuple[Standing, ...] = ("blocking", "tolerated", "known", "planted")
+MOST_OPERATORS_IN_TITLE = 6
+
+
+@dataclass(frozen=True)
+class Group:
+    """The tests of one bug. Those that were not reduced are gathered by how they ended."""
+
+    tests: list[Result]  # the most telling one first
+    bug: Bug | None
+
+    @property
+    def first(self) -> Result:
+        return self.tests[0]
+
+    @property
+    def standing(self) -> Standing:
+        return standing_of(self.first)
+
+    @property
+    def title(self) -> str:
+        operators = self.first.reduction and self.first.reduction.operators
+        if not operators:
+            return self.first.id
+        names = list(dict.fromkeys(map(short_operator, operators)))
+        more = ", ..." * (len(names) > MOST_OPERATORS_IN_TITLE)
+        return ", ".join(names[:MOST_OPERATORS_IN_TITLE]) + more
+
+    @property
+    def backends(self) -> list[str]:
+        return sorted({test.backend for test in self.tests})
+
+    @property
+    def source(self) -> str | None:
+        places = (place for test in self.tests if test.reduction for place in test.reduction.source)
+        return next(places, None)
+
+
+def standing_of(result: Result) -> Standing:
+    if result.blocking:
+        return "blocking"
+    if result.injection and result.outcome == "passed":
+        return "planted"
+    return "known" if result.outcome in ("known", "skipped") else "tolerated"
+
+
+def grouped(results: Results) -> list[Group]:
+    """Every test that blocks, has a bug, or went wrong without blocking."""
+    found: dict[object, list[Result]] = defaultdict(list)
+    for result in results.results:
+        if result.bug:
+            found[result.bug].append(result)
+        elif result.blocking or result.outcome not in ("passed", "known", "skipped"):
+            # One broken environment, or one interruption, is one entry however many tests it hit.
+            found[result.outcome, result.blocking, result.message, result.reason].append(result)
+    groups = [
+        Group(sorted(tests, key=_most_telling), results.bugs.get(tests[0].bug or ""))
+        for tests in found.values()
+    ]
+    return sorted(groups, key=lambda g: (_most_telling(g.first)[:2], -len(g.tests), g.first.id))
+
+
+def said(result: Result) -> str:
+    """Why a test ended as it did. Never empty."""
+    parts = dict.fromkeys(filter(None, (result.reason, result.message)))
+    return ": ".join(parts).strip() or result.outcome.replace("_", " ")
+
+
+def _most_telling(result: Result) -> tuple[int, bool, bool, str]:
+    verified = bool(result.reduction and result.reduction.verified)
+    return (
+        STANDINGS.index(standing_of(result)),
+        result.outcome == "not_run",
+        not verified,
+        result.id,
+    )
