@@ -29,7 +29,7 @@ def product_plus_bias(g: Graph) -> None:
     inner, width = x.shape[-1], g.between(1, 6)
     if inner <= WIDEST:
         weight, bias = g.weight((*x.shape[:-2], inner, width), inner), g.weight((width,))
-        factors = g.rarely("beta=0.5", 0.15) + g.rarely("alpha=-0.5", 0.15)
+        factors = g.rarely("beta=0.5", 0.05) + g.rarely("alpha=-0.5", 0.05)
         function = "addmm" if x.rank == 2 else "baddbmm"
         expression = f"torch.{function}({bias}, {x}, {weight}{factors})"
         g.add(expression, _product_bound(x, weight, inner))
