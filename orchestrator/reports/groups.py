@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.reports.text import short_operator
-from orchestrator.results import Bug, Result, Results
+from orchestrator.results import Bug, Result, Results, digest
 
 Standing = Literal["blocking", "tolerated", "known", "planted"]
 STANDINGS: tuple[Standing, ...] = ("blocking", "tolerated", "known", "planted")
@@ -24,6 +24,12 @@ class Group:
     @property
     def first(self) -> Result:
         return self.tests[0]
+
+    @property
+    def key(self) -> str:
+        """Fit for a link."""
+        bug = self.first.bug or ""
+        return bug if bug.isascii() and bug.isalnum() else digest(self.first.id)[:8]
 
     @property
     def standing(self) -> Standing:

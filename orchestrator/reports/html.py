@@ -1,13 +1,117 @@
-"""report.html: one file that works offline."""
+"""report.html: one file that works offline.
+
+The verdict and the bugs are plain markup. The grid is data, of which a script draws one page at a
+time, so that the page stays quick however many tests there are.
+"""
 
 from __future__ import annotations
 
-import jinja2
+import base64
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
-from orchestrator.reports.text import tally
-from orchestrator.results import Results
+import jinja2
+from markupsafe import Markup
+
+from orchestrator import picture
+from orchestrator.reports.groups import STANDINGS, Group, grouped, said
+from orchestrator.reports.support import support_table
+from orchestrator.reports.text import one_line, plain, tally
+from orchestrator.results import Bug, Result, Results
+
+FOLDER = Path(__file__).parent
+MOST_CARDS = 200  # per section; the grid has the rest
+MOST_NODES = 120
+LOG_CHARACTERS = 2_000_000  # for all tests together
 
 
 def render(results: Results) -> str:
-    page = jinja2.Template("<!doctype html><h1>{{ verdict }}</h1><p>{{ tally }}", autoescape=True)
-    return page.render(verdict="Red" if results.exit_status() else "Green", tally=tally(results))
+    groups = grouped(results)
+    sections = {name: [group for group in groups if group.standing == name] for name in STANDINGS}
+    script = (FOLDER / "report.js").read_text("utf-8")
+    return _template().render(
+        results=results,
+        tally=tally(results),
+        sections=sections,
+        most_cards=MOST_CARDS,
+        support=support_table(results.results),
+        backends=sorted({result.backend for result in results.results}),
+        suites=sorted({result.suite for result in results.results}),
+        data=_data(results, groups),
+        style=Markup((FOLDER / "report.css").read_text("utf-8")),
+        script=Markup(script),
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _data(results: Results, groups: list[Group]) -> Markup:
+    keys = {test.id: group.key for group in groups for test in group.tests}
+    room = LOG_CHARACTERS // max(1, sum(bool(result.log) for result in results.results))
+    tests = [_test(result, keys.get(result.id), room) for result in results.results]
+    # Without "<", no text can end the script element that holds it.
+    return Markup(json.dumps(tests, separators=(",", ":")).replace("<", "\\u003c"))
+
+
+def _test(result: Result, group: str | None, room: int) -> dict[str, Any]:
+    name = f"{result.suite}/{result.case}" if result.case else result.id
+    files = filter(None, [result.bundle, *result.files])
+    error = max((figures.max_error for figures in result.statistics), default=0)
+    fields = {
+        "id": plain(result.id),
+        "row": plain(f"{name} +{result.injection}" if result.injection else name),
+        "suite": plain(result.suite),
+        "backend": plain(result.backend),
+        "operator": plain(result.operator or ""),
+        "outcome": result.outcome,
+        "blocking": result.blocking,
+        "planted": bool(result.injection),
+        "kind": result.kind,
+        "stage": result.stage,
+        "said": (result.message or result.reason) and plain(said(result)[:1000]),
+        "seconds": result.seconds,
+        "cached": result.cached,
+        "group": group,
+        "metrics": result.metrics,
+        "stages": result.stage_seconds,
+        "error": error and f"{error:.3g}",  # as text, since JSON has no infinity
+        "notes": [one_line(note) for note in result.notes],
+        "log": result.log and plain(result.log[-room - 1 :]),
+        "files": [[plain(file), _link(file)] for file in files],
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def _link(name: str) -> str:
+    """Always a file beside the report, and never another scheme or host."""
+    return "./" + quote(plain(name))
+
+
+def _picture(bug: Bug | None) -> Markup | None:
+    if not bug or not 0 < len(bug.graph) <= MOST_NODES:
+        return None
+    try:
+        return Markup(picture.draw(bug.graph))
+    except KeyError:  # an edge without its node, in a results file that was edited
+        return None
+
+
+def _printable(value: object) -> object:
+    return plain(value) if type(value) is str else value
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(FOLDER),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(link=_link, picture=_picture, said=said, one_line=one_line)
+    return environment.get_template("report.html.jinja")
