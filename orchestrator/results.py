@@ -133,6 +133,7 @@ class PlanRecord(Record):
 
     digest: str = ""
     environments: dict[str, Coverage | None] = {}
+    not_blocking: list[str] = []  # a merge must know these even if their shards never arrive
 
 
 class Shard(Record):

@@ -92,7 +92,8 @@ def make_plan(pipeline: Pipeline, selection: Selection, lister: Lister) -> Plan:
         )
     cases = {suite: list(pipeline.cases.get(suite, ())) for suite, _ in pairs}
     whole = [pipeline.file.model_dump(), cases, pairs, sorted(selection.keywords)]
-    record = PlanRecord(digest=digest(whole), environments=coverage)
+    lenient = [name for name in environments if not pipeline.file.environments[name].blocking]
+    record = PlanRecord(digest=digest(whole), environments=coverage, not_blocking=lenient)
     return Plan(tests, record, list(_unmatched(pipeline, here, everything)))
 
 
