@@ -43,12 +43,13 @@ class Rules:
 
     def classify(self, test: Test, report: Report) -> Classified:
         assert report.failure
-        kind = report.failure.kind
+        kind, stage = report.failure.kind, report.failure.signature.stage
         for name, entry in self.file.error_kinds.items():
             if (
                 (entry.base == kind or (entry.match and kind in TOLD_BY_WORDING))
                 and test.suite in (entry.suites or [test.suite])
                 and test.backend in (entry.backends or [test.backend])
+                and (not entry.stages or stage in entry.stages)
                 and mentions(report, entry.match)
             ):
                 return Classified(entry.base, name, entry.action, entry.reduce)
@@ -58,7 +59,7 @@ class Rules:
         """The entries for this test, here, however it ends."""
         indices = {index for pattern, index in self.by_glob if pattern.fullmatch(test.id)}
         entries = map(self.file.known_failures.__getitem__, sorted(indices | self.by_id[test.id]))
-        return [entry for entry in entries if _holds(entry.when, environment)]
+        return [entry for entry in entries if holds(entry.when, environment)]
 
 
 def describes(entry: tables.KnownFailure, classified: Classified, report: Report) -> bool:
@@ -71,7 +72,7 @@ def mentions(report: Report, pattern: str | None) -> bool:
     return pattern is None or any(re.search(pattern, text) for text in texts)
 
 
-def _holds(when: tables.When, environment: Environment) -> bool:
+def holds(when: tables.When, environment: Environment) -> bool:
     system = {environment.platform, *environment.platform.split("-")}
     words = {*environment.cpu_flags, *re.findall(r"\w+", environment.processor.lower())}
     versions = {**environment.packages, "python": environment.python}
