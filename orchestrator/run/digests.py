@@ -34,15 +34,15 @@ def file_digest(path: str | Path) -> str:
 
 def globs_digest(root: Path, patterns: Iterable[str]) -> str:
     paths = [root / found for pattern in patterns for found in matches(root, pattern)]
-    return digest([(str(file), file_digest(file)) for path in paths for file in _files(path)])
+    return digest([(str(file), file_digest(file)) for path in paths for file in files_under(path)])
 
 
 def project_digest(path: Path) -> str:
     """Of an installable project's files, without what installing or testing it writes there."""
-    return digest([(str(file), file_digest(file)) for file in _files(path, ("build", "dist"))])
+    return digest([(str(file), file_digest(file)) for file in files_under(path, ("build", "dist"))])
 
 
-def _files(path: Path, skipped_at_top: tuple[str, ...] = ()) -> Iterator[Path]:
+def files_under(path: Path, skipped_at_top: tuple[str, ...] = ()) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     for folder, folders, names in os.walk(path):

@@ -68,7 +68,7 @@ def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environme
         platform=f"{sys.platform}-{platform.machine()}",
         processor=name,
         cpu_flags=flags,
-        fingerprint=digest([installed, settings, spec.preload, _gpus(), _own_code()]),
+        fingerprint=digest([installed, settings, spec.preload, _gpus(), own_code()]),
     )
 
 
@@ -150,6 +150,6 @@ def _gpus() -> str:
 
 
 @cache
-def _own_code() -> list[str]:
+def own_code() -> list[str]:
     """Between releases, the version number stays while the code changes."""
     return [__version__, *map(file_digest, sorted(PACKAGE.rglob("*.py")))]
