@@ -1,5 +1,7 @@
 """Results made by hand, for the tests of what reads them."""
 
+from pathlib import Path
+
 from orchestrator.protocol import Node, Statistics
 from orchestrator.results import Bug, EnvironmentRecord, Reduction, Result, Results, is_red
 
@@ -101,3 +103,10 @@ def large_run(count):
         else:
             tests.append(result(test_id, operator=operator))
     return run_of(*tests)
+
+
+def save(results, folder):
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.json").write_text(results.model_dump_json())
+    return folder

@@ -43,7 +43,6 @@ def _objections(objections: list[str]) -> Element:
 def _suite(name: str, results: list[Result], room: int) -> Element:
     element = _element(TestSuite(plain(name), [_case(result, room) for result in results]))
     for case, result in zip(element, results, strict=True):
-        case.set("time", f"{result.seconds:.3f}")
         if (skipped := case.find("skipped")) is not None:
             skipped.set("type", result.outcome)
         if result.outcome == "flaky" and not result.blocking:
@@ -55,7 +54,8 @@ def _element(suite: TestSuite) -> Element:
     """junit-xml's output, less what the schema of Jenkins' xUnit plugin refuses."""
     element: Element = suite.build_xml_doc()
     del element.attrib["disabled"]
-    element.set("time", f"{float(element.attrib['time']):.3f}")
+    for timed in (element, *element):
+        timed.set("time", f"{float(timed.get('time', 0)):.3f}")
     return element
 
 
