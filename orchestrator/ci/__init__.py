@@ -1,0 +1,1 @@
+"""What surrounds a run in CI: starting a project, shards, and comparing runs."""

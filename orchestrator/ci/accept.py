@@ -1,0 +1,160 @@
+"""Work out how known_failures must change to agree with a run."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from orchestrator.reports.text import one_line, short_operator
+from orchestrator.results import EnvironmentRecord, Result, Results
+from orchestrator.run.environments import Environment
+from orchestrator.run.outcomes import ERRORS
+from orchestrator.run.plan import Selection, make_plan, matches
+from orchestrator.run.rules import holds
+from orchestrator.spec.pipeline import Pipeline
+from orchestrator.spec.tables import KnownFailure, When
+
+# Lists, and words with a digit, a path or a name from the graph, change from run to run.
+INCIDENTAL = re.compile(r"\[.*\]|\S*[\d/%$]\S*|\b[pbcl]_\w+|\S*[^ -~]\S*")
+WRONG_ASPECT = re.compile(r"values differ|(?:shape|dtype|structure) is|aliases|strides are")
+LONGEST_MATCH, MOST_PHRASES, LONGEST_REASON = 100, 3, 140
+
+
+@dataclass
+class Acceptance:
+    pipeline: Pipeline
+    results: Results
+
+    def __post_init__(self) -> None:
+        self.by_id = {result.id: result for result in self.results.results if not result.injection}
+        self.dropped: list[str] = []
+
+    def new_entries(self) -> list[dict[str, Any]]:
+        """One for each bug. Failures that were not reduced share one if they read the same."""
+        groups: dict[tuple[str | None, ...], list[Result]] = defaultdict(list)
+        for result in filter(self._is_unlisted_failure, self.by_id.values()):
+            cause = result.bug or f"{result.backend} {result.signature}"
+            groups[cause, result.kind, stable_match(result)].append(result)
+        return [_entry(tests) for tests in groups.values()]
+
+    def tests_of(self, entry: KnownFailure) -> list[str]:
+        """The entry's tests, without those that pass now or fail in another way."""
+        kept = []
+        for pattern in entry.test:
+            named = self._named_by(pattern)
+            stale = [result.id for result in named if self._is_stale(entry, result)]
+            if not stale or not self._all_ran(pattern):
+                kept.append(pattern)
+                continue
+            self.dropped += stale
+            kept += [_exact(result.id) for result in named if result.id not in stale]
+        return list(dict.fromkeys(kept))
+
+    def left_red(self) -> list[Result]:
+        settled = {*self.dropped, *(x.id for x in self.by_id.values() if _is_acceptable(x))}
+        return [
+            result
+            for result in self.results.results
+            if result.blocking
+            and result.id not in settled
+            and (result.outcome != "fixed" or self._entries_for(result))
+        ]
+
+    def _is_unlisted_failure(self, result: Result) -> bool:
+        if not _is_acceptable(result):
+            return False
+        entries = self._entries_for(result)
+        if result.outcome == "known" and any(x.reason == (result.reason or "") for x in entries):
+            return False
+        # What is left of the known ones is known only to a baseline.
+        return not any(self._applies(x, result) and _describes(x, result) for x in entries)
+
+    def _is_stale(self, entry: KnownFailure, result: Result) -> bool:
+        # An entry that is not strict expects its test to come and go.
+        if not (entry.strict and self._applies(entry, result)):
+            return False
+        if result.outcome == "failed":
+            return _is_acceptable(result) and not _describes(entry, result)
+        return result.outcome == "fixed"
+
+    def _applies(self, entry: KnownFailure, result: Result) -> bool:
+        """Results do not record the processor's flags, so an entry that names some is let be."""
+        if entry.when == When():
+            return True
+        x = self.results.environments.get(result.environment, EnvironmentRecord())
+        facts = x.python or "", x.packages, x.platform or "", x.processor or ""
+        return holds(entry.when, Environment("", {}, *facts, frozenset(), ""))
+
+    def _entries_for(self, result: Result) -> list[KnownFailure]:
+        return [x for x in self.pipeline.file.known_failures if matches(x.test, result.id)]
+
+    def _named_by(self, pattern: str) -> list[Result]:
+        if pattern in self.by_id:
+            return [self.by_id[pattern]]
+        is_glob = "*" in pattern or "?" in pattern
+        return [x for x in self.by_id.values() if matches([pattern], x.id)] if is_glob else []
+
+    def _all_ran(self, pattern: str) -> bool:
+        """A glob can be spelled out only if the run has every test that it names."""
+        if pattern in self.by_id:
+            return True
+        start = re.split(r"[*?]", pattern)[0]
+        sources = [f"{name}/" for name, x in self.pipeline.file.suites.items() if x.source]
+        if any(name.startswith(start) or start.startswith(name) for name in sources):
+            return False
+        return all(test in self.by_id for test in self._file_tests if matches([pattern], test))
+
+    @cached_property
+    def _file_tests(self) -> list[str]:
+        plan = make_plan(self.pipeline, Selection(list(self.pipeline.file.suites)), lambda *_: ())
+        return [test.id for test in plan.tests if not test.injection]
+
+
+def stable_match(result: Result) -> str | None:
+    """A regular expression for the words of the message that the next run will have too."""
+    line = (result.message or "").partition("\n")[0]
+    if result.kind == "compute":
+        return aspect[0] if (aspect := WRONG_ASPECT.search(line)) else None
+    if result.kind == "timeout":
+        return None
+    # The cut comes last, or half a path could pass for a word.
+    marked = INCIDENTAL.sub("\0", line)[:LONGEST_MATCH]
+    phrases = [text for part in marked.split("\0") if len(text := part.strip(" ,:;'\"(")) > 3]
+    escaped = [re.sub(r"[.^$*+?{}\[\]\\|()]", r"\\\g<0>", text) for text in phrases]
+    return ".*".join(escaped[:MOST_PHRASES]) or None
+
+
+def _is_acceptable(result: Result) -> bool:
+    """Without a signature the test itself passed, and only a baseline objects to it."""
+    failed = result.outcome in ("failed", "known") and result.kind not in (None, *ERRORS)
+    return failed and result.signature is not None
+
+
+def _describes(entry: KnownFailure, result: Result) -> bool:
+    texts = (result.message or "", result.log or "")
+    return (
+        entry.kind in (None, result.kind, result.error_kind)
+        and entry.bug in (None, result.bug)
+        and (entry.match is None or any(re.search(entry.match, text) for text in texts))
+    )
+
+
+def _entry(tests: list[Result]) -> dict[str, Any]:
+    first = tests[0]
+    operators = (first.reduction and first.reduction.operators) or []
+    names = ", ".join(dict.fromkeys(map(short_operator, operators[:8])))
+    fields = {
+        "test": sorted(_exact(test.id) for test in tests),
+        "kind": first.kind,
+        "match": stable_match(first),
+        "reason": one_line(": ".join(filter(None, (names, first.message))), LONGEST_REASON),
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def _exact(test_id: str) -> str:
+    """A glob has no escapes, and "?" is the least that matches a star."""
+    return test_id.replace("*", "?")

@@ -1,0 +1,135 @@
+"""Edit the known_failures of one TOML file, and leave every other byte of it alone.
+
+Each entry goes through tomlkit on its own. Given the whole file, tomlkit moves entries that stand
+apart together, and drops the comments that follow a removed one.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import tomli
+import tomlkit
+
+from orchestrator.spec.pipeline import read_text
+from orchestrator.spec.tables import KnownFailure
+
+KEY = "known_failures"
+ENTRY = re.compile(rf"""\s*\[\[\s*["']?{KEY}["']?\s*\]\]""")
+SUBTABLE = re.compile(rf"""\s*\[\s*["']?{KEY}["']?\s*\.""")
+WIDEST_LIST = 90
+
+
+class KnownFile:
+    def __init__(self, path: Path) -> None:
+        self.path, self.original = path, read_text(path)
+        self.newline = "\r\n" if "\r\n" in self.original else "\n"
+        self.pieces = list(_pieces(self.original))
+        self.inline = KEY in tomli.loads(self.pieces[0])
+
+    def revise(self, tests_of: Callable[[KnownFailure], list[str]]) -> None:
+        """Gives each entry the tests that `tests_of` returns. One that is left with none goes."""
+        for index, piece in enumerate(self.pieces):
+            if not (ENTRY.match(piece) or (index == 0 and self.inline)):
+                continue
+            document = tomlkit.parse(piece)
+            entries: Any = document[KEY]
+            for position, table in reversed(list(enumerate(entries))):
+                entry = KnownFailure.model_validate(table.unwrap())
+                if not (tests := tests_of(entry)):
+                    del entries[position]
+                elif tests != entry.test:
+                    _set_tests(table, tests)
+            self._replace(index, document.as_string() if entries or self.inline else "")
+
+    def add(self, fields: dict[str, Any]) -> None:
+        if self.inline:
+            document, table = tomlkit.parse(self.pieces[0]), tomlkit.inline_table()
+            table.update(fields)
+            entries: Any = document[KEY]
+            entries.append(table)
+            return self._replace(0, document.as_string())
+        body = tomlkit.dumps({key: _value(key, value) for key, value in fields.items()})
+        others = [index for index, piece in enumerate(self.pieces) if ENTRY.match(piece)]
+        place = others[-1] + 1 if others else len(self.pieces)
+        before = "".join(self.pieces[:place]).replace("\r", "")
+        gap = "\n" * (2 - len(before[-2:]) + len(before[-2:].rstrip("\n"))) if before else ""
+        self.pieces[place:place] = [self._with_newlines(x) for x in (gap, f"[[{KEY}]]\n{body}")]
+        return None
+
+    def save(self) -> bool:
+        """Returns whether the file changed."""
+        text = "".join(self.pieces)
+        if text == self.original:
+            return False
+        tomli.loads(text)  # a fault here must not cost anybody their pipeline
+        path = self.path.resolve()
+        marked = path.read_bytes().startswith(codecs.BOM_UTF8)
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_bytes(text.encode("utf-8-sig" if marked else "utf-8"))
+        shutil.copymode(path, partial)
+        partial.replace(path)
+        return True
+
+    def _replace(self, index: int, text: str) -> None:
+        if text == self.pieces[index]:
+            return
+        self.pieces[index] = self._with_newlines(text)
+        if not text:
+            # The blank line above the entry goes with it, so that none pile up.
+            self.pieces[index - 1] = re.sub(r"^\r?\n\Z", "", self.pieces[index - 1], flags=re.M)
+
+    def _with_newlines(self, text: str) -> str:
+        return re.sub(r"\r?\n", self.newline, text)
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """Each table, and after each the comments and blank lines before the next."""
+    piece = ""
+    for line in re.split(r"(?<=\n)", text):
+        if line.lstrip().startswith("[") and not SUBTABLE.match(line) and _is_whole(piece):
+            yield from _without_comments(piece)
+            piece = ""
+        piece += line
+    yield from _without_comments(piece)
+
+
+def _is_whole(piece: str) -> bool:
+    """If not, the bracket that follows is inside a string or an array."""
+    with suppress(tomli.TOMLDecodeError):
+        tomli.loads(piece)
+        return True
+    return False
+
+
+def _without_comments(piece: str) -> tuple[str, str]:
+    lines = re.split(r"(?<=\n)", piece)
+    end = len(lines)
+    while end and lines[end - 1].strip()[:1] in ("", "#") and _is_whole("".join(lines[: end - 1])):
+        end -= 1
+    return "".join(lines[:end]), "".join(lines[end:])
+
+
+def _set_tests(table: Any, tests: list[str]) -> None:
+    written = table["test"]
+    if not isinstance(written, list):
+        table["test"] = _value("test", tests)
+        return
+    for position in reversed(range(len(written))):
+        if written[position] not in tests:
+            del written[position]
+    written.extend([test for test in tests if test not in written])
+
+
+def _value(key: str, value: Any) -> Any:
+    if key == "match" and "\\" in value and "'" not in value and value.isprintable():
+        return tomlkit.string(value, literal=True)
+    if key != "test" or len(value) == 1:
+        return value[0] if key == "test" else value
+    return tomlkit.item(value).multiline(len(str(value)) > WIDEST_LIST)

@@ -1,0 +1,49 @@
+"""regress init"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from orchestrator.ci import scaffold
+from orchestrator.ci.source import given_source, installed_source, is_reachable
+from orchestrator.errors import GREEN, UsageError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR")
+    parser.add_argument(
+        "--source", metavar="URL", help="the git URL of regress; default: where this one came from"
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    source = given_source(arguments.source) if arguments.source else installed_source()
+    files = scaffold.project_files(source)
+    if (arguments.folder / scaffold.PIPELINE).exists():
+        del files[scaffold.CASE]
+    written = [name for name, text in files.items() if _created(arguments.folder / name, text)]
+    if not is_reachable(source) and any(source in files[name] for name in written):
+        print(
+            f"warning: a CI runner cannot install regress from {source}. Put its git URL in the "
+            "workflow and the noxfile, or delete those two and run `regress init --source URL`.",
+            file=sys.stderr,
+        )
+    print('Next: `regress run`. Then push, and make the job "gate" a required check.')
+    return GREEN
+
+
+def _created(path: Path, text: str) -> bool:
+    if os.path.lexists(path):
+        print(f"kept   {path}")
+        return False
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    print(f"wrote  {path}")
+    return True

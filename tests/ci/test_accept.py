@@ -1,0 +1,151 @@
+import re
+from pathlib import Path
+
+import pytest
+from samples import result, run_of, save, wrong
+
+from orchestrator.ci.accept import stable_match
+from orchestrator.results import EnvironmentRecord
+from orchestrator.spec.pipeline import load
+
+BASE = """\
+environments.main.requires = []
+
+[backends.x]   # the only one
+compiler = 'inductor'
+
+[suites.m]
+cases = ["*.py"]
+"""
+ENTRY = """
+[[known_failures]]
+test = "m/a@x"
+kind = "compute"
+match = "values differ"
+reason = "conv2d, softmax: output 0: 12 of 16 values differ (max error 0.41, SQNR 3 dB)"
+"""
+
+
+def fixed(test_id):
+    return result(test_id, "fixed")
+
+
+@pytest.fixture
+def accept(command):
+    """Returns the pipeline's text after accepting these results."""
+    for name in "abc":
+        Path(f"{name}.py").touch()
+
+    def accept(text, *tests, flags=()):
+        Path("pipeline.toml").write_bytes(text.encode())
+        environments = {"main": EnvironmentRecord(packages={"torch": "2.13.0"})}
+        save(run_of(*tests, environments=environments), "artifacts")
+        assert command("accept", *flags)[0] == 0
+        once = Path("pipeline.toml").read_bytes().decode()
+        assert "Nothing to change" in command("accept", *flags)[1]
+        return once
+
+    return accept
+
+
+def known():
+    return load("pipeline.toml").file.known_failures
+
+
+@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_adding_and_removing_leave_every_other_byte(accept, mark, newline):
+    original = f"{mark}# ours\nversion = 1\n{BASE}".replace("\n", newline)
+    added = accept(original, wrong("m/a@x"))
+    assert added == original + ENTRY.replace("\n", newline)
+    assert accept(added, fixed("m/a@x")) == original
+
+
+def test_comments_and_order_outlive_a_removed_entry(accept):
+    first = '\n[[known_failures]]\ntest = [\n  "m/b@x", # rare\n  "m/c@x",\n]\n'
+    first += 'reason = """\n[no table]\n# no comment"""\n'
+    rest = "\n# How long to reduce\n[reduction]\nseconds = 5\n"
+    text = f"version = 1\n{BASE}{ENTRY}{rest}{first}# the end"
+    after = accept(text, fixed("m/a@x"), fixed("m/c@x"))
+    assert after == text.replace(ENTRY, "").replace('  "m/c@x",\n', "")
+
+
+def test_an_inline_array_stays_one(accept):
+    array = 'known_failures = [\n  { test = "m/a@x" },\n  { test = "m/b@x" }, # stays\n]\n'
+    after = accept(f"version = 1\n{array}{BASE}", fixed("m/a@x"), wrong("m/c@x"))
+    assert "# stays" in after and after.endswith(BASE)
+    assert [entry.test for entry in known()] == [["m/b@x"], ["m/c@x"]]
+
+
+def test_the_tests_of_one_bug_share_an_entry(accept):
+    accept(f"version = 1\n{BASE}", wrong("m/b@x"), wrong("m/a@x"), wrong("m/c@x", bug="other"))
+    assert [entry.test for entry in known()] == [["m/a@x", "m/b@x"], ["m/c@x"]]
+
+
+def test_what_no_entry_may_excuse_is_not_accepted(accept, command):
+    tests = [
+        result("m/a@x", "error", kind="parse", signature="parse"),
+        wrong("m/a@x+relu"),
+        wrong("m/b@x", "flaky"),
+        result("m/c@x", "failed", kind="check", message="delegates less than the baseline"),
+    ]
+    assert accept(f"version = 1\n{BASE}", *tests) == f"version = 1\n{BASE}"
+    assert command("accept")[1].count("stays red") == 4
+
+
+def test_a_failure_of_another_kind_replaces_the_entry(accept):
+    accept(f"version = 1\n{BASE}{ENTRY}", wrong("m/a@x", kind="crash", message="killed by SIGSEGV"))
+    assert [(entry.kind, entry.match) for entry in known()] == [("crash", "killed by SIGSEGV")]
+
+
+@pytest.mark.parametrize(
+    ("setting", "stays"),
+    [
+        ("strict = false", True),
+        ('when.versions.torch = "<2"', True),
+        ('[known_failures.when]\nversions.torch = ">2"', False),
+    ],
+)
+def test_only_an_entry_that_binds_this_run_is_removed(accept, setting, stays):
+    accept(f"version = 1\n{BASE}{ENTRY}{setting}\n", fixed("m/a@x"))
+    assert len(known()) == stays
+
+
+def test_a_glob_is_spelled_out_only_if_all_of_its_tests_ran(accept):
+    text = f'version = 1\n{BASE}[[known_failures]]\ntest = "m/*"\nreason = "old"\n'
+    still = [wrong(f"m/{name}@x", "known", reason="old") for name in "bc"]
+    assert accept(text, fixed("m/a@x"), still[0]) == text
+    accept(text, fixed("m/a@x"), *still)
+    assert [entry.test for entry in known()] == [["m/b@x", "m/c@x"]]
+
+
+def test_included_files_are_revised_and_can_take_the_new_entries(accept, command):
+    Path("known.toml").write_text(f"# bugs\n{ENTRY}")
+    text = f'version = 1\ninclude = ["known.toml"]\n{BASE}'
+    assert accept(text, fixed("m/a@x"), wrong("m/b@x"), flags=["--into", "known.toml"]) == text
+    assert Path("known.toml").read_text() == "# bugs\n" + ENTRY.replace("m/a@x", "m/b@x")
+    status, said = command("accept", "--into", "other.toml")
+    assert status == 2 and "`include`" in said
+
+
+@pytest.mark.parametrize(
+    ("message", "again", "other"),
+    [
+        (
+            "AssertionError: Unsupported function types ['amax.default', 'sort']",
+            "AssertionError: Unsupported function types ['sort', 'amax.default']",
+            "AssertionError: bad rank",
+        ),
+        (
+            "Error: /tmp/ab/k.cpp:12:3: no match for f(x) + at 0x7f21",
+            "Error: /var/cd/j.cpp:9:1: no match for f(x) + at 0x55aa",
+            "Error: /tmp/ab/k.cpp:12:3: redeclared",
+        ),
+    ],
+)
+def test_a_match_fits_the_next_run_and_no_other_failure(message, again, other):
+    pattern = stable_match(result("m/a@x", "failed", kind="compile", message=message))
+    assert [bool(re.search(pattern, text)) for text in (message, again, other)] == [
+        True,
+        True,
+        False,
+    ]
