@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -70,7 +70,7 @@ class Artifacts:
         """results.json goes last, so that it is never green beside a report that is missing."""
         from orchestrator.reports import html, junit, markdown
 
-        views = {
+        views: dict[str, Callable[[Results], str]] = {
             "junit.xml": junit.render,
             "summary.md": markdown.render,
             "report.html": html.render,
