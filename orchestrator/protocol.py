@@ -75,9 +75,10 @@ class Backend:
     fullgraph: bool = False
     dynamic: bool | None = None
     torch_backend: str | None = None
-    opt_level: int = 3
+    opt_level: int | None = None
     target: str | dict[str, Any] = "llvm"
     passes: tuple[str, ...] | None = None
+    stop: int | None = None  # run only this many stages, to learn which one is at fault
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,8 @@ class Failure:
     run: int = 0
     call: int = 0
     output: int | None = None  # position among the flattened outputs
+    bounds: tuple[float, float] | None = None  # the atol and rtol that a wrong value broke
+    reducible: bool = True  # False if something is missing, as it would be from any smaller graph
 
     @property
     def kind(self) -> Kind:

@@ -26,6 +26,8 @@ from orchestrator.run.digests import file_digest, globs_digest
 from orchestrator.spec import tables
 
 PACKAGE = Path(__file__).resolve().parents[1]
+# A fixed hash seed makes compilers repeat themselves. NumPy would start threads before the fork.
+DEFAULTS = {"PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
 OLDEST_PYTHON = (3, 10)
 ASK_FOR_FACTS = (
     "import json, site, sys; print(json.dumps([sys.version_info[:3], sys.version, "
@@ -47,7 +49,7 @@ class Environment:
 
 
 def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environment:
-    settings = {"PYTHONHASHSEED": "0", **variables.inherited(), "PYTHONUNBUFFERED": "1"}
+    settings = {**DEFAULTS, **variables.inherited(), "PYTHONUNBUFFERED": "1"}
     # Compilers call programs that their packages install, such as flatc and ninja.
     search_path = [str(Path(interpreter).parent), settings.get("PATH", os.defpath)]
     settings |= {"PATH": os.pathsep.join(search_path), **spec.variables}

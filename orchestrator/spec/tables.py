@@ -109,7 +109,7 @@ class Backend(Settings):
     dynamic: bool | None = key("inductor: as in torch.compile.")
     torch_backend: str | None = key("inductor: another torch.compile backend, or module:function.")
     runner: Importable | None = key("executorch: takes the .pte path and returns a callable.")
-    opt_level: Literal[0, 1, 2, 3, 4] = key("tvm: the optimisation level.", 3)
+    opt_level: Literal[0, 1, 2, 3, 4] | None = key("tvm: the optimisation level.")
     target: str | dict[str, Any] = key("tvm: the target.", "llvm")
     passes: Strings | None = key("tvm: Relax passes to run in place of the level's own.")
 
@@ -164,6 +164,7 @@ class ErrorKind(Table):
     reduce: bool = key("Whether to reduce such a failure.", True)
     suites: Strings | None = key("Only in these suites.")
     backends: Strings | None = key("Only on these backends.")
+    stages: Strings | None = key("Only at these stages.")
 
 
 class When(Table):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import subprocess
 import traceback
 from dataclasses import replace
 
@@ -26,7 +28,7 @@ INCIDENTALS = [
 ]
 COMPILER_DIAGNOSTIC = re.compile(r"\berror: .*")
 NATIVE_CAUSE = re.compile(
-    r"^.*(?:Check failed|assert failed|Missing operator|Unhandled dtype|what\(\)|Assertion ).*$",
+    r"^.*(?:Check failed|assert failed|Missing operator|Unhandled dtype|what\(\)|Assertion |: error: ).*$",
     re.MULTILINE,
 )
 
@@ -41,6 +43,10 @@ class Failed(Exception):
     @classmethod
     def because(cls, kind: Kind, stage: str | None, message: str, cause: str = "") -> Failed:
         return cls(Failure(Signature(kind, stage, cause or normalise(message)), message))
+
+
+class CannotRun(Exception):
+    """Ends a trial that has nothing to run on, or nothing to run."""
 
 
 def failure_from(error: BaseException, kind: Kind, stage: str | None) -> Failure:
@@ -80,6 +86,11 @@ def native_cause(failure: Failure, log: str) -> Failure:
 
 def _headline(error: BaseException) -> str:
     first, _, rest = str(error).strip().partition("\n")
+    if isinstance(error, subprocess.CalledProcessError):
+        # The command line is long and says nothing. What the program printed does.
+        program = error.cmd if isinstance(error.cmd, str) else os.path.basename(error.cmd[0])
+        first = f"{program} ended with status {error.returncode}"
+        rest = "\n".join(os.fsdecode(text) for text in (error.stdout, error.stderr) if text)
     if diagnostic := COMPILER_DIAGNOSTIC.search(rest):
         first += f": {diagnostic[0]}"
     elif first.endswith(":"):

@@ -60,6 +60,13 @@ def run_saved(path: Path, debug: bool) -> None:
     os._exit(int(debug and report.failure is not None))
 
 
+def start_afresh(request: RunTrial) -> None:
+    """Replaces this process by a new interpreter that runs the trial."""
+    path, boot = Path(request.scratch, "request"), Path(__file__).with_name("boot.py")
+    save(path, request)
+    _execute("-X", "faulthandler", str(boot), "job", str(path))
+
+
 def _supervise(
     request: Request, host: Connection, timeout: float, memory: int | None = None
 ) -> Exit:
@@ -80,9 +87,7 @@ def _work(request: Request) -> None:
     scratch = Path(request.scratch)
     match request:
         case RunTrial() if request.trial.backend.isolation == "fresh":
-            save(scratch / "request", request)
-            boot = Path(__file__).with_name("boot.py")
-            _execute("-X", "faulthandler", str(boot), "job", str(scratch / "request"))
+            start_afresh(request)
         case RunTrial():
             _enter_project(request.trial.root)
             from orchestrator.worker import trial

@@ -9,13 +9,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from orchestrator.protocol import Exit, Failure, Kind, Report, Signature, Trial
-from orchestrator.worker.failures import Failed, failure_from, native_cause
+from orchestrator.worker.failures import CannotRun, Failed, failure_from, native_cause
 
 
 class Journal:
-    def __init__(self, folder: Path, debug: bool = False) -> None:
+    def __init__(self, folder: Path, debug: bool = False, fixed_stage: str | None = None) -> None:
+        self.fixed_stage = fixed_stage  # the name under which all of its stages are reported
+        self.expected: Any = None  # what eager did in the first call, for stages that need it
         self.folder = folder
         self.debug = debug
         self.report = Report()
@@ -24,7 +27,7 @@ class Journal:
         self.position = (0, 0)  # run and call
 
     def enter(self, stage: str | None) -> None:
-        now = time.monotonic()
+        now, stage = time.monotonic(), self.fixed_stage or stage
         if self.stage:
             spent = self.report.stage_seconds
             spent[self.stage] = spent.get(self.stage, 0.0) + now - self.entered
@@ -37,7 +40,7 @@ class Journal:
         self.enter(stage)
         try:
             yield
-        except Failed:
+        except (Failed, CannotRun):
             raise
         except Exception as error:
             raise self.failed(error, kind) from error

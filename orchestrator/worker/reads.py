@@ -42,6 +42,13 @@ def watch(scratch: Path) -> None:
         elif event in ("os.listdir", "os.scandir"):
             # Every import lists its folder; a new neighbour changes nothing for this trial.
             path, writing = arguments[0], "importlib" in sys._getframe(1).f_code.co_filename
+        elif event == "import" and arguments[1] is None:
+            # A module that is not there today may be tomorrow, or may hide an installed one.
+            folders = [] if "." in arguments[0] else list(_outside(sys.path, ignored))
+            for name in (f"{arguments[0]}.py", f"{arguments[0]}/__init__.py"):
+                for folder in folders:
+                    hook("open", (os.path.join(folder, name), "r", os.O_RDONLY))
+            return
         elif event in ("import", "ctypes.dlopen"):
             path, writing = arguments[event == "import"], False
         else:
@@ -64,6 +71,10 @@ def recorded(scratch: Path) -> list[str]:
     return sorted({*map(os.fsdecode, names), *_loaded_by_server})
 
 
+def loaded_by_server() -> frozenset[str]:
+    return frozenset(_loaded_by_server)
+
+
 def _modules() -> list[Any]:
     return [module for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
 
@@ -75,7 +86,7 @@ def _ignored() -> tuple[str, ...]:
 
 def _outside(paths: Iterable[str], ignored: tuple[str, ...]) -> Iterable[str]:
     for path in map(os.path.abspath, paths):
-        if path.startswith(ignored) or f"{os.sep}torchinductor_" in path:
+        if (path + os.sep).startswith(ignored) or f"{os.sep}torchinductor_" in path:
             continue
         if "__pycache__" in path and path.endswith(".pyc"):
             with suppress(ValueError):

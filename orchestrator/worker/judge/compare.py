@@ -19,6 +19,7 @@ class Mismatch:
     aspect: str
     name: str
     text: str
+    bounds: tuple[float, float] | None = None
 
 
 @dataclass
@@ -77,7 +78,9 @@ class Comparison:
             return None
         figures = elements.statistics(name, actual, expected, wrong)
         self.statistics.append(figures)
-        return Mismatch(aspect, name, describe(figures)) if figures.differing else None
+        return (
+            Mismatch(aspect, name, describe(figures), (atol, rtol)) if figures.differing else None
+        )
 
     def _precise(self, name: str, like: torch.Tensor) -> torch.Tensor | None:
         opinion = self.second_opinion()
@@ -90,12 +93,17 @@ class Comparison:
 
 def describe(figures: Statistics) -> str:
     sqnr = "n/a" if figures.sqnr is None else f"{figures.sqnr:.0f} dB"
+    scope = "" if _is_finite(figures.actual) and _is_finite(figures.expected) else "where finite: "
     return (
         f"{figures.differing} of {figures.elements} values differ, first at "
         f"{list(figures.first_index or ())}: {figures.actual}, expected {figures.expected} "
-        f"(max error {figures.max_error:.3g}, mean error {figures.mean_error:.3g}, mean signed "
+        f"({scope}max error {figures.max_error:.3g}, mean error {figures.mean_error:.3g}, mean signed "
         f"deviation {figures.mean_deviation:.3g}, L2 norm {figures.l2_norm:.3g}, SQNR {sqnr})"
     )
+
+
+def _is_finite(shown: str | None) -> bool:
+    return "nan" not in str(shown) and "inf" not in str(shown)
 
 
 def _form(x: torch.Tensor, form: str) -> object:

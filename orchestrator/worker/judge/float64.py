@@ -8,7 +8,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from orchestrator.worker.case import Call
+from orchestrator.worker.portable.case import Call
 
 aten = torch.ops.aten
 

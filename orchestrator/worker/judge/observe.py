@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.worker.case import Call
+from orchestrator.worker.portable.case import Call
 
 DEEPEST_NESTING = 12
 
@@ -18,6 +18,7 @@ DEEPEST_NESTING = 12
 class Observation:
     structure: str
     outputs: dict[str, Any]
+    classes: set[type]  # the dataclasses among its inputs and outputs
     inputs: dict[str, Any] = field(default_factory=dict)
     buffers: dict[str, Any] = field(default_factory=dict)
     gradients: dict[str, Any] = field(default_factory=dict)
@@ -43,13 +44,13 @@ def wants_gradients(call: Call, training: bool) -> bool:
 
 def observe(
     function: Callable[..., Any], model: Any, call: Call, aspects: Collection[str]
-) -> tuple[Observation, Any]:
-    """Call `function`, whose state lives in `model`. Also returns the output as it came."""
+) -> Observation:
+    """Call `function`, whose state lives in `model`."""
     with torch.set_grad_enabled("gradients" in aspects):
         output = call.on(function)
     structure, outputs = flatten(output, "output")
     inputs = _tensors(named_inputs(call))
-    seen = Observation(structure, _snapshots(outputs))
+    seen = Observation(structure, _snapshots(outputs), dataclasses_in([output, call]))
     if "mutation" in aspects:
         seen.inputs = _snapshots(inputs)
     if "buffers" in aspects:
@@ -61,7 +62,7 @@ def observe(
     if "gradients" in aspects:
         sources = {**inputs, **dict(model.named_parameters())}
         seen.gradients = _gradients(_tensors(outputs), sources)
-    return seen, output
+    return seen
 
 
 def named_inputs(call: Call) -> dict[str, Any]:
@@ -103,6 +104,12 @@ def _parts(value: Any) -> list[tuple[Any, Any]] | None:
     if hasattr(value, "__dict__") and type(value).__eq__ is object.__eq__:
         return sorted(item for item in vars(value).items() if not item[0].startswith("__"))
     return None
+
+
+def dataclasses_in(value: Any, depth: int = 0) -> set[type]:
+    parts = _parts(value) if depth < DEEPEST_NESTING else None
+    inner = [dataclasses_in(part, depth + 1) for _, part in parts or ()]
+    return set().union({type(value)} if dataclasses.is_dataclass(value) else (), *inner)
 
 
 def _tensors(named: dict[str, Any]) -> dict[str, torch.Tensor]:

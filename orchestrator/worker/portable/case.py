@@ -1,7 +1,4 @@
-"""Load a case and make its model and its calls, seeded and afresh each time.
-
-A copy travels in bundles that run an original case, so this file needs torch alone.
-"""
+"""Load a case and make its model and its calls, seeded and afresh each time."""
 
 from __future__ import annotations
 
@@ -12,12 +9,14 @@ import random
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
+from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 MOST_CALLS = 1000
@@ -35,6 +34,7 @@ class Call(NamedTuple):
 @dataclass
 class Case:
     definitions: Any  # a module, or anything else with a case's functions as attributes
+    name: str
     parameters: dict[str, Any] = field(default_factory=dict)
     training: bool = False
     device: str = "cpu"
@@ -44,7 +44,8 @@ class Case:
     def from_file(cls, path: str | Path, **settings: Any) -> Case:
         path = Path(path).absolute()
         seed_all(0)
-        return cls(_exported(path) if path.suffix == ".pt2" else import_file(path), **settings)
+        definitions = _exported(path) if path.suffix == ".pt2" else import_file(path)
+        return cls(definitions, path.stem, **settings)
 
     @property
     def has_sequence(self) -> bool:
@@ -86,6 +87,21 @@ class Case:
     def dynamic_shapes(self) -> Any:
         declared = hasattr(self.definitions, "get_dynamic_shapes")
         return self._ask("get_dynamic_shapes") if declared else None
+
+    def example(self) -> tuple[Call, Any]:
+        """A call to export with, and its dynamic shapes: those declared, or those that vary."""
+        calls, shapes = self.calls(), self.dynamic_shapes()
+        tensors = [[x for x in pytree.tree_leaves(c) if isinstance(x, torch.Tensor)] for c in calls]
+        # Tracing takes a size of 1 for a constant, and a decode step has many.
+        largest = max(range(len(calls)), key=lambda i: sum(x.numel() for x in tensors[i]))
+        if shapes is None and len({tuple(x.dim() for x in call) for call in tensors}) == 1:
+            varying = torch.export.ShapesCollection()
+            for versions in zip(*tensors, strict=True):
+                sizes = list(zip(*(x.shape for x in versions), strict=True))
+                dims = {i: Dim.AUTO(max=max(x)) for i, x in enumerate(sizes) if len(set(x)) > 1}
+                if dims:
+                    varying[versions[largest]], shapes = dims, varying
+        return calls[largest], shapes
 
     def dynamic_dimensions(self, model: Any, call: Call) -> list[tuple[torch.Tensor, int, Any]]:
         """Each tensor of the call, with each of its dimensions that is dynamic and that Dim."""
@@ -173,6 +189,14 @@ def seed_all(seed: int) -> None:
         sys.modules["numpy.random"].seed(seed)
 
 
+def register_dataclasses(classes: set[type]) -> None:
+    """torch.export takes a dataclass only once it has been told of it."""
+    for found in classes - pytree.SUPPORTED_NODES.keys():
+        with suppress(ValueError):
+            name = f"{found.__module__}.{found.__qualname__}"
+            torch.export.register_dataclass(found, serialized_type_name=name)
+
+
 def import_file(path: Path, **names: Any) -> ModuleType:
     """Dynamo imports a function's module by name, so it must be a real entry in sys.modules."""
     name = "case_" + re.sub(r"\W", "_", path.stem)
@@ -220,5 +244,5 @@ def _pair_dimensions(value: Any, shapes: Any) -> Iterator[tuple[torch.Tensor, in
         if not isinstance(value, torch.Tensor):
             if part is not None:
                 yield from _pair_dimensions(value[key], part)
-        elif not (part is None or isinstance(part, int) or part == torch.export.Dim.STATIC):
+        elif not (part is None or isinstance(part, int) or part == Dim.STATIC):
             yield value, key, part

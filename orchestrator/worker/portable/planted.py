@@ -1,7 +1,4 @@
-"""A bug planted on the compiler's side. It fires only where the graph in hand has the operator.
-
-A copy travels in an injection's bundle, so this file needs torch alone.
-"""
+"""A bug planted on the compiler's side. It fires only where the graph in hand has the operator."""
 
 from __future__ import annotations
 
@@ -24,7 +21,7 @@ class PlantedError(RuntimeError):
 
 @dataclass
 class PlantedFault:
-    fault: str
+    fault: str | None  # None only counts the sites
     op: str
     sites: int = 0
 

@@ -1,0 +1,35 @@
+"""Open the case that a trial names."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+from orchestrator.protocol import Trial
+from orchestrator.worker.portable.case import Case
+
+# Cases that are no PyTorch model have a module of their own, with `examine` and `subject`.
+OTHER_FORMATS = {"relax": "relax", "fuzzer": "relax", "operator_list": "operator_list"}
+
+
+def format_module(trial: Trial) -> Any:
+    name = OTHER_FORMATS.get(trial.case.format)
+    return name and importlib.import_module(f"orchestrator.worker.{name}")
+
+
+def case_file(trial: Trial, scratch: Path) -> Path:
+    case = trial.case
+    if case.format != "source":
+        return Path(trial.root, case.location)
+    path = scratch / "source" / f"{str(case.item).replace('.', '_')}.py"
+    if not path.exists():
+        source = importlib.import_module(f"orchestrator.worker.sources.{case.location}")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(source.case_text(case.item), encoding="utf-8")
+    return path
+
+
+def open_case(trial: Trial, scratch: Path, device: str) -> Case:
+    settings = {"parameters": trial.case.parameters, "training": trial.training, "device": device}
+    return Case.from_file(case_file(trial, scratch), **settings)

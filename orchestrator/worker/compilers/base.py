@@ -1,0 +1,146 @@
+"""What every compiler is to the rest of the worker."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any, ClassVar
+
+from orchestrator import diagnostics, picture
+from orchestrator.protocol import DUMPS, Backend, Checks, Fault, Kind, Promise, Stage
+from orchestrator.worker.compilers.script import Script, call
+from orchestrator.worker.failures import Failed, failure_from
+from orchestrator.worker.graphs import picture_nodes
+from orchestrator.worker.journal import Journal
+from orchestrator.worker.portable import views
+from orchestrator.worker.portable.case import Case
+from orchestrator.worker.portable.planted import PlantedFault
+
+Function = Callable[..., Any]
+
+
+class Compiler:
+    """Each step has a method that does it, and one that writes it into a reproducer."""
+
+    promised: frozenset[Promise] = frozenset()
+    has_eager_stream: ClassVar[bool] = False
+    compiles_on_first_call: ClassVar[bool] = False
+
+    def __init__(self, backend: Backend, fault: Fault | None = None) -> None:
+        self.backend, self.fault = backend, fault
+        self.stages = self.declared_stages()
+        self.planted = (
+            PlantedFault(None if fault.native else fault.fault, fault.op) if fault else None
+        )
+        self.reference: Function | None = None  # takes eager's place, as a quantized graph does
+        self.steps: list[float] = []  # of quantization, for each output
+
+    @classmethod
+    def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
+        pass
+
+    def declared_stages(self) -> tuple[Stage, ...]:
+        return self.backend.stages
+
+    def promises(self) -> set[Promise]:
+        turned = self.backend.promises
+        return {name for name in (*self.promised, *turned) if turned.get(name, True)}
+
+    def compile(self, case: Case, model: Any, journal: Journal, eager_stream: bool) -> Function:
+        raise NotImplementedError
+
+    def write(self, script: Script, eager_stream: bool) -> None:
+        raise NotImplementedError
+
+    def returns_list(self) -> bool:
+        """Whether the function of its script gives a flat list, whatever the model returns."""
+        return False
+
+    def blame(self, shows: Callable[[Backend], bool | None]) -> str:
+        """The first stage at fault in a failure at run time. `shows` is None if nothing can run."""
+        culprit = self.stages[-1]
+        for stop in range(len(self.stages) - 1, 0, -1):
+            shown = shows(replace(self.backend, stop=stop))
+            if shown is False:
+                break
+            culprit = self.stages[stop - 1] if shown else culprit
+        return culprit.name
+
+    def after_call(self, journal: Journal) -> None:
+        """For a compiler that compiles as it runs, and can only be checked afterwards."""
+
+    def is_unsupported(self, error: Exception) -> bool:
+        return False
+
+    def failed_while_running(self, error: Exception, journal: Journal) -> Failed:
+        return journal.failed(error, "run")
+
+    def failed_while_compiling(self, error: Exception, journal: Journal) -> Failed:
+        kind: Kind = "unsupported" if self.is_unsupported(error) else "compile"
+        return journal.failed(error, kind)
+
+    def checks_of(self, stage: Stage) -> dict[str, Any]:
+        checks = asdict(self.backend.checks.get(stage.name, stage.checks))
+        return {key: value for key, value in checks.items() if value != getattr(Checks(), key)}
+
+    def keep(self, stage: str, artifact: Any) -> None:
+        diagnostics.write(f"stages/{stage}.txt", lambda: views.text_of(artifact))
+
+    def inspect(self, stage: Stage, artifact: Any, journal: Journal, breaks: int = 0) -> None:
+        self.keep(stage.name, artifact)
+        checks = self.checks_of(stage)
+        if checks.pop("dump", False):
+            _dump(stage.name, artifact, journal)
+        for broken in views.broken_checks(artifact, breaks, **checks):
+            failed = Failed.because("check", stage.name, ": ".join(broken[:2]), broken.cause)
+            raise Failed(replace(failed.failure, reducible=broken.too_much))
+
+    def check_line(self, script: Script, stage: Stage, *arguments: str) -> list[str]:
+        signature, checks = script.failure.signature, self.checks_of(stage)
+        checks.pop("dump", None)
+        if (signature.kind, signature.stage) != ("check", stage.name) or not checks:
+            return []
+        script.use_portable("views", "assert_checks")
+        return [call("assert_checks", *arguments, **checks)]
+
+    def write_fault(self, script: Script) -> None:
+        if self.fault and self.fault.native:
+            name = f"{self._kernel_language()}.inject_relu_bug_TESTING_ONLY"
+            script.imports.append("import torch._inductor.config")
+            script.add(f'torch._inductor.config.{name} = "{self.fault.fault}"')
+        elif self.fault:
+            script.use_portable("planted", "PlantedFault")
+            script.add(call("fault = PlantedFault", fault=self.fault.fault, op=self.fault.op))
+
+    def plant_natively(self) -> None:
+        if self.fault and self.fault.native:
+            from torch._inductor import config
+
+            section = getattr(config, self._kernel_language())
+            section.inject_relu_bug_TESTING_ONLY = self.fault.fault
+
+    def _kernel_language(self) -> str:
+        return "cpp" if self.backend.device == "cpu" else "triton"
+
+
+def resolve(reference: str) -> Any:
+    """Code that a pipeline names but that does not load says nothing of any compiler."""
+    try:
+        return pkgutil.resolve_name(reference)
+    except Exception as error:
+        failure = failure_from(error, "infrastructure", None)
+        message = f'cannot load "{reference}": {failure.message}'
+        raise Failed(replace(failure, message=message)) from error
+
+
+def _dump(name: str, artifact: Any, journal: Journal) -> None:
+    folder = journal.folder / DUMPS
+    folder.mkdir(exist_ok=True)
+    text, data = views.text_of(artifact), views.bytes_of(artifact)
+    (folder / f"{name}.txt").write_text(text, encoding="utf-8")
+    if data != text.encode():
+        suffix = "pte" if data[4:6] == b"ET" else "so" if data[1:4] == b"ELF" else "bin"
+        (folder / f"{name}.{getattr(artifact, 'suffix', suffix).lstrip('.')}").write_bytes(data)
+    if nodes := picture_nodes(artifact):
+        (folder / f"{name}.svg").write_text(picture.draw(nodes), encoding="utf-8")

@@ -1,0 +1,78 @@
+"""A torch.compile backend that runs a real one, and keeps what each of its stages made."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.backends.debugging import boxed_nop
+from torch._dynamo.utils import counters
+from torch._inductor import compile_fx
+from torch._inductor.graph import GraphLowering
+
+
+class Spy:
+    """`last` is the stage to stop at. `enter` is told of each stage, and of "run"."""
+
+    def __init__(
+        self,
+        last: str,
+        options: dict[str, Any],
+        backend: Any = None,
+        enter: Callable[[str], None] = lambda stage: None,
+    ) -> None:
+        self.last, self.options, self.backend, self.enter = last, options, backend, enter
+        self.artifacts: dict[str, list[Any]] = defaultdict(list)
+        self.runs = 0
+        counters["graph_break"].clear()
+
+    @property
+    def graph_breaks(self) -> int:
+        return int(sum(counters["graph_break"].values()))
+
+    def __call__(self, module: Any, inputs: list[Any]) -> Callable[..., Any]:
+        self._keep("dynamo", module)
+        compiled = self._compile(module, inputs)
+        self.enter("dynamo")
+
+        def run(*arguments: Any) -> Any:
+            self.enter("run")
+            self.runs += 1
+            return compiled(*arguments)
+
+        return run
+
+    def _compile(self, module: Any, inputs: list[Any]) -> Any:
+        if self.last == "dynamo":
+            return module.forward
+        if self.last == "backend":
+            self.enter("backend")
+            self._keep("backend", module)
+            options = {"options": self.options} if self.options else {}
+            return torch._dynamo.lookup_backend(self.backend)(module, inputs, **options)
+        self.enter("aot")
+        if self.last == "aot":
+            backend = aot_autograd(fw_compiler=self._interpret, keep_inference_input_mutations=True)
+            return backend(module, inputs)
+        return compile_fx.compile_fx(module, inputs, self._lower, config_patches=self.options)
+
+    def _interpret(self, module: Any, inputs: list[Any]) -> Any:
+        self._keep("aot", module)
+        return boxed_nop(module, inputs)
+
+    def _lower(self, module: Any, *arguments: Any, **keywords: Any) -> Any:
+        self._keep("aot", module)
+        self.enter("inductor")
+        GraphLowering.save_output_code = self.artifacts["inductor"].append
+        compiled = compile_fx.compile_fx_inner(module, *arguments, **keywords)
+        # The backward graph is compiled when it first runs.
+        self.enter("run" if keywords.get("is_backward") else "aot")
+        return compiled
+
+    def _keep(self, stage: str, module: Any) -> None:
+        # Later passes rewrite the graph in place.
+        self.artifacts[stage].append(torch.fx.GraphModule(module, copy.deepcopy(module.graph)))

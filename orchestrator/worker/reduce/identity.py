@@ -1,0 +1,94 @@
+"""What makes two reduced failures one bug, whatever test they came from."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import torch
+
+from orchestrator.protocol import Signature, Trial
+from orchestrator.worker.reduce import tensors
+from orchestrator.worker.reduce.cuts import Cutter
+from orchestrator.worker.reduce.program import Leaf, Op, Ref, mapped
+
+# These take an axis first. Which one it is matters less than whether it is the last.
+AXIS_FIRST = {"select", "softmax", "log_softmax", "_softmax", "cumsum", "cumprod", "unsqueeze"}
+AXIS_KEYWORDS = ("dim", "axis")
+
+
+def identity(trial: Trial, signature: Signature, cut: Cutter | None) -> str:
+    backend = trial.backend
+    if cut is None:
+        return repr((backend.compiler, signature, trial.case))
+    if signature.kind != "compute":
+        return repr((backend.compiler, signature, sorted(cut.program.operators)))
+    # A wrong result has no message to tell it from another, so all that it needs takes its place.
+    described: dict[str, object] = {name: _leaf(leaf) for name, leaf in cut.program.leaves.items()}
+    for op in cut.program.ops:
+        described[op.name] = _hash(op.target, _arguments(op, described, cut))
+    stages = [
+        (stage.function, stage.options)
+        for stage in backend.stages
+        if stage.function or stage.options
+    ]
+    settings = backend.options, stages, backend.runner, backend.torch_backend, backend.device
+    graph = sorted(str(described[op.name]) for op in cut.program.ops)
+    leaves = sorted(map(repr, map(_leaf, cut.program.leaves.values()))) if not graph else []
+    return repr((backend.compiler, signature, settings, cut.program.calls, graph, leaves))
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha1(repr(parts).encode()).hexdigest()
+
+
+def _arguments(op: Op, described: dict[str, object], cut: Cutter) -> object:
+    def kind_of(value: Any) -> Any:
+        if isinstance(value, Ref):
+            return described[value.name], value.path
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return value
+        return type(value).__name__, "nan" if value != value else (value > 0) - (value < 0)
+
+    first = op.args[0].within(cut.flow[0]) if op.args and isinstance(op.args[0], Ref) else None
+    args, kwargs = list(op.args), dict(op.kwargs)
+    if isinstance(first, torch.Tensor):
+        if op.short_name in AXIS_FIRST and len(args) > 1:
+            args[1] = _axis(args[1], first)
+        kwargs |= {key: _axis(kwargs[key], first) for key in AXIS_KEYWORDS if key in kwargs}
+    return _without_repeats(mapped((args, sorted(kwargs.items())), kind_of))
+
+
+def _axis(axis: Any, x: torch.Tensor) -> Any:
+    if not isinstance(axis, int):
+        return axis
+    return "any" if x.numel() <= 1 else "last" if axis % x.dim() == x.dim() - 1 else "inner"
+
+
+def _without_repeats(value: Any) -> Any:
+    """A shape of three positive sizes is like one of four."""
+    if isinstance(value, list) and value and all(part == ("int", 1) for part in value):
+        return "sizes"
+    return type(value)(map(_without_repeats, value)) if isinstance(value, list | tuple) else value
+
+
+def _leaf(leaf: Leaf) -> object:
+    x = leaf.first
+    if x.layout != torch.strided or x.is_quantized:
+        return x.dtype, x.layout
+    sizes = sorted(size for size in x.shape if size != 1)
+    return x.dtype, sizes, x.dim() == 0, x.is_contiguous(), bool(leaf.dynamic), _values(x)
+
+
+def _values(x: torch.Tensor) -> str:
+    if tensors.grade(x) == tensors.UNIFORM:
+        return "ones" if x.any() else "zeros"
+    size = (x if x.is_complex() else x.double()).abs()
+    for name, found in (("nan", size.isnan()), ("infinite", size.isinf())):
+        if found.any():
+            return name
+    if tensors.grade(x) <= tensors.COUNTING:
+        return "ordinary"
+    is_negative = not x.is_complex() and x.numel() == 1 and bool(x.double() < 0)
+    scale = "large" if size.max() >= 10 else "tiny" if size.max() < 1e-3 else "ordinary"
+    return "negative " * is_negative + scale

@@ -1,0 +1,142 @@
+"""Ask whether candidates show the bug, each in a child of its own and several at once."""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.protocol import WIDTH, Failure, Reduce, Report, RunTrial, Signature, Trial
+from orchestrator.worker import jobs, trial
+from orchestrator.worker.children import Child, pause
+from orchestrator.worker.journal import Journal, current_stage, read_report
+
+INTERMITTENT_TRIES = 6
+MOST_WIDTH = 8
+FIRST_PATIENCE = {"run": 2.0}  # seconds in a stage before a probe counts as hanging there
+USUAL_PATIENCE = 20.0
+
+Question = tuple[str, Callable[[Path], Trial]]  # a key, and how to write the case into a folder
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass
+class Answer:
+    report: Report
+    shows: bool
+    folder: Path | None = None  # with the case's files, if it shows the bug
+
+
+@dataclass
+class Pending:
+    index: int
+    key: str
+    write: Callable[[Path], Trial]
+    tries: int = 0
+    child: Child | None = None
+    folder: Path = field(default_factory=Path)
+
+
+class Prober:
+    def __init__(self, request: Reduce, signature: Signature, deadline: float) -> None:
+        self.request, self.signature, self.deadline = request, signature, deadline
+        self.scratch = Path(request.scratch)
+        self.answers: dict[str, Answer] = {}
+        self.others: dict[Signature, Failure] = {}
+        self.count = 0
+        self.folders = itertools.count()
+        self.slowest: float | None = None  # of the probes that got through the hanging stage
+
+    def first_showing(self, questions: Iterable[Question | None]) -> tuple[int, Answer] | None:
+        """The first in order, however many run at once, so that a reduction can be repeated."""
+        waiting = ((i, question) for i, question in enumerate(questions) if question)
+        queue: list[Pending] = []
+        try:
+            while True:
+                while queue and (answer := self.answers.get(queue[0].key)):
+                    if answer.shows:
+                        return queue[0].index, answer
+                    queue.pop(0)
+                if self._has_room(queue) and (taken := next(waiting, None)):
+                    queue.append(pending := Pending(taken[0], *taken[1]))
+                    if pending.key not in {*self.answers, *(x.key for x in queue[:-1])}:
+                        self._start(pending)
+                elif queue:
+                    self._wait([pending for pending in queue if pending.child])
+                else:
+                    return None
+        finally:
+            for pending in (pending for pending in queue if pending.child):
+                assert pending.child
+                pending.child.kill()
+                shutil.rmtree(pending.folder, ignore_errors=True)
+
+    def ask(self, key: str, write: Callable[[Path], Trial]) -> Answer:
+        self.first_showing([(key, write)])
+        return self.answers[key]
+
+    def _has_room(self, queue: list[Pending]) -> bool:
+        if any(self.answers[x.key].shows for x in queue if x.key in self.answers):
+            return False
+        width = 1
+        with suppress(OSError, ValueError):
+            width = min(MOST_WIDTH, int((self.scratch / WIDTH).read_text()))
+        return sum(bool(pending.child) for pending in queue) < width
+
+    def _start(self, pending: Pending) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+        pending.folder = folder = self.scratch / "probes" / str(next(self.folders))
+        (folder / "case").mkdir(parents=True)
+
+        def work() -> None:
+            probe = pending.write(folder / "case")
+            if probe.backend.isolation == "fresh":
+                jobs.start_afresh(RunTrial(probe, str(folder), diagnostics="never"))
+            trial.run_probe(probe, Journal(folder))
+
+        self.count += 1
+        pending.tries += 1
+        pending.child = Child(work, self.request.trial.timeout, self.request.trial.memory)
+
+    def _wait(self, running: list[Pending]) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+        pause([pending.child for pending in running if pending.child])
+        for pending in running:
+            assert pending.child
+            ended = pending.child.poll() or (self._hangs(pending) and pending.child.kill("time"))
+            if ended:
+                pending.child = None
+                self._conclude(pending, read_report(pending.folder, ended, self.request.trial))
+
+    def _hangs(self, pending: Pending) -> bool:
+        """Waiting out the test's whole time limit would leave a budget room for one probe."""
+        if self.signature.kind != "timeout":
+            return False
+        stage, since, _ = current_stage(pending.folder)
+        patience = FIRST_PATIENCE.get(stage or "", USUAL_PATIENCE)
+        if self.slowest is not None:
+            patience = 1 + 5 * self.slowest
+        return stage == self.signature.stage and time.monotonic() - since > patience
+
+    def _conclude(self, pending: Pending, report: Report) -> None:
+        failure = report.failure
+        shows = failure is not None and failure.signature == self.signature
+        if not shows and self.signature.stage in report.stage_seconds:
+            self.slowest = max(self.slowest or 0, report.stage_seconds[self.signature.stage or ""])
+        if failure and not shows and failure.kind != "parse":
+            self.others.setdefault(failure.signature, failure)
+        if not shows:
+            shutil.rmtree(pending.folder, ignore_errors=True)
+        if self.request.intermittent and not failure and pending.tries < INTERMITTENT_TRIES:
+            self._start(pending)
+        else:
+            self.answers[pending.key] = Answer(report, shows, pending.folder / "case")

@@ -1,0 +1,144 @@
+"""A PyTorch case as a subject of reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from orchestrator.protocol import Backend, CaseRef, Failure, Reduce, Trial
+from orchestrator.worker import cases
+from orchestrator.worker.compilers import compiler_class
+from orchestrator.worker.compilers.script import Traits, call, literal
+from orchestrator.worker.judge.elements import bounds
+from orchestrator.worker.judge.observe import wants_gradients
+from orchestrator.worker.portable.case import Case
+from orchestrator.worker.reduce import evaluate, layout
+from orchestrator.worker.reduce.capture import Capture
+from orchestrator.worker.reduce.luggage import Luggage
+from orchestrator.worker.reduce.program import Flow, Program, leaves_of
+from orchestrator.worker.reduce.reproducer import Model, Writer
+from orchestrator.worker.reduce.source import Source
+
+CANDIDATE = "candidate.py"
+BUILT_IN = ("aten", "prims", "torch", "operator", "math", "builtins", "Tensor")
+ANY_TRAITS = Traits(True, True, True, True, True, original=True)
+
+
+class PyTorchSubject:
+    operators: int | None = None
+
+    def __init__(self, request: Reduce) -> None:
+        self.request, self.original, self.scratch = request, request.trial, Path(request.scratch)
+        backend = self.original.backend
+        self.compiler = compiler_class(backend.compiler)(backend, self.original.fault)
+        self.file = cases.case_file(self.original, self.scratch)
+        self.notes: list[str] = []
+        failure = request.report.failure
+        self.gradients = self.original.training or bool(
+            failure and "gradients" in failure.signature.cause
+        )
+
+    def programs(self) -> Iterator[Program]:
+        assert self.request.report.failure
+        case = self._case()
+        self.gradients = wants_gradients(case.calls()[0], self.original.training)
+        self.gradients &= "gradients" in self.compiler.promises()
+        # The source of a generated case lies in the scratch folder, and travels in the bundle.
+        root = self.file.parent if self.original.case.format == "source" else self.original.root
+        capture = Capture(case, self.request.report.failure, str(root), self.gradients)
+        for program in capture.programs():
+            self.operators = capture.operators
+            yield program
+        self.notes += [f"a graph could not be captured: {text}" for text in capture.obstacles]
+
+    def flow(self, program: Program) -> Flow | None:
+        return evaluate.flow_of(program)
+
+    def refitted(self, program: Program) -> Program | None:
+        return evaluate.refitted(program)
+
+    def trial(self, program: Program, folder: Path) -> Trial:
+        source = Source(program, self.original.backend.device)
+        source.save_data(folder)
+        text = "\n".join([*sorted(source.imports), source.definitions, ""])
+        (folder / CANDIDATE).write_text(text, encoding="utf-8")
+        case = CaseRef("python", str(folder / CANDIDATE))
+        return replace(self.original, case=case, runs=1, training=self.gradients)
+
+    def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
+        (folder / CANDIDATE).unlink(missing_ok=True)
+        has_own_operators = program and any(
+            x.split(".")[0] not in BUILT_IN for x in program.operators
+        )
+        model = self._reduced(program, bool(has_own_operators)) if program else self._whole()
+        writer = Writer(self.original, self.compiler, model, failure)
+        needs_case = program is None or bool(has_own_operators)
+        modules = writer.script.portable | ({"case"} if needs_case else set())
+        project = writer.script.needs_project or needs_case
+        left_out = self._luggage.pack(folder, modules, project, whole=program is None)
+        if left_out and program is None:
+            self.notes.append(f"too large for the bundle: {', '.join(left_out)}")
+        search_path = self._luggage.search_path(project) if project or modules else []
+        text = writer.text(search_path, modules | self._luggage.modules())
+        (folder / "repro.py").write_text(text, encoding="utf-8")
+
+    def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
+        return self.compiler.blame(shows)
+
+    def _case(self) -> Case:
+        case = cases.open_case(self.original, self.scratch, "cpu")
+        # Probes are forked from here, and would hang if an operator had run on several threads.
+        torch.set_num_threads(1)
+        return case
+
+    @cached_property
+    def _luggage(self) -> Luggage:
+        return Luggage(Path(self.original.root), self.file, self.request.report.reads)
+
+    def _whole(self) -> Model:
+        trial, path = self.original, f"HERE / {literal(self._luggage.case_path)}"
+        settings = {"parameters": trial.case.parameters, "training": trial.training}
+        settings["device"] = trial.backend.device != "cpu" and trial.backend.device
+        given = {name: value for name, value in settings.items() if value}
+        lines = [f'os.chdir(HERE / "{layout.LOCAL}")', call("case = Case.from_file", path, **given)]
+        imports = frozenset({"import os", "from case import Case"})
+        limits = bounds(torch.float32, trial.tolerance)
+        return Model("\n".join(lines), imports, ANY_TRAITS, limits, self.gradients)
+
+    def _reduced(self, program: Program, has_own_operators: bool) -> Model:
+        source = Source(program, self.original.backend.device)
+        definitions, imports = source.definitions, set(source.imports)
+        if has_own_operators:
+            imports.add("from case import import_file")
+            path = f"HERE / {literal(self._luggage.case_path)}"
+            definitions = (
+                f"import_file({path})  # it registers its own operators\n\n\n{definitions}"
+            )
+        mutates = any(op.mutates or "norm" in op.short_name for op in program.ops)
+        inputs = source.inputs
+        traits = Traits(
+            dynamic=any(leaf.dynamic for leaf in inputs),
+            strided=not all(x.is_contiguous() for leaf in inputs for x in leaf.values),
+            mutates_inputs=any(op.mutates for op in program.ops),
+            has_state=mutates and any(x.role == "buffer" for x in program.leaves.values()),
+        )
+        flowed = leaves_of([list(values.values()) for values in self.flow(program) or ()])
+        dtypes = {x.dtype for x in flowed if isinstance(x, torch.Tensor)} or {torch.float32}
+        sizes = [sum(x.values[call].numel() for x in inputs) for call in range(program.calls)]
+        return Model(
+            definitions,
+            frozenset(imports),
+            traits,
+            max(bounds(dtype, self.original.tolerance) for dtype in dtypes),
+            self.gradients,
+            outputs=len(program.outputs),
+            calls=program.calls,
+            example=sizes.index(max(sizes)),
+            dynamic_axes=tuple(
+                (i, axis) for i, x in enumerate(inputs) for axis in sorted(x.dynamic)
+            ),
+        )

@@ -1,0 +1,197 @@
+"""Write a PyTorch program as a case file. The same text is probed and published."""
+
+from __future__ import annotations
+
+import keyword
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from orchestrator.worker.compilers.script import literal
+from orchestrator.worker.reduce import tensors
+from orchestrator.worker.reduce.evaluate import spelled
+from orchestrator.worker.reduce.program import Leaf, Op, Program, Ref
+
+DATA = "data.pt"
+MOST_LITERAL_ELEMENTS = 64
+STEMS = {"input": "x", "parameter": "weight", "buffer": "buffer", "constant": "constant"}
+TAKEN = {"self", "torch", "aten", "operator", "math", "builtins", "load", "float", "slice"}
+LOADER = f'''def load(name):
+    return torch.load(Path(__file__).with_name("{DATA}"), weights_only=True, mmap=True)[name]'''
+
+
+def short_names(program: Program) -> dict[str, str]:
+    stems = {name: STEMS[leaf.role] for name, leaf in program.leaves.items()}
+    stems |= {op.name: op.short_name.strip("_").lower() for op in program.ops}
+    counts, seen, names = Counter(stems.values()), Counter[str](), {}
+    for name, stem in stems.items():
+        seen[stem] += 1
+        is_free = counts[stem] == 1 and stem not in TAKEN and not keyword.iskeyword(stem)
+        names[name] = stem if is_free else f"{stem}_{seen[stem]}"
+    return names
+
+
+@dataclass
+class Source:
+    program: Program
+    device: str = "cpu"
+    imports: set[str] = field(default_factory=lambda: {"import torch"})
+    data: dict[str, torch.Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.names = short_names(self.program)
+        self.inputs = [leaf for leaf in self.program.leaves.values() if leaf.role == "input"]
+        every = [x for leaf in self.program.leaves.values() for x in leaf.values]
+        self.sharers = Counter(map(_storage_of, every))
+        blocks = [self._model(), self._calls(), self._dynamic_shapes()]
+        if any(op.target.startswith("aten.") for op in self.program.ops):
+            blocks.insert(0, "aten = torch.ops.aten")
+        if self.data:
+            self.imports.add("from pathlib import Path")
+            blocks.insert(-3, LOADER)
+        self.definitions = "\n\n\n".join(filter(None, blocks))
+
+    def save_data(self, folder: Path) -> None:
+        if self.data:
+            torch.save(self.data, folder / DATA)
+
+    def _model(self) -> str:
+        lines = ["class Model(torch.nn.Module):"]
+        if weights := [leaf for leaf in self.program.leaves.values() if leaf.role != "input"]:
+            lines += ["    def __init__(self):", "        super().__init__()"]
+            lines += [*(f"        {self._weight(leaf)}" for leaf in weights), ""]
+        arguments = ", ".join(["self", *(self.names[leaf.name] for leaf in self.inputs)])
+        lines.append(f"    def forward({arguments}):")
+        ops, outputs = self.program.ops, self.program.outputs
+        used = {ref.name for op in ops for ref in op.refs} | {ref.name for ref in outputs}
+        is_tail = bool(ops) and outputs == (Ref(ops[-1].name),)
+        for op in ops[:-1] if is_tail else ops:
+            assignment = f"{self.names[op.name]} = " * (op.name in used)
+            lines.append(f"        {assignment}{self._operation(op)}")
+        result = self._operation(ops[-1]) if is_tail else ", ".join(map(self._value, outputs))
+        return "\n".join([*lines, f"        return {result or '()'}"])
+
+    def _weight(self, leaf: Leaf) -> str:
+        name = self.names[leaf.name]
+        value = self._tensor(leaf.first, name)
+        if leaf.role == "parameter":
+            frozen = ", requires_grad=False" * (not leaf.requires_grad)
+            return f"self.{name} = torch.nn.Parameter({value}{frozen})"
+        if leaf.role == "buffer":
+            return f'self.register_buffer("{name}", {value})'
+        return f"self.{name} = {value}" + f'.to("{self.device}")' * (self.device != "cpu")
+
+    def _calls(self) -> str:
+        def inputs(call: int) -> str:
+            suffix = f"_call_{call}" * (self.program.calls > 1)
+            values = [
+                self._tensor(leaf.values[call], self.names[leaf.name] + suffix)
+                + ".requires_grad_()" * leaf.requires_grad
+                for leaf in self.inputs
+            ]
+            if len(", ".join(values)) < 85:
+                return f"[{', '.join(values)}]"
+            return "".join(["[\n", *(f"        {value},\n" for value in values), "    ]"])
+
+        if self.program.calls == 1:
+            return f"def get_inputs():\n    return {inputs(0)}"
+        lines = (f"    yield {inputs(call)}" for call in range(self.program.calls))
+        return "\n".join(["def get_calls():", *lines])
+
+    def _dynamic_shapes(self) -> str:
+        def dims(leaf: Leaf) -> str:
+            bounds = {
+                axis: max(x.shape[axis] for x in leaf.values) for axis in sorted(leaf.dynamic)
+            }
+            parts = [f"{axis}: Dim.AUTO(max={max(size, 2) + 1})" for axis, size in bounds.items()]
+            return "{" + ", ".join(parts) + "}" if parts else "None"
+
+        if not any(leaf.dynamic for leaf in self.inputs):
+            return ""
+        self.imports.add("from torch.export import Dim")
+        return f"def get_dynamic_shapes():\n    return [{', '.join(map(dims, self.inputs))}]"
+
+    def _operation(self, op: Op) -> str:
+        arguments = [*map(self._value, op.args)]
+        arguments += [f"{name}={self._value(value)}" for name, value in op.kwargs.items()]
+        first, _, rest = op.target.partition(".")
+        if op.target == "operator.getitem":
+            return f"{arguments[0]}[{arguments[1]}]"
+        if first == "Tensor":
+            return f"{arguments[0]}.{rest}({', '.join(arguments[1:])})"
+        if first in ("operator", "math", "builtins"):
+            self.imports.add(f"import {first}")
+        return f"{op.target if first == 'aten' else spelled(op.target)}({', '.join(arguments)})"
+
+    def _value(self, value: Any) -> str:
+        if isinstance(value, Ref):
+            leaf = self.program.leaves.get(value.name)
+            owner = "self." * bool(leaf and leaf.role != "input")
+            return owner + self.names[value.name] + "".join(f"[{index}]" for index in value.path)
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._value, value))}]"
+        if isinstance(value, tuple):
+            return f"({', '.join(map(self._value, value))}{',' * (len(value) == 1)})"
+        if isinstance(value, slice):
+            return f"slice{self._value((value.start, value.stop, value.step))}"
+        if isinstance(value, torch.device):
+            return f'torch.device("{self.device if value.type == "cpu" else value}")'
+        if isinstance(value, complex):
+            return f"complex({literal(value.real)}, {literal(value.imag)})"
+        return "..." if value is Ellipsis else literal(value)
+
+    def _tensor(self, x: torch.Tensor, name: str) -> str:
+        if self.sharers[_storage_of(x)] == 1 and (text := _written_out(x)):
+            return text
+        self.data[name] = x
+        return f'load("{name}")'
+
+
+def _storage_of(x: torch.Tensor) -> int:
+    return int(x.untyped_storage()._cdata) if x.layout == torch.strided else id(x)
+
+
+def _written_out(x: torch.Tensor) -> str | None:
+    if x.layout != torch.strided or x.is_quantized or x.is_conj() or x.is_neg():
+        return None
+    if tensors.is_packed(x):
+        return _dense(x)
+    order = sorted(range(x.dim()), key=lambda axis: -x.stride(axis))
+    if tensors.is_packed(x.permute(order)):
+        back = ", ".join(str(order.index(axis)) for axis in range(x.dim()))
+        return (text := _dense(x.permute(order))) and f"{text}.permute({back})"
+    whole = x.as_strided((x.storage_offset() + tensors.span(x).numel(),), (1,), 0)
+    offset = f", {x.storage_offset()}" * bool(x.storage_offset())
+    return (
+        text := _dense(whole)
+    ) and f"{text}.as_strided({list(x.shape)}, {list(x.stride())}{offset})"
+
+
+def _dense(x: torch.Tensor) -> str | None:
+    shape, grade = ", ".join(map(str, x.shape)) or "()", tensors.grade(x)
+    dtype = f", dtype={x.dtype}" * (x.dtype != torch.float32)
+    if grade == tensors.UNIFORM:
+        return f"torch.{'ones' if x.numel() and x.any() else 'zeros'}({shape}{dtype})"
+    if grade == tensors.COUNTING and x.dtype in (torch.float32, torch.int64):
+        start = "1.0" if x.is_floating_point() else "1"
+        return f"torch.arange({start}, {x.numel() + 1})" + f".reshape({shape})" * (x.dim() != 1)
+    if x.numel() > MOST_LITERAL_ELEMENTS:
+        return None
+    values = [_number(value, x.dtype) for value in x.flatten().tolist()]
+    inferred = x.dtype in (torch.int64, torch.bool)
+    text = f"torch.tensor([{', '.join(values)}]{'' if inferred else dtype})"
+    return text + f".reshape({shape})" * (x.dim() != 1)
+
+
+def _number(value: Any, dtype: torch.dtype) -> str:
+    """The shortest text that reads back as the same value."""
+    if isinstance(value, complex):
+        return f"complex({literal(value.real)}, {literal(value.imag)})"
+    if isinstance(value, float) and math.isfinite(value):
+        shorter = (float(f"{value:.{digits}g}") for digits in range(1, 18))
+        value = next(x for x in shorter if torch.tensor(x, dtype=dtype).item() == value)
+    return literal(value)

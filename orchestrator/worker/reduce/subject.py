@@ -1,0 +1,33 @@
+"""What the search needs from a kind of case. PyTorch cases are one kind, and Relax modules another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from orchestrator.protocol import Backend, Failure, Trial
+from orchestrator.worker.reduce.program import Flow, Program
+
+
+class Subject(Protocol):
+    operators: int | None  # in the case, once a program of it was made
+    notes: list[str]
+
+    def programs(self) -> Iterator[Program]:
+        """Whole graphs of the case that may show the bug, the likeliest first."""
+
+    def flow(self, program: Program) -> Flow | None:
+        """Every value, as torch tensors. None if the program is invalid."""
+
+    def refitted(self, program: Program) -> Program | None:
+        """The program with its arguments fitted to its leaves' shapes. None if it is invalid."""
+
+    def trial(self, program: Program, folder: Path) -> Trial:
+        """Writes the program as a case into the folder, and returns the trial that runs it."""
+
+    def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
+        """repro.py and all that it needs. The folder has what `trial` wrote, or for None nothing."""
+
+    def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
+        """The first stage at fault in a failure at run time."""

@@ -1,0 +1,98 @@
+"""Copy, cut down and describe tensors without losing their strides."""
+
+from __future__ import annotations
+
+import hashlib
+
+import torch
+
+SAMPLED_ABOVE = 2**16
+MOST_TO_GRADE = 4096
+USUAL_DTYPES = (torch.float32, torch.int64, torch.bool, torch.complex64)
+UNIFORM, COUNTING, WHOLE, ROUNDED, ARBITRARY = range(5)
+
+
+def span(x: torch.Tensor) -> torch.Tensor:
+    """The stretch of storage from the tensor's first element to its last."""
+    last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+    return x.as_strided((last + 1 if x.numel() else 0,), (1,))
+
+
+def snapshot(x: torch.Tensor) -> torch.Tensor:
+    if x.layout != torch.strided or x.is_quantized:
+        return x.detach().clone()
+    x = x.detach().resolve_conj().resolve_neg()
+    return span(x).clone().as_strided(x.shape, x.stride())
+
+
+def like(values: torch.Tensor, old: torch.Tensor) -> torch.Tensor:
+    """`values`, laid out as `old` is: the same order of dimensions, gaps and broadcasts."""
+    strides, step, reach = [0] * old.dim(), 1, 1
+    for axis in sorted(range(old.dim()), key=lambda axis: (old.stride(axis), -axis)):
+        if old.stride(axis) or old.shape[axis] == 1:
+            has_gap = old.stride(axis) > reach and old.shape[axis] > 1
+            strides[axis] = step = step * (2 if has_gap else 1)
+            step *= max(values.shape[axis], 1)
+            reach = max(reach, old.stride(axis) * old.shape[axis])
+    packed = values.new_zeros(step).as_strided(values.shape, strides)
+    once = tuple(slice(None) if stride else slice(1) for stride in strides)
+    packed[once] = values[once]
+    return snapshot(packed)
+
+
+def is_packed(x: torch.Tensor) -> bool:
+    return x.is_contiguous() and x.storage_offset() == 0
+
+
+def counting(x: torch.Tensor) -> torch.Tensor:
+    return torch.arange(1, x.numel() + 1).reshape(x.shape).to(x.dtype)
+
+
+def grade(x: torch.Tensor) -> int:
+    """How far the values are from plain ones."""
+    if x.layout != torch.strided or x.is_quantized:
+        return ARBITRARY
+    if not x.numel() or bool((x == 1).all()) or not bool(x.any()):
+        return UNIFORM
+    if x.numel() > MOST_TO_GRADE or x.is_complex():
+        return ARBITRARY
+    if torch.equal(x, counting(x)):
+        return COUNTING
+    finite = x.double().nan_to_num(0, 0, 0)
+    if bool(((finite == finite.round()) & (finite.abs() < 10)).all()):
+        return WHOLE
+    return ROUNDED if torch.equal(x.nan_to_num(), rounded(x, 2).nan_to_num()) else ARBITRARY
+
+
+def oddness(x: torch.Tensor) -> int:
+    if x.layout != torch.strided or x.is_quantized:
+        return ARBITRARY
+    level = grade(x)
+    unusual = int(((x != 0) & (x != 1)).sum()) if COUNTING < level and x.numel() <= 64 else 0
+    extras = (not is_packed(x)) + 1000 * (x.dtype not in USUAL_DTYPES)
+    return 100 * level + unusual + extras
+
+
+def rounded(x: torch.Tensor, digits: int) -> torch.Tensor:
+    """To this many significant digits."""
+    wide = x.double()
+    scale = 10 ** (wide.abs().log10().floor() + 1 - digits)
+    result = (wide / scale).round() * scale
+    result = result if x.is_floating_point() else result.round()
+    return torch.where(result.isfinite(), result, wide).to(x.dtype)
+
+
+def fingerprint(x: torch.Tensor) -> object:
+    if x.layout != torch.strided or x.is_quantized:
+        return id(x)
+    flat = span(x.resolve_conj().resolve_neg())
+    sample = flat[:: 1 + flat.numel() // SAMPLED_ABOVE].clone()
+    content = bytes(sample.view(torch.uint8).tolist()) if sample.numel() < 512 else _sums(sample)
+    return tuple(x.shape), x.stride(), x.storage_offset(), x.dtype, hashlib.sha1(content).digest()
+
+
+def _sums(sample: torch.Tensor) -> bytes:
+    # Weighted by position, so that the order counts too. torch has no hash, and NumPy is optional.
+    data = sample.view(torch.uint8).long()
+    weights = torch.arange(1, data.numel() + 1)
+    return repr([int((data * (weights * k % 1_000_003)).sum()) for k in (1, 7919)]).encode()

@@ -1,0 +1,74 @@
+"""Run one trial in this process, and leave its report in the journal."""
+
+from __future__ import annotations
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from orchestrator import diagnostics
+from orchestrator.protocol import WRITTEN, Backend, Report, RunTrial, Trial
+from orchestrator.worker import cases, reads
+from orchestrator.worker.failures import CannotRun, Failed, failure_from
+from orchestrator.worker.journal import Journal
+from orchestrator.worker.judge.examination import Examination
+
+
+def run_request(request: RunTrial, journal: Journal) -> Report:
+    reads.watch(journal.folder)
+    collecting = diagnostics.collect_when(
+        diagnostics.condition_from_toml(request.diagnostics),
+        collector=lambda folder: None,
+        folder=journal.folder / WRITTEN,
+        lazy=not request.expect_failure,
+    )
+    return _reported(request.trial, journal, collecting)
+
+
+def run_probe(trial: Trial, journal: Journal) -> Report:
+    return _reported(trial, journal, nullcontext())
+
+
+def _reported(trial: Trial, journal: Journal, collecting: AbstractContextManager[Any]) -> Report:
+    report, collection, pid = journal.report, None, os.getpid()
+    try:
+        with collecting as collection:
+            _examine(trial, journal)
+    except Failed as failed:
+        run, call = journal.position
+        report.failure = replace(failed.failure, run=run, call=call)
+    except CannotRun as reason:
+        report.skipped = str(reason)
+    except Exception as error:
+        report.failure = failure_from(error, "infrastructure", journal.stage)
+    if collection:
+        report.callers = sorted(collection.callers)
+    # A process that the case forked, and that came back here, has no say.
+    if os.getpid() == pid:
+        journal.close()
+    return report
+
+
+def _examine(trial: Trial, journal: Journal) -> None:
+    _require_device(trial.backend)
+    torch.set_num_threads(trial.backend.threads)
+    if module := cases.format_module(trial):
+        module.examine(trial, journal)
+    else:
+        Examination(trial, journal).run()
+
+
+def _require_device(backend: Backend) -> None:
+    kind, _, index = backend.device.partition(":")
+    module = getattr(torch, kind, None)
+    if kind == "cpu" or (
+        hasattr(module, "device_count") and module.device_count() > int(index or 0)
+    ):
+        return
+    reason = f'there is no device "{backend.device}" for torch {torch.__version__} here'
+    if backend.required:
+        raise Failed.because("infrastructure", None, f"{reason}, and the backend requires it")
+    raise CannotRun(reason)
