@@ -57,14 +57,21 @@ class PlantedFault:
 
         return run if self.sites else compiled
 
-    def _is_mine(self, node: Any) -> bool:
-        return node.op == "call_function" and is_operator(str(node.target), self.op)
+    def is_named(self, target: str) -> bool:
+        return is_operator(target, self.op)
 
-    def _plant(self, sites: list[Any]) -> None:
-        self.sites += len(sites)
+    def found(self, sites: int) -> bool:
+        """Whether the results at these sites are to be corrupted."""
+        self.sites += sites
         if sites and self.fault == "compile_error":
             raise PlantedError(f"planted compile error in {self.op}")
-        if self.fault == "accuracy":
+        return self.fault == "accuracy"
+
+    def _is_mine(self, node: Any) -> bool:
+        return node.op == "call_function" and self.is_named(str(node.target))
+
+    def _plant(self, sites: list[Any]) -> None:
+        if self.found(len(sites)):
             for node in sites:
                 _corrupt(node)
 

@@ -95,7 +95,7 @@ def _refit(op: Op, live: dict[str, Any]) -> Op:
     if not isinstance(x, torch.Tensor) or not all(map(_is_whole, rest)) or not rest:
         return op
     if op.short_name in RESHAPES:
-        rest[0] = _fitted_shape(rest[0], x.numel())
+        rest[0] = fitted_shape(rest[0], x.numel())
     elif op.short_name == "select":
         rest[1] = max(-x.shape[rest[0]], min(rest[1], x.shape[rest[0]] - 1))
     elif op.short_name == "expand":
@@ -112,7 +112,7 @@ def _is_whole(value: Any) -> bool:
     return all(map(_is_whole, value)) if isinstance(value, list) else isinstance(value, int)
 
 
-def _fitted_shape(shape: list[int], elements: int) -> list[int]:
+def fitted_shape(shape: list[int], elements: int) -> list[int]:
     if math.prod(shape) == elements or not shape or not elements:
         return shape
     fitted, left = list(shape), elements

@@ -7,7 +7,7 @@ import signal
 
 from orchestrator.protocol import Failure
 
-FAILED_ASSERTION = r"in main\n\s+(torch\.testing\.)?assert"
+FAILED_ASSERTION = r"in main\n\s+((torch|np)\.testing\.)?assert"
 PHRASE = re.compile(r"(?<![\w/])[A-Za-z][A-Za-z ]{6,}[A-Za-z]\b")
 
 

@@ -33,6 +33,8 @@ def identity(trial: Trial, signature: Signature, cut: Cutter | None) -> str:
         if stage.function or stage.options
     ]
     settings = backend.options, stages, backend.runner, backend.torch_backend, backend.device
+    # The passes that a case's own list was reduced to are as much the cause as its operators.
+    settings += cut.program.passes or ()
     graph = sorted(str(described[op.name]) for op in cut.program.ops)
     leaves = sorted(map(repr, map(_leaf, cut.program.leaves.values()))) if not graph else []
     return repr((backend.compiler, signature, settings, cut.program.calls, graph, leaves))
