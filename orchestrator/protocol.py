@@ -272,4 +272,23 @@ class Listing:
     bad_options: bool = False
 
 
-Request = RunTrial | Reduce | RunScript | ListItems
+@dataclass(frozen=True)
+class MakeStubs:
+    """Answered by Stubs. Paths stay as they were typed, since the stubs quote `output_dir`."""
+
+    scratch: str
+    folder: str  # where the paths start
+    source: str
+    output_dir: str
+    impl: str | None
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class Stubs:
+    files: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()  # of the operator list
+    error: str | None = None  # of the environment or the disk
+
+
+Request = RunTrial | Reduce | RunScript | ListItems | MakeStubs

@@ -29,6 +29,7 @@ from orchestrator.run.scheduler import Scheduler
 from orchestrator.run.servers import Cancelled
 from orchestrator.run.shards import shard_of
 from orchestrator.spec.pipeline import Pipeline
+from orchestrator.spec.tables import PipelineFile
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Options:
     scheduler: str | None = None
     cache: bool = True
     reduce: bool = True
+    publisher: Callable[[PipelineFile, Artifacts], Publisher] = Publisher
 
 
 def execute(
@@ -56,7 +58,8 @@ def execute(
     with closing(place), _interruptible(scheduler, place):
         cache = Cache(pipeline, place.scratch, options.cache and not options.scheduler)
         referee = Referee(file, options.baseline, options.reduce)
-        gate = Gate(file, place, scheduler, cache, referee, Publisher(file, artifacts), terminal)
+        publisher = options.publisher(file, artifacts)
+        gate = Gate(file, place, scheduler, cache, referee, publisher, terminal)
         with suppress(Cancelled):
             plan = plan_on(place, cache, pipeline, options.selection)
             tests = plan.tests

@@ -153,6 +153,12 @@ class Machine:
         request = protocol.RunScript(str(folder), trial.timeout + START_UP_SECONDS, trial.memory)
         return self._server(environment, WarmUp(None)).ask(lambda: request, lambda: None)
 
+    def make_stubs(
+        self, environment: str, request: Callable[[str], protocol.MakeStubs]
+    ) -> protocol.Stubs:
+        """`request` is given a scratch folder."""
+        return self._ask(self._server(environment, WarmUp(None)), request)[0]
+
     def interrupt(self) -> None:
         self.interrupted = True
         self.builder.close()
@@ -232,6 +238,8 @@ def warm_up_for(test: Test) -> WarmUp:
     backend, case = test.trial.backend, test.trial.case
     if backend.isolation == "fresh":
         return WarmUp(None)
+    if case.format == "operator_list":
+        return WarmUp(protocol.FUNCTION)
     compiler = backend.compiler if backend.compiler in ORDER else protocol.FUNCTION
     # Loading the operator database changes torch's global settings, so it gets its own server.
     is_database = case.format == "source" and case.location == "operators"

@@ -13,11 +13,13 @@ from orchestrator.protocol import (
     Exit,
     Listing,
     ListItems,
+    MakeStubs,
     Reduce,
     Report,
     Request,
     RunScript,
     RunTrial,
+    Stubs,
 )
 from orchestrator.worker import reads
 from orchestrator.worker.children import Child, pause
@@ -27,7 +29,7 @@ LISTING_SECONDS = 600
 REDUCTION_GRACE_SECONDS = 60  # beyond its budget, to name the stage at fault and write files
 
 
-def answer(request: Request, host: Connection) -> Report | Exit | Listing:
+def answer(request: Request, host: Connection) -> Report | Exit | Listing | Stubs:
     scratch = Path(request.scratch)
     match request:
         case RunTrial(trial=trial):
@@ -44,6 +46,12 @@ def answer(request: Request, host: Connection) -> Report | Exit | Listing:
             if ended.status:
                 return Listing(error=ended.log[-2000:] or f"exit status {ended.status}")
             return pickle.loads((scratch / "listing").read_bytes())
+        case MakeStubs():
+            ended = _supervise(request, host, LISTING_SECONDS)
+            if ended.status:
+                last_line = ended.log.strip().rpartition("\n")[2]
+                return Stubs(error=f"torchgen ended with status {ended.status}: {last_line}")
+            return pickle.loads((scratch / "stubs").read_bytes())
 
 
 def run_saved(path: Path, debug: bool) -> None:
@@ -104,6 +112,10 @@ def _work(request: Request) -> None:
         case ListItems():
             _enter_project(request.root)
             save(scratch / "listing", _list_items(request))
+        case MakeStubs():
+            from orchestrator.worker import operator_list
+
+            save(scratch / "stubs", operator_list.make_stubs(request))
 
 
 def _list_items(request: ListItems) -> Listing:
