@@ -59,7 +59,7 @@ def write_bundle(
 
 def requirements(test: Test, environment: Environment, spec: tables.Environment) -> list[str]:
     """Pins by name, never the pipeline's own lines: those may hold paths and credentials."""
-    asked = [re.split(r"[^\w.-]", entry.strip())[0] for entry in spec.requires]
+    asked = [re.split(r"[^\w.-]", entry.strip())[0] for entry in spec.requires if "@" not in entry]
     backends = filter(None, (test.trial.backend, test.trial.backend.reference))
     own = [name for backend in backends for name in COMPILER_PACKAGES.get(backend.compiler, ())]
     names = dict.fromkeys(map(canonicalize_name, ["torch", *own, *asked]))

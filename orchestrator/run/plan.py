@@ -119,6 +119,10 @@ def _tests(pipeline: Pipeline, suite_name: str, backend: str, lister: Lister) ->
     except InfrastructureError as error:
         yield Test(suite_name, "*", backend, environment, blank, broken=str(error))
         return
+    compiler = pipeline.file.backends[backend].compiler
+    if suite.source == "reported" and any(item.startswith(f"{compiler}.") for item in cases):
+        # One compiler's bugs are no news of another. A compiler without any gets them all.
+        cases = {item: case for item, case in cases.items() if item.startswith(f"{compiler}.")}
     injections = {
         name: injection
         for name, injection in pipeline.file.injections.items()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pdb
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -38,6 +39,8 @@ def _reported(trial: Trial, journal: Journal, collecting: AbstractContextManager
         with collecting as collection:
             _examine(trial, journal)
     except Failed as failed:
+        if journal.debug and failed.__cause__ is None:
+            pdb.post_mortem(failed.__traceback__)
         run, call = journal.position
         report.failure = replace(failed.failure, run=run, call=call)
     except CannotRun as reason:

@@ -44,8 +44,8 @@ GRAPH_PASSES: list[Pass] = [
     operators.drop_outputs,
 ]
 TENSOR_PASSES: list[Pass] = [
-    shapes.collapse_dimensions,
     operators.drop_arguments,
+    shapes.collapse_dimensions,
     values.drop_oddities,
     shapes.shrink_dimensions,
     values.simplify_values,

@@ -6,6 +6,8 @@ import sys
 import textwrap
 from collections.abc import Collection, Iterable
 
+from orchestrator.worker.compilers.script import literal
+
 LOCAL = "local"  # the folder of a bundle that holds the project's own files
 LINE_LENGTH = 100
 
@@ -32,7 +34,7 @@ def import_block(imports: Iterable[str], search_path: list[str], local: Collecti
         package = line.split()[1].partition(".")[0]
         groups[2 if package in local else package not in sys.stdlib_module_names].append(line)
     if search_path:
-        folders = ", ".join(f"str(HERE / {folder!r})" for folder in search_path)
+        folders = ", ".join(f"str(HERE / {literal(folder)})" for folder in search_path)
         groups.insert(2, ["HERE = Path(__file__).resolve().parent", f"sys.path[1:1] = [{folders}]"])
     return "\n\n".join("\n".join(group) for group in groups if group)
 

@@ -132,7 +132,7 @@ class Prober:
         shows = failure is not None and failure.signature == self.signature
         if not shows and self.signature.stage in report.stage_seconds:
             self.slowest = max(self.slowest or 0, report.stage_seconds[self.signature.stage or ""])
-        if failure and not shows and failure.kind != "parse":
+        if failure and not shows and failure.kind != "parse" and failure.reducible:
             self.others.setdefault(failure.signature, failure)
         if not shows:
             shutil.rmtree(pending.folder, ignore_errors=True)

@@ -30,26 +30,29 @@ class Group(NamedTuple):
 
 
 def tiniest(search: Search, program: Program | None) -> Program | None:
-    """As few elements as eager accepts, all ones. It is the end of most reductions."""
-    small = program and _capped(search, program, 1)
-    if not small:
-        return None
-    ones = (
-        leaf.mapped(lambda x: torch.ones(x.shape, dtype=x.dtype)) for leaf in small.leaves.values()
-    )
-    floats = [leaf for leaf in ones if leaf.first.is_floating_point()]
-    return small.with_leaves(floats)
+    """Default arguments, and as few ones as eager accepts. It is the end of most reductions."""
+    if program and any(op.kwargs for op in program.ops):
+        ops = tuple(replace(op, kwargs={}) for op in program.ops)
+        program = search.subject.refitted(replace(program, ops=ops).tidied())
+    return program and _all_ones(_capped(search, program, 1))
 
 
 def collapse_dimensions(search: Search) -> None:
     """All at once, which saves a probe for each."""
-    search.try_any(
-        attempt()
-        for attempt in (
-            partial(tiniest, search, search.best),
-            *(partial(_capped, search, search.best, cap) for cap in (1, 2, 4)),
-        )
-    )
+
+    def attempts() -> Iterator[Program | None]:
+        smallest = _capped(search, search.best, 1)
+        yield from (_all_ones(smallest), smallest)
+        yield from (_capped(search, search.best, cap) for cap in (2, 4))
+
+    search.try_any(attempts())
+
+
+def _all_ones(program: Program | None) -> Program | None:
+    def ones(x: torch.Tensor) -> torch.Tensor:
+        return torch.ones(x.shape, dtype=x.dtype) if x.is_floating_point() else x
+
+    return program and program.with_leaves(x.mapped(ones) for x in program.leaves.values())
 
 
 def shrink_dimensions(search: Search) -> None:

@@ -1,0 +1,50 @@
+# /// script
+# requires-python = ">=3.10"
+# dependencies = [
+#   "filelock>=3.13", "jinja2>=3.1", "junit-xml>=1.9", "nox>=2025.2.9", "packaging>=23",
+#   "psutil>=5.9", "pydantic>=2.10", "rich>=13.7", "tomli>=2.0", "tomlkit>=0.13",
+# ]
+# ///
+"""`nox -s regress` runs the gate, `nox -s tests` its tests, and `nox -s lint` ruff and mypy."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).parent))
+
+from orchestrator.sessions import add_sessions
+
+add_sessions("pipeline.toml")
+
+
+def install(session: nox.Session, group: str) -> None:
+    """Without regress itself: a worker or a reproducer that leaned on it must fail."""
+    project = nox.project.load_toml("pyproject.toml")
+    needed = [*project["project"]["dependencies"], *project["dependency-groups"][group]]
+    session.install(*needed)
+
+
+@nox.session(default=False, reuse_venv=True, venv_backend="venv")
+def tests(session: nox.Session) -> None:
+    """Run the tests. Arguments after -- go to pytest."""
+    install(session, "tests")
+    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--dist=loadfile"]))
+
+
+@nox.session(default=False, reuse_venv=True, venv_backend="venv")
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code, and mypy on the source."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session(default=False, reuse_venv=True, venv_backend="venv")
+def benchmark(session: nox.Session) -> None:
+    """Run a script of benchmarks/, as in `nox -s benchmark -- reduction`."""
+    install(session, "tests")
+    name, *arguments = session.posargs or ["reduction"]
+    session.run("python", f"benchmarks/{name}.py", *arguments)

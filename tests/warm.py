@@ -1,0 +1,70 @@
+"""The real gate, run in this process on servers that stay warm from one test to the next.
+
+A worker takes seconds to start, which most tests have no need to pay again.
+"""
+
+import contextlib
+import io
+import os
+import shutil
+from unittest import mock
+
+from support import Project, Run
+
+from orchestrator import cli
+from orchestrator.run import execute
+from orchestrator.run.machine import Machine
+
+SERVERS = {}
+ENVIRONMENTS = {}
+SCRATCH = []
+
+
+class WarmMachine(Machine):
+    verify = False
+
+    def __init__(self, pipeline, announce):
+        super().__init__(pipeline, announce)
+        self.servers = SERVERS
+
+    def _prepare(self, name):
+        spec = self.pipeline.file.environments[name]
+        assert name == "here" and not spec.variables, "use `project` for another environment"
+        if name not in ENVIRONMENTS:
+            ENVIRONMENTS[name] = super()._prepare(name)
+        return ENVIRONMENTS[name]
+
+    def _verified(self, test, order, findings):
+        return super()._verified(test, order, findings) if self.verify else findings[0]
+
+    def close(self):
+        """The scratch folder stays too, since it holds the servers' logs."""
+        SCRATCH.append(self.scratch)
+
+
+def close_servers():
+    for server in SERVERS.values():
+        server.stop()
+    for folder in SCRATCH:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class WarmProject(Project):
+    def run(self, *arguments, verify=False):
+        """Only with `verify` is each repro.py run in a fresh process, which takes seconds."""
+        arguments, output, before = list(map(str, arguments)), io.StringIO(), os.getcwd()
+        os.chdir(self.root)
+        try:
+            with (
+                mock.patch.object(execute, "Machine", WarmMachine),
+                mock.patch.object(WarmMachine, "verify", verify),
+                mock.patch.dict(os.environ, GITHUB_ACTIONS=""),
+                contextlib.redirect_stdout(output),
+                contextlib.redirect_stderr(output),
+            ):
+                status = cli.main(["run", *arguments])
+        finally:
+            os.chdir(before)
+        print(output.getvalue())
+        named = "--artifacts" in arguments and arguments[arguments.index("--artifacts") + 1]
+        return Run(status, output.getvalue(), self.root / (named or "artifacts"))
