@@ -19,6 +19,7 @@ class Traits:
     mutates_inputs: bool = False
     has_state: bool = False
     original: bool = False  # the script loads the original case as `case`
+    sequence: bool = False  # the script has get_calls() in place of get_inputs()
 
 
 @dataclass

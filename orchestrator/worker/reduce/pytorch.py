@@ -125,6 +125,7 @@ class PyTorchSubject:
             strided=not all(x.is_contiguous() for leaf in inputs for x in leaf.values),
             mutates_inputs=any(op.mutates for op in program.ops),
             has_state=mutates and any(x.role == "buffer" for x in program.leaves.values()),
+            sequence=program.calls > 1,
         )
         flowed = leaves_of([list(values.values()) for values in self.flow(program) or ()])
         dtypes = {x.dtype for x in flowed if isinstance(x, torch.Tensor)} or {torch.float32}
