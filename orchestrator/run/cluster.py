@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
+from distributed.comm import get_address_host_port
 
 from orchestrator.errors import InfrastructureError, UsageError
 from orchestrator.run import outpost, parcels
@@ -63,7 +64,7 @@ class Cluster:
     def environment(self, name: str) -> Environment:
         """All workers build it at once. One that joins later does so for its first test."""
         workers = list(self.client.nthreads())
-        self.announce(f"preparing the environment {name} on {len(workers)} workers")
+        self.announce(f"preparing the environment {name} on the cluster")
         submit = partial(self._submit, Machine.environment, name)
         started = [submit(workers=[worker], allow_other_workers=True) for worker in workers]
         first, *others = [self._answer(future, submit) for future in started or [submit()]]
@@ -156,8 +157,10 @@ class Cluster:
 
 def _connect(address: str) -> Client:
     try:
+        # A client that fails on the form of its address hangs the exit.
+        get_address_host_port(address)
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except ValueError as error:
-        raise UsageError(f'--scheduler: "{address}" is not an address: {error}') from None
+        raise UsageError(f'--scheduler: "{address}" is not like tcp://HOST:PORT: {error}') from None
     except OSError:
         raise InfrastructureError(f"no Dask scheduler answers at {address}") from None

@@ -128,3 +128,8 @@ def test_an_address_that_does_not_answer_is_named(project, command, mark, monkey
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         status, said = command("run", "-f", project.root / "pipeline.toml", "--scheduler", address)
     assert (status, said) == (3, f"no Dask scheduler answers at {address}\n")
+
+
+def test_a_malformed_address_is_a_usage_error(project, command, mark):
+    status, said = command("run", "-f", project.root / "pipeline.toml", "--scheduler", "bogus://")
+    assert status == 2 and "tcp://HOST:PORT" in said
