@@ -68,6 +68,8 @@ def test_it_opens_on_the_bug_with_all_that_a_reviewer_needs(visit, tmp_path):
 
 def test_the_grid_filters_and_leads_back_to_the_bug(visit):
     page = visit(run_of(result("m/a@edge"), result("m/a@tvm"), wrong("n/b@tvm", "known")))
+    page.click("#known summary")
+    assert page.locator("#known .card[open]").count() == 0
     assert page.locator("#grid thead th").all_inner_texts() == ["Case", "edge", "tvm"]
     assert page.locator(f"{ROWS} th").all_inner_texts() == ["n/b", "m/a"]
     page.select_option("[name=backend]", "edge")
