@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,8 @@ from orchestrator.worker.failures import Failed
 # TVM's own build runs the same passes at every opt_level, so the levels are spelled out here.
 CLEAN_UP = ("CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination")
 REORDER = ("CombineParallelMatmul", "AdjustMatmulOrder", "ReorderTakeAfterMatmul")
-LEGALIZE = ("DecomposeOpsForInference", "LegalizeOps", "AnnotateTIROpPattern")
+# DecomposeOpsForInference is in no level: it changes, on purpose, what a batch_norm computes.
+LEGALIZE = ("LegalizeOps", "AnnotateTIROpPattern")
 FUSE = ("FuseOps", "FuseTIR")
 LEVELS = (
     (),
@@ -40,6 +42,7 @@ class Tvm(StagedCompiler):
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
         # Built but never run: the runtime's thread pool would not survive a fork.
         relax.build(from_exported_program(exported), "llvm")
+        importlib.import_module("orchestrator.worker.relax").warm_up()
 
     def is_unsupported(self, error: Exception) -> bool:
         said_so = isinstance(error, NotImplementedError) or LACKS_OPERATOR.search(str(error)[:500])
@@ -50,8 +53,7 @@ class Tvm(StagedCompiler):
 
     def blame(self, shows: Callable[[Backend], bool | None]) -> str:
         """A Relax module runs only once it is built, so the passes are left out instead."""
-        optimizes = self.passes() and any(stage.name == "optimize" for stage in self.stages)
-        if optimizes and shows(replace(self.backend, passes=(), opt_level=0)) is False:
+        if self.optimizes() and shows(replace(self.backend, passes=(), opt_level=0)) is False:
             return "optimize"
         exports = self.stages[0].name == "export"
         return (
@@ -69,8 +71,11 @@ class Tvm(StagedCompiler):
         given = self.backend.passes
         return LEVELS[self.backend.opt_level or 0] if given is None else given
 
+    def optimizes(self) -> bool:
+        return bool(self.passes()) and any(stage.name == "optimize" for stage in self.stages)
+
     def do_optimize(self, module: Any) -> Any:
-        passes = [_find_pass(name)() for name in self.passes()]
+        passes = [make_pass(name) for name in self.passes()]
         with self._context(), tvm.target.Target(self.backend.target):
             for one in passes:
                 module = one(module)
@@ -148,6 +153,16 @@ class Tvm(StagedCompiler):
 
     def _context_text(self) -> str:
         return call("tvm.transform.PassContext", **self._tuned())
+
+
+def make_pass(name: str) -> Any:
+    """A pass that cannot be made says nothing of the compiler."""
+    maker = _find_pass(name)
+    try:
+        return maker()
+    except TypeError as error:
+        message = f'the pass "{name}" must be made without arguments: {error}'
+        raise Failed.because("infrastructure", "optimize", message) from error
 
 
 def _find_pass(name: str) -> Any:

@@ -1,0 +1,137 @@
+"""Reasons why two levels may differ although neither is wrong."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from orchestrator.worker.reduce.program import Leaf, Op, Program, Ref, leaves_of
+from orchestrator.worker.relax import inference, tracing
+from orchestrator.worker.relax.compiler import Run
+from orchestrator.worker.relax.loading import Loaded, type_of
+from orchestrator.worker.relax.reading import Unreadable, read_program
+
+NARROW_FLOATS = ("float16", "bfloat16", "float32")
+NUDGES, NUDGE_STEPS = 8, 2
+
+
+def unsettled(
+    reference: Run, inputs: list[torch.Tensor], actual: list[Any], expected: list[Any]
+) -> list[Any]:
+    """`actual`, made right where the reference is NaN, or moves as far on inputs a hair away.
+
+    A floor, a comparison or an argmax turns the last digit of a value into a whole step.
+    """
+    generator = torch.Generator().manual_seed(0)
+    nearby = [reference([_nudged(x, generator) for x in inputs]) for _ in range(NUDGES)]
+    settled = list(actual)
+    for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        others = [outputs[index] for outputs in nearby]
+        if all(torch.is_tensor(x) and x.shape == wanted.shape for x in (got, *others)):
+            spread = torch.stack([wanted, *others]).double()
+            within = (spread.amin(0) <= got.double()) & (got.double() <= spread.amax(0))
+            moves = spread.amin(0) < spread.amax(0)
+            settled[index] = torch.where(within & moves | wanted.double().isnan(), wanted, got)
+    return settled
+
+
+class Doubts:
+    """What every value of the module, computed in float64, tells about its outputs."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self.program: Program | None = None
+        self.variables: dict[str, Any] = {}
+        with suppress(Unreadable):
+            self.program = read_program(loaded)
+            self.variables = inference.infer(self.program) or {}
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        for program in (_widened(self.program), self.program) if self.program else ():
+            # Not every operator has a float64 form.
+            with suppress(Exception):
+                return tracing.trace(program, inference.infer(program) or {})
+        return {}
+
+    def precise_outputs(self) -> list[Any] | None:
+        if not (self.program and self.values):
+            return None
+        return [ref.within(self.values) for ref in self.program.outputs]
+
+    def out_of_range(self) -> Op | None:
+        if not self.program:
+            return None
+        return next(inference.out_of_range(self.program, self.variables, self.values), None)
+
+    def without_garbage(self) -> Program | None:
+        """With each NaN made 1, and each cast to an integer kept in range. None if there is none.
+
+        What a maximum, a comparison or a cast makes of a NaN is up to the code generator.
+        """
+        if not (self.program and self.values):
+            return None
+        leaves, ops = dict(self.program.leaves), []
+        for name, leaf in self.program.leaves.items():
+            if leaf.first.is_floating_point() and leaf.first.isnan().any():
+                leaves[name] = leaf.mapped(lambda x: x.where(~x.isnan(), 1))
+        for op in self.program.ops:
+            ops += self._in_range(op) or self._without_nan(op) or [op]
+        if len(ops) == len(self.program.ops) and leaves == self.program.leaves:
+            return None
+        return replace(self.program, leaves=leaves, ops=tuple(ops))
+
+    def _without_nan(self, op: Op) -> list[Op]:
+        value = self.values[op.name]
+        if not (torch.is_tensor(value) and value.is_floating_point()):
+            return []
+        # What is finite in float64 may be infinite in its own dtype, and so give a NaN here.
+        overflowed = any(not self._as_typed(ref).isfinite().all() for ref in op.refs)
+        if not (overflowed or value.isnan().any()):
+            return []
+        raw, mask, ones = (Ref(f"{op.name} {part}") for part in ("raw", "mask", "ones"))
+        return [
+            replace(op, name=raw.name),
+            Op(mask.name, "relax.isnan", (raw,)),
+            Op(ones.name, "relax.ones_like", (raw,)),
+            Op(op.name, "relax.where", (mask, ones, raw)),
+        ]
+
+    def _in_range(self, op: Op) -> list[Op]:
+        if op.target != "relax.astype" or "int" not in op.args[1]:
+            return []
+        x, limits = self._as_typed(op.args[0]), torch.iinfo(getattr(torch, op.args[1]))
+        fits = (x.double() > limits.min - 1) & (x.double() < limits.max + 1)
+        if not x.is_floating_point() or fits.all():
+            return []
+        bounds = max(limits.min, -(2**15)), min(limits.max, 2**14)
+        clip = Op(f"{op.name} clipped", "relax.clip", (op.args[0], *bounds))
+        return [clip, replace(op, args=(Ref(clip.name), op.args[1]))]
+
+    def _as_typed(self, ref: Ref) -> torch.Tensor:
+        pairs = zip(*(leaves_of(ref.within(x)) for x in (self.values, self.variables)), strict=True)
+        typed = (
+            x.to(getattr(torch, str(type_of(v).dtype))) for x, v in pairs if torch.is_tensor(x)
+        )
+        return next(typed, torch.zeros(0))
+
+
+def _nudged(x: torch.Tensor, generator: Any) -> torch.Tensor:
+    if not x.is_floating_point():
+        return x
+    steps = torch.randint(-NUDGE_STEPS, NUDGE_STEPS + 1, x.shape, generator=generator)
+    return (x.double() * (1 + steps.double() * torch.finfo(x.dtype).eps)).to(x.dtype)
+
+
+def _widened(program: Program) -> Program:
+    def wide(leaf: Leaf) -> Leaf:
+        return leaf.mapped(torch.Tensor.double) if leaf.first.is_floating_point() else leaf
+
+    def dtype(value: Any) -> Any:
+        return "float64" if isinstance(value, str) and value in NARROW_FLOATS else value
+
+    ops = tuple(op.mapped(dtype) for op in program.ops)
+    return replace(program.with_leaves(map(wide, program.leaves.values())), ops=ops)
