@@ -1,0 +1,1 @@
+"""What `regress reduce` adds to the gate: chosen cases, and a fuzzer's folders."""
