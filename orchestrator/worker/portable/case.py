@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -91,7 +91,8 @@ class Case:
     def example(self) -> tuple[Call, Any]:
         """A call to export with, and its dynamic shapes: those declared, or those that vary."""
         calls, shapes = self.calls(), self.dynamic_shapes()
-        tensors = [[x for x in pytree.tree_leaves(c) if isinstance(x, torch.Tensor)] for c in calls]
+        leaves = [pytree.tree_leaves((c.args, sorted(c.kwargs.items()))) for c in calls]
+        tensors = [[x for x in call if isinstance(x, torch.Tensor)] for call in leaves]
         # Tracing takes a size of 1 for a constant, and a decode step has many.
         largest = max(range(len(calls)), key=lambda i: sum(x.numel() for x in tensors[i]))
         if shapes is None and len({tuple(x.dim() for x in call) for call in tensors}) == 1:
@@ -102,6 +103,14 @@ class Case:
                 if dims:
                     varying[versions[largest]], shapes = dims, varying
         return calls[largest], shapes
+
+    def register_dataclasses(self) -> None:
+        """Those that the first call takes or returns, for a script that exports the model."""
+        call, seen = self.calls()[0], set[type]()
+        values = [call, call.on(self.model())]
+        while found := {type(x) for x in pytree.tree_leaves(values) if is_dataclass(x)} - seen:
+            register_dataclasses(found)
+            seen |= found
 
     def dynamic_dimensions(self, model: Any, call: Call) -> list[tuple[torch.Tensor, int, Any]]:
         """Each tensor of the call, with each of its dimensions that is dynamic and that Dim."""
