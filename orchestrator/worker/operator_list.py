@@ -51,8 +51,6 @@ def examine(trial: Trial, journal: Journal) -> None:
         source, kernels = files_of(trial)
         if kernels and not kernels.is_file():
             raise Failed.because("parse", "load", f"impl: there is no file {kernels}")
-        if kernels is None:
-            journal.report.notes.append(f"there is no {source.stem}.cpp, so no kernel was checked")
         # A file that is not there today may be tomorrow, and the cache goes by what was opened.
         for candidate in _beside(source):
             _try_to_open(candidate)
@@ -60,6 +58,8 @@ def examine(trial: Trial, journal: Journal) -> None:
             checker.read(source)
         except checker.Unreadable as error:
             raise Failed.because("parse", "load", f"{source.name}: {error}") from None
+    if kernels is None:
+        journal.report.notes.append(f"there is no {source.stem}.cpp, so no kernel was checked")
     with journal.step(STAGE, "compile"):
         if found := checker.problems(source, kernels):
             signature = Signature("check", STAGE, "the list does not fit its kernels or torch")

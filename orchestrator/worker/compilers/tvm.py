@@ -135,7 +135,8 @@ class Tvm(StagedCompiler):
         else:
             script.add("def compiled(*inputs):")
         copy = "x.detach().clone(memory_format=torch.contiguous_format)"
-        script.add(f"    outputs = main(*(tvm.runtime.from_dlpack({copy}) for x in inputs))")
+        script.add(f"    copies = [{copy} for x in inputs]")
+        script.add("    outputs = main(*map(tvm.runtime.from_dlpack, copies))")
         script.add(
             '    return [torch.from_dlpack(y) if hasattr(y, "shape") else y for y in outputs]', ""
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import tvm
 from tvm import relax
 
 from orchestrator.protocol import Backend, Trial
@@ -32,7 +33,9 @@ def trace(program: Program, variables: Values) -> Values:
     if every:
         static = (replace(leaf, dynamic=frozenset()) for leaf in program.leaves.values())
         loaded = Source(replace(program.with_leaves(static), outputs=every)).loaded()
-        run = Tvm(Backend("tvm")).machine(relax.build(loaded.bound(), QUICK_TARGET))
+        run = Tvm(Backend("tvm")).machine(
+            relax.build(loaded.bound(), tvm.target.Target(QUICK_TARGET))
+        )
         results = iter(run(list(loaded.inputs.values())))
         for op in program.ops:
             values[op.name] = mapped(variables[op.name], lambda _: _own(next(results)))
