@@ -13,8 +13,8 @@ import subprocess
 import sys
 import threading
 import uuid
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,7 @@ class Builder:
         today = datetime.date.today()
         period = {"daily": today, "weekly": today.isocalendar()[:2], "always": uuid.uuid4()}
         lists, paths = {}, {}
-        for entry in spec.requires:
+        for entry in _with_included(self.root, spec.requires):
             if match := REQUIREMENT_FILE.fullmatch(entry):
                 lists[entry] = project_digest(self.root / match[1])
             elif match := EDITABLE.fullmatch(entry):
@@ -112,11 +112,31 @@ class Builder:
             (folder / "stamp.json").unlink(missing_ok=True)
             if order["fresh"]:
                 shutil.rmtree(_python_in(folder).parents[1], ignore_errors=True)
-            self._nox(f'installing the environment "{name}"', spec, folder, order["installs"], [])
+            with self._clean_setuptools_build(spec, folder) as settings:
+                spec_now = spec.model_copy(update={"variables": settings | spec.variables})
+                what = f'installing the environment "{name}"'
+                self._nox(what, spec_now, folder, order["installs"], [])
             (folder / "stamp.json").write_text(json.dumps(order["stamp"]))
         if order["commands"]:
             self.announce(f"building in the environment {name}")
             self._nox(f'the build of the environment "{name}"', spec, folder, [], order["commands"])
+
+    @contextmanager
+    def _clean_setuptools_build(
+        self, spec: tables.Environment, folder: Path
+    ) -> Iterator[dict[str, str]]:
+        """setuptools builds inside a local project, and would install again what an earlier
+        build left there, a deleted module too."""
+        base = Path("build", f"regress-{uuid.uuid4().hex}")
+        (folder / "setuptools.cfg").write_text(f"[build]\nbuild_base = {base}\n")
+        try:
+            yield {"DIST_EXTRA_CONFIG": str(folder / "setuptools.cfg")}
+        finally:
+            for entry in _with_included(self.root, spec.requires):
+                if project := _local_path(self.root, entry):
+                    shutil.rmtree(project / base, ignore_errors=True)
+                    with suppress(OSError):
+                        (project / base.parent).rmdir()
 
     def _nox(
         self, what: str, spec: tables.Environment, folder: Path, installs: list, commands: list
@@ -160,8 +180,8 @@ def make_ignored_folder(folder: Path) -> None:
 
 
 def _python_in(folder: Path) -> Path:
-    # nox adds the version of Python to the folder's name, if it was given one.
-    return next(folder.glob("environment*"), folder / "environment") / "bin" / "python"
+    # nox picks the folder's name: it adds the version of Python, and hashes a long path.
+    return next(filter(Path.is_dir, folder.iterdir()), folder / "environment") / "bin" / "python"
 
 
 def _read_stamp(folder: Path) -> dict[str, str]:
@@ -175,6 +195,18 @@ def _arguments(requires: list[str]) -> list[str]:
     return [part for x in requires for part in (x.split(None, 1) if x.startswith("-") else [x])]
 
 
+def _with_included(root: Path, requires: list[str]) -> list[str]:
+    """With the lines of the requirement files that they name, which may be local paths too."""
+    entries, seen = [(entry, root) for entry in requires], set()
+    for entry, folder in entries:
+        match = REQUIREMENT_FILE.fullmatch(entry)
+        if match and (file := (folder / match[1]).resolve()) not in seen and file.is_file():
+            seen.add(file)
+            lines = file.read_text(errors="replace").splitlines()
+            entries += [(re.sub(r"(^|\s)#.*", "", line).strip(), file.parent) for line in lines]
+    return [entry for entry, _ in entries if entry]
+
+
 def _local_path(root: Path, requirement: str) -> Path | None:
     """As pip reads it: a bare name is never a path, even if such a folder exists."""
     text = re.sub(r"^[\w.\[\],-]+\s*@\s*|\[[\w,\s-]*\]$", "", requirement).removeprefix("file://")
@@ -184,7 +216,7 @@ def _local_path(root: Path, requirement: str) -> Path | None:
 
 def _reason(log: Path) -> str:
     lines = [line for line in log.read_text(errors="replace").splitlines() if line.strip()]
-    errors = [line.strip() for line in lines if re.match(r"\s*(ERROR|error)\b", line)]
+    errors = [line.strip() for line in lines if re.search(r"^\s*(ERROR|error)\b|: error: ", line)]
     from_nox = [line[6:] for line in lines if re.match("nox > .*(failed|not found)", line)]
     headline = next(iter(errors[-1:] + from_nox), "")
     return "\n".join([headline, *lines[-LOG_LINES:], f"The whole log is {log}"])
