@@ -136,7 +136,8 @@ class Job:
     def _blame(self) -> str | None:
         if self.failure.signature.stage != "run" or not self.request.seconds:
             return None
-        search, self.prober.deadline = self.search, time.monotonic() + BLAME_SECONDS
+        search = self.search
+        self.prober.deadline = max(self.prober.deadline, time.monotonic() + BLAME_SECONDS)
 
         def shows(backend: Backend) -> bool | None:
             def write(folder: Path) -> Trial:
