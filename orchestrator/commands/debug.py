@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import pickle
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -31,6 +32,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    debugger = shlex.split(arguments.under)
+    if debugger and not shutil.which(debugger[0]):
+        raise UsageError(f'--under: "{debugger[0]}" is not a program here')
     with closing(Machine(load(arguments.file), print)) as machine:
         test = _find(machine, arguments.test)
         environment = machine.environment(test.environment)
@@ -38,7 +42,7 @@ def main(arguments: argparse.Namespace) -> int:
         request = RunTrial(test.trial, str(scratch), "always", expect_failure=True)
         (scratch / "request").write_bytes(pickle.dumps(request, protocol=4))
         python = [environment.interpreter, "-X", "faulthandler", str(BOOT)]
-        command = [*shlex.split(arguments.under), *python, "debug", str(scratch / "request")]
+        command = [*debugger, *python, "debug", str(scratch / "request")]
         # Ctrl-C is the debugger's.
         signal.signal(signal.SIGINT, lambda *_: None)
         status = subprocess.run(command, env=environment.variables).returncode

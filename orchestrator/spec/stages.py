@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, ValidationError
 
 from orchestrator.errors import no_such
 from orchestrator.spec.problems import Problem, explain
-from orchestrator.spec.tables import Backend, Stage
+from orchestrator.spec.tables import Backend, Stage, StageChecks
 from orchestrator.spec.values import IMPORTABLE, Importable, Positive, Table, listed
 
 START = "(start)"
@@ -163,8 +163,13 @@ def _check_order(backend: Backend, stages: list[Stage]) -> Iterator[Problem]:
         previous, has_edge = stage.name, has_edge or stage.name in MAKE_EDGE
     if previous in CANNOT_RUN:
         yield Problem(("stages",), f'nothing can run after "{previous}". End with "build"')
-    if backend.runner and previous not in ("to_executorch", "serialize"):
-        yield Problem(("runner",), 'a runner needs a .pte file. End with "serialize"')
+    if previous not in ("to_executorch", "serialize"):
+        if backend.runner:
+            yield Problem(("runner",), 'a runner needs a .pte file. End with "serialize"')
+        for index, stage in enumerate(stages):
+            if (stage.model_extra or {}).get("etrecord") and stage.name in MAKE_EDGE:
+                text = 'an ETRecord is made with the program. Go on to "to_executorch"'
+                yield Problem(("stages", index, "etrecord"), text)
 
 
 def _check_options(backend: Backend, stages: list[Stage]) -> Iterator[Problem]:
@@ -172,6 +177,10 @@ def _check_options(backend: Backend, stages: list[Stage]) -> Iterator[Problem]:
         if stage.function and backend.compiler == "inductor":
             text = "torch.compile calls its own stages. Give your function as torch_backend"
             yield Problem(("stages", index, "function"), text)
+        if (backend.compiler, stage.name) == ("aoti", "load"):
+            for key in sorted(stage.model_fields_set & StageChecks.model_fields.keys() - {"name"}):
+                text = 'a loaded model has no graph to look at. Put this on "package"'
+                yield Problem(("stages", index, key), text)
         try:
             options_of(backend, stage)
         except ValidationError as error:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from orchestrator.worker.compilers.base import Function
-from orchestrator.worker.compilers.inductor import configure_inductor, dotted
+from orchestrator.worker.compilers.inductor import configure_inductor, inductor_options
 from orchestrator.worker.compilers.script import Script, call
 from orchestrator.worker.compilers.staged import StagedCompiler
 
@@ -55,5 +55,4 @@ class AotInductor(StagedCompiler):
         return "package" if stage == "package" else super().variable_after(stage, script)
 
     def _options(self) -> dict[str, Any]:
-        stream = {"fallback_random": True} if self.eager_stream else {}
-        return dotted(self.backend.options) | stream
+        return inductor_options(self.backend.options, self.eager_stream)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
@@ -92,6 +93,9 @@ class Compiler:
         checks = self.checks_of(stage)
         if checks.pop("dump", False):
             _dump(stage.name, artifact, journal)
+        self.hold_to(stage, checks, artifact, breaks)
+
+    def hold_to(self, stage: Stage, checks: dict[str, Any], artifact: Any, breaks: int) -> None:
         for broken in views.broken_checks(artifact, breaks, **checks):
             failed = Failed.because("check", stage.name, ": ".join(broken[:2]), broken.cause)
             raise Failed(replace(failed.failure, reducible=broken.too_much))
@@ -132,6 +136,13 @@ def resolve(reference: str) -> Any:
         failure = failure_from(error, "infrastructure", None)
         message = f'cannot load "{reference}": {failure.message}'
         raise Failed(replace(failure, message=message)) from error
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> Failed:
+    """A name that only the compiler's own environment can check."""
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)[0]
+    message = f'no {what} named "{name}". Did you mean "{nearest}"?'
+    return Failed.because("infrastructure", None, message)
 
 
 def _dump(name: str, artifact: Any, journal: Journal) -> None:

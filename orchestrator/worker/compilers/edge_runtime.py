@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from torch.utils import _pytree as pytree
 from orchestrator.protocol import DUMPS
 from orchestrator.worker.compilers.base import Function, resolve
 from orchestrator.worker.compilers.script import Script
+from orchestrator.worker.compilers.staged import FLAT_INPUTS
 from orchestrator.worker.portable.case import Call
 
 if TYPE_CHECKING:
@@ -36,6 +38,8 @@ def write_arrangement(script: Script) -> None:
             "",
             "inputs = tuple(map(packed, inputs))",
         )
+    if script.traits.strided and script.traits.keywords:
+        script.add("keywords = {name: packed(x) for name, x in keywords.items()}")
 
 
 def load(compiler: ExecuTorch, data: bytes) -> Function:
@@ -46,6 +50,8 @@ def load(compiler: ExecuTorch, data: bytes) -> Function:
     if backend.runner or compiler.golden:
         folder.mkdir(exist_ok=True)
         path.write_bytes(data)
+    if compiler.golden:
+        _write_golden_files(compiler, path)
     execute = _runner(compiler, path) if backend.runner else _method(compiler, data)
     examples = compiler.flat_inputs(*compiler.example)
     count = compiler.exported.call_spec.out_spec.num_leaves
@@ -58,9 +64,6 @@ def load(compiler: ExecuTorch, data: bytes) -> Function:
             x.detach().clone(memory_format=_format(like)) if torch.is_tensor(x) else x
             for x, like in zip(given, examples, strict=True)
         ]
-        if compiler.golden and not list(folder.glob("*_input*.bin")):
-            _write_golden(path, "input", inputs)
-            _write_golden(path, "expected_output", list(journal.expected.outputs.values()))
         outputs = pytree.tree_leaves(execute(*inputs))
         # Mutated inputs come first among the outputs.
         if len(outputs) == count + len(mutated):
@@ -87,9 +90,11 @@ def write_load(script: Script, runner: str | None) -> str:
         script.imports += ["from torch.utils._pytree import tree_leaves"] * bool(runner)
         return f"lambda *inputs: tree_leaves({run})" if runner else f"lambda *inputs: {run}"
     script.use("torch.utils._pytree", "tree_leaves")
-    script.add("", "def compiled(*inputs, **keywords):")
-    script.add("    given = inputs = tree_leaves((inputs, keywords))")
-    script.add(*["    inputs = list(map(packed, given))"] * traits.strided)
+    if traits.keywords:
+        script.add("", "def compiled(*inputs, **given):", f"    given = {FLAT_INPUTS}")
+    else:
+        script.add("", "def compiled(*given):")
+    script.add(f"    inputs = list({'map(packed, given)' if traits.strided else 'given'})")
     script.add(f"    outputs = tree_leaves({run})")
     if traits.mutates_inputs:
         script.add(
@@ -137,9 +142,20 @@ def _format(x: torch.Tensor) -> torch.memory_format:
     return torch.channels_last if is_last else torch.contiguous_format
 
 
+def _write_golden_files(compiler: ExecuTorch, pte: Path) -> None:
+    """The first call's inputs, and the reference's outputs, in the order of the .pte's."""
+    with compiler.journal.step("reference", "parse"):
+        first = compiler.case.calls()[0]
+        _write_golden(pte, "input", compiler.flat_inputs(*first))
+        reference = copy.deepcopy(compiler.reference) or compiler.case.model()
+        _write_golden(pte, "expected_output", pytree.tree_leaves(first.on(reference)))
+    compiler.journal.enter(compiler.stages[-1].name)
+
+
 def _write_golden(pte: Path, what: str, values: list[Any]) -> None:
     tensors = [x for x in values if isinstance(x, torch.Tensor)]
     for index, x in enumerate(tensors):
         number = f"_{index}" if len(tensors) > 1 else ""
-        data = x.detach().contiguous().flatten().view(torch.uint8).numpy().tobytes()
+        in_memory_order = x.permute(0, 2, 3, 1) if _format(x) == torch.channels_last else x
+        data = in_memory_order.detach().contiguous().flatten().view(torch.uint8).numpy().tobytes()
         pte.with_name(f"{pte.stem}_{what}{number}.bin").write_bytes(data)

@@ -11,7 +11,7 @@ from executorch import exir
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
-from orchestrator.protocol import DUMPS
+from orchestrator.protocol import DUMPS, Stage
 from orchestrator.worker.compilers import edge_runtime
 from orchestrator.worker.compilers.base import Function, resolve
 from orchestrator.worker.compilers.script import Script, call, literal
@@ -55,13 +55,30 @@ class ExecuTorch(StagedCompiler):
     def write_arrangement(self, script: Script) -> None:
         edge_runtime.write_arrangement(script)
 
+    def after_stage(self, stage: Stage, artifact: Any) -> None:
+        """Here, so that it holds as well for a function in the stage's place."""
+        if stage.name == "quantize":
+            from orchestrator.worker.compilers.quantization import output_steps
+
+            self.reference, self.steps = copy.deepcopy(artifact), output_steps(artifact)
+        if isinstance(artifact, exir.EdgeProgramManager):
+            self.journal.report.metrics["delegated"] = views.delegated_in(artifact)
+            self.journal.report.metrics["undelegated"] = len(views.operators_of(artifact))
+        if stage.name == "to_executorch" and self.etrecord:
+            (self.journal.folder / DUMPS).mkdir(exist_ok=True)
+            artifact.get_etrecord().save(str(self.journal.folder / DUMPS / "etrecord.bin"))
+
+    def write_after_stage(self, stage: Stage, script: Script) -> None:
+        if stage.name == "quantize":
+            script.imports.append("import copy")
+            script.add("global reference", "reference = copy.deepcopy(model)")
+            script.sets_reference = True
+
     def do_quantize(self, model: Any, **options: Any) -> Any:
         from orchestrator.worker.compilers import quantization
 
         self.exported = self.do_export(model)
-        quantized = quantization.quantize(self.exported.module(), self.case, **options)
-        self.reference, self.steps = copy.deepcopy(quantized), quantization.output_steps(quantized)
-        return quantized
+        return quantization.quantize(self.exported.module(), self.case, **options)
 
     def write_quantize(self, script: Script, **options: Any) -> None:
         from orchestrator.worker.compilers import quantization
@@ -142,7 +159,6 @@ class ExecuTorch(StagedCompiler):
         script.assign("edge", call("exir.to_edge_transform_and_lower", *arguments))
 
     def do_to_executorch(self, edge: Any) -> Any:
-        self._count_delegation(edge)
         # Without this pass a mutated buffer loses its initial value.
         state = list(edge.exported_program().graph_signature.buffers_to_mutate.values())
         passes = [InitializedMutableBufferPass([""])] if state else []
@@ -165,22 +181,18 @@ class ExecuTorch(StagedCompiler):
     def load(self, artifact: Any) -> Function:
         if isinstance(artifact, exir.EdgeProgramManager):
             # A delegate runs only on the runtime.
-            if not views.delegated_in(artifact):
-                self._count_delegation(artifact)
+            if not (views.delegated_in(artifact) if self.backend.stop else self._partitions()):
                 return artifact.exported_program().module()
             artifact = self.do_to_executorch(artifact)
         if not isinstance(artifact, exir.ExecutorchProgramManager | bytes):
             return super().load(artifact)
-        if self.etrecord and hasattr(artifact, "get_etrecord"):
-            (self.journal.folder / DUMPS).mkdir(exist_ok=True)
-            artifact.get_etrecord().save(str(self.journal.folder / DUMPS / "etrecord.bin"))
         return edge_runtime.load(self, views.bytes_of(artifact))
 
     def write_load(self, script: Script) -> str:
         if script.artifact in ("model", "exported"):
             return super().write_load(script)
         if script.artifact == "edge":
-            if not any("artition" in line for line in script.lines):
+            if not self._partitions():
                 return "edge.exported_program().module()"
             self.write_to_executorch(script)
         self.on_runtime = True
@@ -191,12 +203,9 @@ class ExecuTorch(StagedCompiler):
             return script.artifact if stage == "run_passes" else "data"
         return VARIABLES.get(stage, "edge")
 
-    def _count_delegation(self, edge: Any) -> None:
-        counts = {
-            "delegated": views.delegated_in(edge),
-            "undelegated": len(views.operators_of(edge)),
-        }
-        self.journal.report.metrics |= counts
+    def _partitions(self) -> bool:
+        stages = (x for x in self.stages if x.name in ("partition", "to_edge_transform_and_lower"))
+        return any(stage.options.get("partitioner") != "none" for stage in stages)
 
 
 def _partitioners(name: str, options: Options) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch._dynamo import exc
 
-from orchestrator.worker.compilers.base import Compiler, Function, resolve
+from orchestrator.worker.compilers.base import Compiler, Function, resolve, unknown
 from orchestrator.worker.compilers.script import Script, call, literal
 from orchestrator.worker.failures import Failed, failure_from, root_cause
 from orchestrator.worker.journal import Journal
@@ -18,6 +18,7 @@ from orchestrator.worker.portable.spy import Spy
 
 PUBLIC_BACKENDS = {"dynamo": "eager", "aot": "aot_eager", "inductor": "inductor"}
 NOTHING_COMPILED = "nothing was compiled"
+HOLD_FOR_RECOMPILES = ("check_not", "max_graph_breaks")
 SWITCHES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
 
 
@@ -49,9 +50,8 @@ class Inductor(Compiler):
         torch._dynamo.config.suppress_errors = False
         torch._dynamo.config.fail_on_recompile_limit_hit = True
         self.swallowed: Exception | None = None
-        self.runs = 0
-        own = self.backend.torch_backend
-        own = resolve(own) if own and ":" in own else own
+        self.runs = self.breaks = 0
+        own = self._other_backend()
         last = self.stages[: self.backend.stop][-1].name
         self.spy = Spy(last, self._options(eager_stream), own, journal.enter)
         backend: Function = self.spy
@@ -67,16 +67,24 @@ class Inductor(Compiler):
         return run
 
     def after_call(self, journal: Journal) -> None:
-        journal.report.metrics["graph_breaks"] = breaks = self.spy.graph_breaks
+        # A recompile meets the same breaks again, so each call's are counted apart.
+        breaks, self.breaks = self.spy.graph_breaks - self.breaks, self.spy.graph_breaks
+        metrics = journal.report.metrics
+        metrics["graph_breaks"] = max(breaks, metrics.get("graph_breaks", 0))
         if self.swallowed:
             raise self._suppressed(self.swallowed, journal)
         if self.spy.runs == self.runs:
             message = f"{NOTHING_COMPILED}: {_why_nothing()}"
             failure = Failed.because("check", "dynamo", message).failure
             raise Failed(replace(failure, reducible=False))
-        if self.runs == 0:
-            for stage in self.stages[: self.backend.stop]:
-                self.inspect(stage, self.spy.artifacts[stage.name], journal, breaks)
+        for stage in self.stages[: self.backend.stop]:
+            artifacts = self.spy.artifacts[stage.name]
+            if self.runs == 0:
+                self.inspect(stage, artifacts, journal, breaks)
+            else:
+                checks = self.checks_of(stage)
+                bans = {key: checks[key] for key in HOLD_FOR_RECOMPILES if key in checks}
+                self.hold_to(stage, bans, artifacts, breaks)
         self.runs = self.spy.runs
 
     def failed_while_running(self, error: Exception, journal: Journal) -> Failed:
@@ -129,6 +137,14 @@ class Inductor(Compiler):
         more = self._settings() | ({"options": options} if options else {})
         script.add("return " + call("torch.compile", *arguments, **more))
 
+    def _other_backend(self) -> Any:
+        name = self.backend.torch_backend
+        if name and ":" in name:
+            return resolve(name)
+        if name and name not in (known := torch.compiler.list_backends(exclude_tags=())):
+            raise unknown("torch.compile backend", name, known)
+        return name
+
     def _settings(self) -> dict[str, Any]:
         settings = {"fullgraph": self.backend.fullgraph or None, "dynamic": self.backend.dynamic}
         return {name: value for name, value in settings.items() if value is not None}
@@ -136,7 +152,7 @@ class Inductor(Compiler):
     def _options(self, eager_stream: bool) -> dict[str, Any]:
         if self.backend.torch_backend:
             return dict(self.backend.options)
-        return dotted(self.backend.options) | ({"fallback_random": True} if eager_stream else {})
+        return inductor_options(self.backend.options, eager_stream)
 
     def _watched(self, backend: Function) -> Function:
         def watched(module: Any, inputs: list[Any]) -> Any:
@@ -157,12 +173,20 @@ class Inductor(Compiler):
         return Failed(replace(failure, message=message, reducible=False))
 
 
-def dotted(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def inductor_options(given: dict[str, Any], eager_stream: bool) -> dict[str, Any]:
+    options, known = _dotted(given), torch._inductor.config._config
+    for name in options.keys() - known.keys():
+        raise unknown("Inductor option", name, known)
+    return options | ({"fallback_random": True} if eager_stream else {})
+
+
+def _dotted(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads an unquoted cpp.simdlen as a table, and Inductor wants the dotted name."""
-    known, flat = torch._inductor.config._config, {}
+    known = torch._inductor.config._config
+    flat: dict[str, Any] = {}
     for name, value in options.items():
         is_section = isinstance(value, dict) and prefix + name not in known
-        flat |= dotted(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
+        flat |= _dotted(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
     return flat
 
 

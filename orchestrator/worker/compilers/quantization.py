@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 from executorch.backends.transforms.duplicate_dynamic_quant_chain import (
@@ -14,6 +15,11 @@ from orchestrator.worker.compilers.base import resolve
 from orchestrator.worker.compilers.script import Script, call
 from orchestrator.worker.portable.case import Case
 from orchestrator.worker.portable.views import name_of
+
+# For what no delegate claims. The kernels' library links to the runtime's, which must come first.
+KERNELS = ("executorch.extension.pybindings.portable_lib", "executorch.kernels.quantized")
+for library in KERNELS:
+    importlib.import_module(library)
 
 
 def quantize(
@@ -31,10 +37,14 @@ def quantize(
         chosen = xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
     else:
         chosen = resolve(quantizer)(**(options or {}))
+    state = [(x, x.clone()) for x in module.buffers()]
     prepared = prepare_pt2e(module, chosen)
     for run in range(calibration):
         for inputs in case.calls(run):
             inputs.on(prepared)
+        # Calibration must leave nothing behind in a KV cache.
+        for buffer, initial in state:
+            buffer.copy_(initial)
     converted = convert_pt2e(prepared)
     DuplicateDynamicQuantChainPass()(converted)
     return converted
@@ -59,21 +69,27 @@ def write_quantize(
         chosen = call(script.use_own(quantizer), **(options or {}))
     script.use(prepare_pt2e.__module__, "convert_pt2e", "prepare_pt2e")
     script.use(DuplicateDynamicQuantChainPass.__module__, "DuplicateDynamicQuantChainPass")
-    script.add(f"prepared = prepare_pt2e(exported.module(), {chosen})")
-    if script.traits.original:
-        script.add(f"for run in range({calibration}):", "    for call in case.calls(run):")
-        script.add("        call.on(prepared)")
+    traits = script.traits
+    script.add("module = exported.module()")
+    script.add(*["state = [(x, x.clone()) for x in module.buffers()]"] * traits.has_state)
+    script.add(f"prepared = prepare_pt2e(module, {chosen})", f"for run in range({calibration}):")
+    if traits.original:
+        script.add("    for call in case.calls(run):", "        call.on(prepared)")
+    elif traits.sequence:
+        script.add("    for call in get_calls():", "        prepared(*call)")
     else:
-        script.add("prepared(*inputs)")
+        script.add("    prepared(*get_inputs())")
+    if traits.has_state:
+        script.add("    for buffer, initial in state:", "        buffer.copy_(initial)")
+    script.add(*(f"import {library}" for library in KERNELS))
     script.assign("model", "convert_pt2e(prepared)")
     script.add("DuplicateDynamicQuantChainPass()(model)")
-    script.imports.append("import copy")
-    script.add("global reference", "reference = copy.deepcopy(model)")
-    script.sets_reference = True
 
 
 def output_steps(module: Any) -> list[float]:
     """The scale of each output's last quantization, or 0 if it was computed in floats since."""
+    if not hasattr(module, "graph"):
+        return []
     (output,) = module.graph.find_nodes(op="output")
     steps = []
     for node in output.args[0]:

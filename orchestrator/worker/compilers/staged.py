@@ -16,6 +16,8 @@ from orchestrator.worker.journal import Journal
 from orchestrator.worker.portable.case import Call, Case, register_dataclasses
 
 BEFORE_LOWERING = ("quantize", "export")
+# `flat_inputs` as a script has it. `keywords` are those that the model was exported with.
+FLAT_INPUTS = "tree_leaves((inputs, [given[name] for name in keywords]))"
 
 
 class StagedCompiler(Compiler):
@@ -36,6 +38,7 @@ class StagedCompiler(Compiler):
                 artifact = self._do(stage, artifact)
                 if stage.name == "export":
                     self.exported = artifact
+                self.after_stage(stage, artifact)
                 self.inspect(stage, artifact, journal)
             if self.backend.stop is None and stages[-1].name in BEFORE_LOWERING:
                 self._plant(artifact)
@@ -48,12 +51,14 @@ class StagedCompiler(Compiler):
 
     def write(self, script: Script, eager_stream: bool) -> None:
         self.eager_stream = eager_stream
+        script.add(*["case.register_dataclasses()"] * script.traits.original)
         self.write_fault(script)
         self.write_arrangement(script)
         for stage in self.stages:
             if stage is self._planting_stage() and stage.name not in BEFORE_LOWERING:
                 self._write_planting(script)
             self._write(stage, script)
+            self.write_after_stage(stage, script)
             script.add(*self.check_line(script, stage, script.artifact))
         if self.stages[-1].name in BEFORE_LOWERING:
             self._write_planting(script)
@@ -66,6 +71,12 @@ class StagedCompiler(Compiler):
         return example
 
     def write_arrangement(self, script: Script) -> None:
+        pass
+
+    def after_stage(self, stage: Stage, artifact: Any) -> None:
+        pass
+
+    def write_after_stage(self, stage: Stage, script: Script) -> None:
         pass
 
     def do_export(self, model: Any, strict: bool = False) -> Any:

@@ -5,29 +5,38 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
+from pathlib import Path
 from typing import Any
 
 from executorch.exir import EdgeProgramManager
 from executorch.exir.program._program import _transform
 
-NAMED_IN = ("executorch.exir.passes", "executorch.backends.xnnpack._passes")
+NAMED_IN = (
+    "executorch.exir.passes",
+    "executorch.backends.transforms",
+    "executorch.backends.xnnpack._passes",
+)
 
 
 def find_pass(name: str) -> Any:
     if ":" in name:
         return pkgutil.resolve_name(name)
     for package in NAMED_IN:
-        if found := getattr(importlib.import_module(package), name, None):
-            return found
-    raise ImportError(f'no pass named "{name}" in {" or ".join(NAMED_IN)}. Give module:attribute')
+        # The packages export few of their passes, and importing every module would be slow.
+        for folder in importlib.import_module(package).__path__:
+            for file in sorted(Path(folder).glob("*.py")):
+                if f"\nclass {name}(" in file.read_text(encoding="utf-8"):
+                    module = f"{package}.{file.stem}".removesuffix(".__init__")
+                    return pkgutil.resolve_name(f"{module}:{name}")
+    raise ImportError(f'no pass named "{name}" in {", ".join(NAMED_IN)}. Give module:attribute')
 
 
 def make_pass(name: str, program: Any, **options: Any) -> Any:
     found = find_pass(name)
-    if not inspect.isclass(found):
+    if not isinstance(found, type):
         return found
     takes_program = "exported_program" in inspect.signature(found).parameters
-    return found(program, **options) if takes_program else found(**options)
+    return found(*[program] * takes_program, **options)
 
 
 def run_pass(artifact: Any, name: str, **options: Any) -> Any:

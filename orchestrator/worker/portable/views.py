@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 import re
 import tempfile
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 NOT_OPERATORS = ("executorch_call_delegate", "alloc", "getitem")
+NAMESPACE = re.compile(r"^(torch\.ops\.(higher_order\.)?|exir_ops\.edge\.)")
 
 
 class Broken(NamedTuple):
@@ -34,12 +35,22 @@ def text_of(artifact: Any) -> str:
         return "\n".join(map(text_of, artifact))
     if modules := modules_of(artifact):
         return str(modules[0].code)
+    if isinstance(artifact, Path):
+        return (
+            _sources_in(artifact) if zipfile.is_zipfile(artifact) else text_of(bytes_of(artifact))
+        )
     if isinstance(artifact, bytes):
         return artifact.decode(errors="replace")
     for method in ("script", "as_text"):
         if hasattr(artifact, method):
             return str(getattr(artifact, method)())
     return str(artifact)
+
+
+def _sources_in(package: Path) -> str:
+    with zipfile.ZipFile(package) as archive:
+        names = [name for name in archive.namelist() if name.endswith((".cpp", ".py"))]
+        return "\n".join(archive.read(name).decode(errors="replace") for name in names)
 
 
 def bytes_of(artifact: Any) -> bytes:
@@ -62,13 +73,17 @@ def name_of(node: Any) -> str:
 
 
 def operators_of(artifact: Any) -> list[str]:
-    """Those outside every delegate. For an artifact that is only text, the calls in the text."""
+    """Those outside every delegate."""
+    return [name for name in _calls_in(artifact) if name not in NOT_OPERATORS]
+
+
+def _calls_in(artifact: Any) -> list[str]:
+    """For an artifact that is only text, the calls in the text."""
     if not (modules := modules_of(artifact)):
         return re.findall(r'(?:\b(?=\w[\w.]*\()|op_type: ")([\w.]+)', text_of(artifact))
     nodes = [node for module in modules for node in module.graph.nodes]
     calls = [node for node in nodes if node.op in ("call_function", "call_method")]
-    names = [name_of(node) for node in calls if node.target is not operator.getitem]
-    return [name for name in names if name not in NOT_OPERATORS]
+    return [name_of(node) for node in calls]
 
 
 def delegated_in(artifact: Any) -> int:
@@ -105,7 +120,8 @@ def broken_checks(
     for part, count in (check_count or {}).items():
         yield from _count(f'check_count "{part}"', text.count(part), count, artifact)
     for name, count in (check_node_count or {}).items():
-        nodes = sum(f".{name}." in f".{found}." for found in operators_of(artifact))
+        short = NAMESPACE.sub("", name)
+        nodes = sum(f".{short}." in f".{found}." for found in _calls_in(artifact))
         yield from _count(f'check_node_count "{name}"', nodes, count, artifact)
     if max_graph_breaks is not None and graph_breaks > max_graph_breaks:
         yield Broken(f"max_graph_breaks = {max_graph_breaks}", f"found {graph_breaks}", True)
