@@ -1,0 +1,1 @@
+"""An ExecuTorch delegate for a made-up NPU."""

@@ -1,0 +1,87 @@
+"""Compilers from outside that have stages of their own."""
+
+import pytest
+from backends.shipped import adopt, dumped
+from support import REPOSITORY, run_reproducer
+
+STAGED = """
+import torch
+
+def rewrite(program, to="tanh"):
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.tanh.default):
+        node.target = getattr(torch.ops.aten, to).default
+    program.graph_module.recompile()
+    return program
+
+def assemble(program):
+    return [program]
+
+def link(parts):
+    return parts[0].module()
+
+STAGES = [rewrite, assemble, link]
+TWICE = [rewrite, rewrite, link]
+"""
+
+
+def test_onnx_runtime_is_judged_injected_and_reduced(warm):
+    adopt(warm, "suites/onnxruntime")
+    warm.case("lacking", "torch.special.bessel_j0(x)")
+    assert warm.run("-k", "lacking", "--no-reduce")["models/lacking@ort"]["kind"] == "unsupported"
+    run = warm.run("-k", "ranker", "--jobs", 1, verify=True)
+    caught = run["models/ranker@ort+wrong_sigmoid"]
+    assert run.status == 0
+    assert caught["reduction"]["operators"] == ["aten.sigmoid.default"]
+    assert caught["reduction"]["verified"]
+    assert {"convert", "optimize", "load"} <= run["models/ranker@ort"]["stage_seconds"].keys()
+    assert "FusedGemm" in dumped(run, "models/ranker@ort")["optimize.txt"].read_text()
+
+
+def test_the_manual_shows_the_whole_onnx_runtime_plugin():
+    source = (REPOSITORY / "suites/onnxruntime/ort.py").read_text()
+    assert len(source.splitlines()) < 80
+    assert source in (REPOSITORY / "docs/plugins.md").read_text()
+
+
+def test_the_original_case_is_reproduced_with_its_keywords_and_dataclass(warm, tmp_path):
+    forward = "def forward(self, x, y):\n    return Pair(x.relu(), y + 1)"
+    pair = """
+        import dataclasses
+
+        @dataclasses.dataclass
+        class Pair:
+            first: torch.Tensor
+            second: torch.Tensor
+    """
+    warm.case("net", forward, '{"y": torch.ones(1), "x": torch.ones(2)}', more=pair)
+    warm.pipeline(backends='[backends.toy]\ncompiler = "toy:buggy"')
+    ended = run_reproducer(warm.run("--no-reduce").bundle("s/net@toy"), tmp_path / "bundle")
+    assert "AssertionError: Tensor-likes are not close" in ended.stderr
+
+
+def test_the_first_stage_at_fault_is_named(warm):
+    warm.write("staged.py", STAGED)
+    warm.case("net", "x.relu().tanh()")
+    warm.pipeline(backends='[backends.own]\ncompiler = "staged:STAGES"\noptions.to = "cos"')
+    result = warm.run()["s/net@own"]
+    assert (result["kind"], result["stage"]) == ("compute", "rewrite")
+    assert result["reduction"]["operators"] == ["aten.tanh.default"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ('"staged:STAGES"\nstages = ["rewrite"]', None),
+        ('"staged:STAGES"\nstages = ["rewrite", "assemble"]', 'after its stage "assemble"'),
+        ('"staged:STAGES"\nstages = ["lnk"]', "It has export, rewrite, assemble, link"),
+        ('"staged:TWICE"', "needs a name of its own for each stage"),
+        ('"staged:STAGES"\noptions.too = "cos"', 'has no stage that takes the option "too"'),
+    ],
+)
+def test_a_list_of_stages_may_stop_early_but_must_make_sense(warm, keys, said):
+    warm.write("staged.py", STAGED)
+    warm.case("net")
+    warm.pipeline(backends=f"[backends.own]\ncompiler = {keys}")
+    run = warm.run()
+    assert run.status == (3 if said else 0)
+    assert said is None or said in run["s/net@own"]["message"]
