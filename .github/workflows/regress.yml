@@ -61,7 +61,7 @@ jobs:
         continue-on-error: true
         env:
           # Set this repository variable to PyTorch's index of CPU wheels, to be spared CUDA.
-          PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
+          PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX || 'https://download.pytorch.org/whl/cpu' }}
         run: |
           env -u GITHUB_ACTIONS regress run --environment ${{ matrix.environment }} --shard ${{ matrix.shard }}
       - uses: actions/upload-artifact@v7

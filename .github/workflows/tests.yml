@@ -21,5 +21,5 @@ jobs:
       - name: Test, lint and check types
         env:
           # Set this repository variable to PyTorch's index of CPU wheels, to be spared CUDA.
-          PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
+          PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX || 'https://download.pytorch.org/whl/cpu' }}
         run: .ci/run

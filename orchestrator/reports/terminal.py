@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import time
 from collections.abc import Iterator
@@ -50,7 +51,7 @@ class Terminal:
     def tick(self) -> None:
         quiet = time.monotonic() - self.last_line
         if quiet > HEARTBEAT_SECONDS and not self.console.is_interactive:
-            self.announce(f"{self.done} of {self.total} done; {', '.join(list(self.activities))}")
+            self.announce("; ".join([f"{self.done} of {self.total} done", *list(self.activities)]))
 
     def finished(self, result: Result) -> None:
         self.done += 1
@@ -97,8 +98,8 @@ class Terminal:
 
     def _print(self, text: Text) -> None:
         self.last_line = time.monotonic()
-        # GitHub Actions obeys this marker anywhere in a line.
-        text.plain = text.plain.replace("##[", "# #[")
+        # GitHub Actions takes these for commands.
+        text.plain = re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text.plain).replace("##[", "# #[")
         self.console.print(text)
 
 

@@ -77,7 +77,8 @@ class Gate:
 
     def _prepare(self, name: str, tests: list[Test]) -> None:
         try:
-            self.environments[name] = environment = self.place.environment(name)
+            environment = self._doing(f"preparing {name}", partial(self.place.environment, name))
+            self.environments[name] = environment
         except InfrastructureError as error:
             self.environments[name] = str(error)
             raise

@@ -120,6 +120,8 @@ class Machine:
             self._server_of(test), lambda at: protocol.RunTrial(trial, at, when, expect_failure)
         )
         report.log, report.failure = redact(report.log), _redacted(report.failure)
+        report.notes = list(map(redact, report.notes))
+        report.statistics = [replace(x, output=redact(x.output)) for x in report.statistics]
         if any((folder / name).exists() for name in (protocol.WRITTEN, protocol.DUMPS)):
             return Attempt(report, folder)
         shutil.rmtree(folder, ignore_errors=True)

@@ -66,6 +66,7 @@ class Server:
     def ask(self, make_request: Callable[[], Request], waiting: Callable[[], None]) -> Any:
         """`make_request` is called for each try, and `waiting` ten times a second."""
         for _ in range(TRIES):
+            self._check_open()
             request = make_request()
             with suppress(EOFError, ConnectionError), self._lane() as connection:
                 connection.send(request)

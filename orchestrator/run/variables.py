@@ -46,4 +46,5 @@ def _must_hide(name: str, value: str) -> bool:
         return False
     if SECRET_NAME.search(name) and value.lower() not in ("true", "false", "none"):
         return len(value) >= SHORTEST_SECRET
-    return len(value) >= SHORTEST_VALUE and not re.fullmatch(r"[a-z]{,12}", value)
+    is_plain = len(value) < SHORTEST_VALUE or re.fullmatch(r"[a-z]{,12}", value)
+    return not (is_plain or HOST_ONLY.fullmatch(name))

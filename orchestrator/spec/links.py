@@ -106,7 +106,11 @@ class Links:
         for index, backend in enumerate(entry.backends or ()):
             if backend in self.file.backends and backend not in offered:
                 yield Problem(("backends", index), f'its suite does not run on "{backend}"')
-        named = [item for key in suites for item in self.cases.get(key, {}).items()]
+        named = [
+            item
+            for key, suite in suites.items()
+            for item in case_files.with_parameters(self.cases.get(key, {}), suite.parameters)
+        ]
         for index, pattern in enumerate(entry.cases or ()):
             if named and not any(names_case(pattern, *item) for item in named):
                 yield Problem(("cases", index), no_such("case", pattern, dict(named)))

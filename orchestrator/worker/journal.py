@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pdb
 import pickle
+import re
 import signal
 import time
 from collections.abc import Iterator
@@ -13,6 +14,9 @@ from typing import Any
 
 from orchestrator.protocol import Exit, Failure, Kind, Report, Signature, Trial
 from orchestrator.worker.failures import CannotRun, Failed, failure_from, native_cause
+
+# faulthandler ends a crash's log with this list, which would crowd out the cause.
+EXTENSION_MODULES = re.compile(r"\nExtension modules: .*")
 
 
 class Journal:
@@ -74,7 +78,7 @@ def read_report(folder: Path, ended: Exit, trial: Trial) -> Report:
         report = pickle.loads(path.read_bytes())
     else:
         report = Report(_sudden_end(folder, ended, trial))
-    report.seconds, report.log = ended.seconds, ended.log
+    report.seconds, report.log = ended.seconds, EXTENSION_MODULES.sub("", ended.log)
     if report.failure:
         report.failure = native_cause(report.failure, ended.log)
     return report

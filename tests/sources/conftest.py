@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from orchestrator.worker.case import Case
+from orchestrator.worker.portable.case import Case
 
 
 @pytest.fixture(autouse=True, scope="module")

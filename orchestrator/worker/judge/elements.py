@@ -112,7 +112,7 @@ def _like_error(error: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
     low = (rank - LIKE_SIZED).clamp(min=0)
     high = torch.minimum(rank + LIKE_SIZED, torch.searchsorted(sizes, 4 * sizes, right=True))
     # The smallest elements, which come from cancellation, have few of their own size.
-    high = high.clamp(min=min(LIKE_SIZED // 2, count // 4), max=count)
+    high = high.clamp(min=min(LIKE_SIZED // 4, count // 4), max=count)
     totals = torch.cat([error.new_zeros(1), error.flatten()[order].cumsum(0)])
     means = (totals[high] - totals[low]) / (high - low)
     return torch.empty_like(means).index_copy_(0, order, means).view(size.shape)

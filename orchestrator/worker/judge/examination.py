@@ -163,7 +163,7 @@ class Examination:
             more = f" and {len(others) - MOST_NAMED} more" * (len(others) > MOST_NAMED)
             message += f"; also wrong: {', '.join(others[:MOST_NAMED])}{more}"
         signature = Signature("compute", "run", first.aspect + ON_EAGER_STREAM * eager_stream)
-        details = "\n".join(f"{x.name}: {x.text}" for x in found)
+        details = "\n".join(f"{x.name}: {x.text}" for x in found[1:])
         outputs = list(reference.observations[index].outputs)
         output = outputs.index(first.name) if first.name in outputs else None
         return Failed(Failure(signature, message, details, output=output, bounds=first.bounds))

@@ -41,6 +41,7 @@ GRAPH_PASSES: list[Pass] = [
     operators.drop_compiler_passes,
     operators.drop_chunks,
     operators.drop_single_operators,
+    operators.drop_pairs,
     operators.drop_outputs,
 ]
 TENSOR_PASSES: list[Pass] = [

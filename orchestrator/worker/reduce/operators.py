@@ -39,6 +39,17 @@ def drop_single_operators(search: Search) -> None:
     search.minimal = True
 
 
+def drop_pairs(search: Search) -> None:
+    """Two operators that undo each other, such as transposes, can only go together."""
+
+    def without(*names: str) -> Program | None:
+        return search.cut.without(names) if search.cut.ops.keys() > set(names) else None
+
+    links = [(ref.name, op.name) for op in search.best.ops for ref in op.refs]
+    if search.sweep([partial(without, *link) for link in dict.fromkeys(links)]):
+        drop_single_operators(search)
+
+
 def drop_outputs(search: Search) -> None:
     def without(ref: Ref) -> Program | None:
         program = search.best

@@ -28,6 +28,10 @@ class Group(NamedTuple):
     axes: tuple[Axis, ...]
     literals: tuple[tuple[str, int], ...] = ()  # an operator, and a place among its arguments
 
+    def without(self, member: object) -> Group:
+        axes = tuple(axis for axis in self.axes if axis != member)
+        return Group(axes, tuple(place for place in self.literals if place != member))
+
 
 def tiniest(search: Search, program: Program | None) -> Program | None:
     """Default arguments, and as few ones as eager accepts. It is the end of most reductions."""
@@ -118,21 +122,18 @@ def _group(search: Search, program: Program, axis: Axis, length: int) -> Group |
     """The fewest sizes that must change with this one."""
     size = _size(program, axis)
 
-    def works(group: Group, to: int = length) -> bool:
+    def works(group: Group, to: int) -> bool:
         return _applied(search, program, group, size, 0, to) is not None
 
-    # At length 1 a broadcast would pass for agreement.
-    telling = 2 if length == 1 and size > 2 else length
-    for wide in _widening_groups(program, axis):
-        if works(wide):
-            to = telling if works(wide, telling) else length
-            for place in wide.literals:
-                fewer = wide._replace(literals=tuple(x for x in wide.literals if x != place))
-                wide = fewer if works(fewer, to) and works(fewer) else wide
-            for other in wide.axes[1:]:
-                fewer = wide._replace(axes=tuple(x for x in wide.axes if x != other))
-                wide = fewer if works(fewer, to) and works(fewer) else wide
-            return wide
+    groups = list(_widening_groups(program, axis))
+    # At length 1 a broadcast would pass for agreement, so length 2 has the first word.
+    for lengths in ([2, 1], [1]) if length == 1 and size > 2 else ([length],):
+        for group in groups if lengths != [1] else sorted(groups, key=lambda x: -len(x.axes)):
+            if all(works(group, to) for to in lengths):
+                for place in (*group.literals, *group.axes[1:]):
+                    fewer = group.without(place)
+                    group = fewer if all(works(fewer, to) for to in lengths) else group
+                return group
     return None
 
 
@@ -147,10 +148,9 @@ def _widening_groups(program: Program, axis: Axis) -> Iterator[Group]:
         for place, value in enumerate(leaves_of((op.args, op.kwargs)))
         if type(value) is int and value == size
     )
-    pairs = [(axis, other) for other in equal[1:]]
-    groups = [Group(equal), Group(equal, literals), Group((axis,)), *map(Group, pairs)]
-    groups += [Group(equal, (place,)) for place in literals] + [Group(multiples, literals)]
-    yield from dict.fromkeys(groups)
+    groups = [Group((axis,)), *(Group((axis, other)) for other in equal[1:]), Group(equal)]
+    groups += [Group(equal, literals), *(Group(equal, (place,)) for place in literals)]
+    yield from dict.fromkeys([*groups, Group(multiples, literals)])
 
 
 def _applied(

@@ -68,7 +68,7 @@ def oddness(x: torch.Tensor) -> int:
     if x.layout != torch.strided or x.is_quantized:
         return ARBITRARY
     level = grade(x)
-    unusual = int(((x != 0) & (x != 1)).sum()) if COUNTING < level and x.numel() <= 64 else 0
+    unusual = int(((x != 0) & (x != 1)).sum()) if level > COUNTING and x.numel() <= 64 else 0
     extras = (not is_packed(x)) + 1000 * (x.dtype not in USUAL_DTYPES)
     return 100 * level + unusual + extras
 

@@ -85,7 +85,11 @@ def _single_out_elements(search: Search, name: str) -> None:
 
 def _changed(search: Search, names: Collection[str], change: Change) -> Program | None:
     def apply(x: torch.Tensor) -> torch.Tensor:
-        if x.layout != torch.strided or x.is_quantized or x.is_complex() and change in PLAINER[5:]:
+        if (
+            x.layout != torch.strided
+            or x.is_quantized
+            or (x.is_complex() and change in PLAINER[5:])
+        ):
             return x
         return tensors.like(change(x), x)
 

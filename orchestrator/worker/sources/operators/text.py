@@ -44,9 +44,14 @@ class NoLiteral(ValueError):
 
 def render(sample: Sample) -> str:
     expression, inputs = call(sample)
+    imports = "from torch.nn import functional as F\n" if expression.startswith("F.") else ""
+    # ExecuTorch cannot store a named result such as torch.max's, and would never reach the kernel.
+    result = eval(expression, MODULES | {name: x.clone() for name, x in inputs.items()})
+    if isinstance(result, tuple) and type(result) is not tuple:
+        expression = f"tuple({expression})"
     return CASE.format(
         sample=sample,
-        imports="from torch.nn import functional as F\n" if expression.startswith("F.") else "",
+        imports=imports,
         parameters=", ".join(["self", *inputs]),
         expression=expression,
         definitions="".join(tensors.definition(name, x, sample) for name, x in inputs.items()),

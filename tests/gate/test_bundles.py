@@ -1,0 +1,79 @@
+import zipfile
+from xml.etree import ElementTree
+
+import pytest
+from support import run_reproducer
+
+SECRET = "hunter2-0123456789"
+CHATTY = """
+import os
+from orchestrator import diagnostics
+import helpers.bugs
+
+def compile(program):
+    print("token", os.environ["DEPLOY_TOKEN"], "from https://ada:lovelace@index.example/simple")
+    diagnostics.write("plan.txt", lambda: "the plan, by " + os.environ["DEPLOY_TOKEN"])
+    return helpers.bugs.buggy(program, os.environ.get("BUG", "segfault"))
+"""
+
+
+@pytest.fixture(scope="module")
+def run(shared_project):
+    project = shared_project
+    project.write("chatty.py", CHATTY)
+    project.write("helpers/__init__.py", "")
+    project.write("helpers/bugs.py", (project.root / "toy.py").read_text())
+    project.case("a", "torch.relu(x + 1).sin()")
+    project.pipeline("", '[backends.b]\ncompiler = "chatty:compile"')
+    return project.run(env={"DEPLOY_TOKEN": SECRET})
+
+
+def test_a_bundle_has_its_files_and_what_was_written_before_the_crash(run):
+    bundle = run.bundle("s/a@b")
+    at_root = {"README.md", "repro.py", "error.txt", "requirements.txt", "graph.svg", "log.txt"}
+    assert at_root | {"local/cases/a.py", "diagnostics/stages/export.txt"} <= set(bundle.namelist())
+    assert bundle.read("diagnostics/plan.txt") == b"the plan, by $DEPLOY_TOKEN"
+    assert bundle.read("requirements.txt") == b"torch==2.13.0\n"
+    picture = "".join(ElementTree.fromstring(bundle.read("graph.svg")).itertext())
+    assert "aten.relu.default" in picture
+    assert "float32[1, 1]" in picture
+
+
+def test_no_report_and_no_bundle_holds_a_secret(run):
+    bundle = run.bundle("s/a@b")
+    contents = [bundle.read(name) for name in bundle.namelist() if name != "local/chatty.py"]
+    contents += [path.read_bytes() for path in run.artifacts.glob("*.*")] + [run.output.encode()]
+    assert b"https://***@index.example" in bundle.read("log.txt")
+    assert not [text for text in contents if SECRET.encode() in text or b"lovelace" in text]
+
+
+def test_the_reproducer_needs_only_the_zip_and_dies_of_the_same_signal(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", "")
+    assert run_reproducer(run.bundle("s/a@b"), tmp_path).returncode == -11
+
+
+def test_replay_is_red_while_the_bug_shows(run, shared_project):
+    zipped = run.artifacts / run["s/a@b"]["bundle"]
+    replayed = shared_project.regress("replay", zipped, env={"DEPLOY_TOKEN": "", "BUG": "run"})
+    assert (replayed.status, "the kernel gave up" in replayed.output) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("entries", "status", "said"),
+    [
+        ({"repro.py": "", "bundle.json": '{"environment": "here"}'}, 0, "does not show"),
+        ({"repro.py": "", "../escaped.txt": ""}, 2, "points outside the zip"),
+        ({"repro.py": "", "/tmp/escaped.txt": ""}, 2, "points outside the zip"),
+        ({"README.md": ""}, 2, "has no repro.py"),
+        ({"repro.py": "", "bundle.json": '{"format": 2}'}, 2, "Upgrade"),
+        ({"repro.py": "", "requirements.txt": "--index-url x"}, 2, "must list name==version"),
+    ],
+)
+def test_replay_checks_the_zip_first(project, entries, status, said):
+    project.case("a")
+    project.pipeline()
+    with zipfile.ZipFile(project.root / "given.zip", "w") as archive:
+        for name, text in entries.items():
+            archive.writestr(name, text)
+    replayed = project.regress("replay", "given.zip")
+    assert (replayed.status, said in replayed.output) == (status, True)

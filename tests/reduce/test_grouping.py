@@ -1,0 +1,47 @@
+TWO_BUGS = """
+import toy
+
+def compile(program):
+    return toy.buggy(program, when="x.shape[-1] > 16 or (x > 1000).any()")
+"""
+WIDE = "[torch.rand(3, 40)]"
+
+
+def test_one_cause_is_one_bug_and_two_causes_are_two(warm):
+    warm.write("two.py", TWO_BUGS)
+    warm.case("wide", "x.sin().relu().cos().tanh() * 2", WIDE)
+    warm.case(
+        "wide_3d",
+        "self.fc(x).relu().sum(-1)",
+        "[torch.rand(2, 2, 4)]",
+        "self.fc = nn.Linear(4, 20)",
+    )
+    warm.case("wide_half", "(x + x).relu()", "[torch.rand(33).bfloat16()]")
+    warm.case("large", "(x * 5000).relu().neg()", "[torch.rand(4) + 1]")
+    warm.pipeline("", '[backends.b]\ncompiler = "two:compile"')
+    run = warm.run("--jobs", "1")
+    bugs = {result["case"]: result["bug"] for result in run.results.values()}
+    assert bugs["wide"] == bugs["wide_3d"] == bugs["wide_half"] != bugs["large"]
+    assert len(list((run.artifacts / "diagnostics").iterdir())) == 2
+    alone = warm.run("--jobs", "2", "--no-cache", "-k", "wide_3d")
+    assert alone["s/wide_3d@b"]["bug"] == bugs["wide"]
+
+
+ADJACENT = """
+import toy
+
+def compile(program):
+    relus = [node for node in program.graph.nodes if "relu" in str(node.target)]
+    hit = any("aten.exp" in str(node.args[0].target) for node in relus)
+    return toy.buggy(program, "run") if hit else program.module()
+"""
+
+
+def test_a_bug_already_found_is_the_first_guess(warm):
+    warm.write("adjacent.py", ADJACENT)
+    for name, tail in (("a", "sin"), ("b", "cos")):
+        warm.case(name, "x" + ".relu().sin()" * 5 + ".exp().relu()" + f".{tail}().exp().tanh()" * 3)
+    warm.pipeline("", '[backends.b]\ncompiler = "adjacent:compile"')
+    first, second = (result["reduction"] for result in warm.run("--jobs", "1").results.values())
+    assert first["operators"] == second["operators"] == ["aten.exp.default", "aten.relu.default"]
+    assert second["probes"] <= first["probes"] - 4

@@ -1,0 +1,80 @@
+"""The manual's examples load, its links lead somewhere, and its reference is complete."""
+
+import re
+
+import nox.project
+import pytest
+import tomli
+import tomlkit
+from support import REPOSITORY
+
+from orchestrator.spec.pipeline import load
+from orchestrator.spec.tables import PipelineFile
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+EXAMPLES = [
+    pytest.param(text, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, text in enumerate(re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL))
+]
+BUILT_IN = {"inductor": "inductor", "xnnpack": "executorch", "tvm": "tvm"}
+
+
+def completed(example, project):
+    """An example may lean on environments, backends and files that its page takes for granted."""
+    data = {"version": 1, "environments": {}, "backends": {}, "suites": {}} | tomli.loads(example)
+    named = [backend.get("environment") for backend in data["backends"].values()]
+    for name in list(filter(None, named)) or ["torch"] * (not data["environments"]):
+        data["environments"].setdefault(name, {"requires": []})
+    for name, compiler in BUILT_IN.items():
+        data["backends"].setdefault(name, {"compiler": compiler})
+    for backend in data["backends"].values():
+        backend.setdefault("environment", next(iter(data["environments"])))
+    data["suites"].setdefault("models", {"cases": ["suites/models/*.py"]})
+    for table in (
+        *data["suites"].values(),
+        *data["backends"].values(),
+        *data["environments"].values(),
+    ):
+        for pattern in [*table.get("cases", []), *table.get("depends", [])]:
+            path = re.sub(r"\*+", "mlp", pattern)
+            project.write(path + "code.txt" * path.endswith("/"), "")
+        if "interpreter" in table:
+            project.write(table["interpreter"], "").chmod(0o755)
+    for name in data.get("include", []):
+        project.write(name, "")
+    return project.write("pipeline.toml", tomlkit.dumps(data))
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_an_example_loads(project, example):
+    assert load(completed(example, project)).file.suites
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(
+        r"\]\((?!http)([^)#]*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    )
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_key_is_in_the_manual():
+    tables = PipelineFile.model_json_schema()["$defs"].values()
+    manual = "".join(page.read_text() for page in PAGES)
+    keys = {key for table in tables for key in table["properties"]}
+    assert [key for key in keys if not re.search(rf"[`.{{ ]{key}(`| =)", manual)] == []
+
+
+def test_the_noxfile_asks_for_what_the_package_needs():
+    needed = nox.project.load_toml(REPOSITORY / "pyproject.toml")["project"]["dependencies"]
+    assert nox.project.load_toml(REPOSITORY / "noxfile.py")["dependencies"] == needed
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted([*REPOSITORY.glob("*/*/pipeline.toml"), REPOSITORY / "pipeline.toml"]),
+    ids=lambda path: path.parent.name,
+)
+def test_the_pipelines_in_this_repository_load(path):
+    assert load(path).file.backends
