@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from orchestrator import diagnostics, picture
 from orchestrator.protocol import DUMPS, Backend, Checks, Fault, Kind, Promise, Stage
+from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.compilers.script import Script, call
 from orchestrator.worker.failures import Failed, failure_from
 from orchestrator.worker.graphs import picture_nodes
@@ -82,8 +83,7 @@ class Compiler:
         return journal.failed(error, kind)
 
     def checks_of(self, stage: Stage) -> dict[str, Any]:
-        checks = asdict(self.backend.checks.get(stage.name, stage.checks))
-        return {key: value for key, value in checks.items() if value != getattr(Checks(), key)}
+        return _stated(self.backend, stage)
 
     def keep(self, stage: str, artifact: Any) -> None:
         diagnostics.write(f"stages/{stage}.txt", lambda: views.text_of(artifact))
@@ -101,9 +101,8 @@ class Compiler:
             raise Failed(replace(failed.failure, reducible=broken.too_much))
 
     def check_line(self, script: Script, stage: Stage, *arguments: str) -> list[str]:
-        signature, checks = script.failure.signature, self.checks_of(stage)
-        checks.pop("dump", None)
-        if (signature.kind, signature.stage) != ("check", stage.name) or not checks:
+        checks = _stated(only_the_broken_check(self.backend, script.failure.signature), stage)
+        if not checks:
             return []
         script.use_portable("views", "assert_checks")
         return [call("assert_checks", *arguments, **checks)]
@@ -143,6 +142,11 @@ def unknown(what: str, name: str, known: Iterable[str]) -> Failed:
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)[0]
     message = f'no {what} named "{name}". Did you mean "{nearest}"?'
     return Failed.because("infrastructure", None, message)
+
+
+def _stated(backend: Backend, stage: Stage) -> dict[str, Any]:
+    checks = asdict(backend.checks.get(stage.name, stage.checks))
+    return {key: value for key, value in checks.items() if value != getattr(Checks(), key)}
 
 
 def _dump(name: str, artifact: Any, journal: Journal) -> None:

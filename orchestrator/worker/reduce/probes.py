@@ -7,12 +7,13 @@ import shutil
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.protocol import WIDTH, Failure, Reduce, Report, RunTrial, Signature, Trial
 from orchestrator.worker import jobs, trial
 from orchestrator.worker.children import Child, pause
+from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.journal import Journal, current_stage, read_report
 
 INTERMITTENT_TRIES = 6
@@ -98,6 +99,7 @@ class Prober:
 
         def work() -> None:
             probe = pending.write(folder / "case")
+            probe = replace(probe, backend=only_the_broken_check(probe.backend, self.signature))
             if probe.backend.isolation == "fresh":
                 jobs.start_afresh(RunTrial(probe, str(folder), diagnostics="never"))
             trial.run_probe(probe, Journal(folder))
