@@ -114,7 +114,7 @@ def test_a_model_that_does_not_export_is_reduced_on_dynamos_graphs(warm):
         (
             "def forward(self, x, word):\n    return x.t() if word == 'a' else x.view(-1)",
             "torch._dynamo.config.recompile_limit = 1\n"
-            "def get_calls():\n    yield [torch.ones(2, 2), 'a']\n    yield [torch.ones(2, 2), 'b']",
+            "def get_calls():\n    for word in 'ab':\n        yield [torch.ones(2, 2), word]",
             "recompile limit",
         ),
     ],

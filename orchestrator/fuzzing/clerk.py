@@ -14,7 +14,7 @@ from orchestrator.reports.text import one_line, plain, reduction_line
 from orchestrator.results import Result
 from orchestrator.run.cache import Evidence
 from orchestrator.run.environments import Environment
-from orchestrator.run.machine import Finding
+from orchestrator.run.place import Finding
 from orchestrator.run.plan import Test
 from orchestrator.run.publisher import Publisher
 from orchestrator.spec import tables

@@ -25,7 +25,7 @@ from orchestrator.results import Result, digest
 from orchestrator.run.builds import make_ignored_folder
 from orchestrator.run.digests import file_digest, globs_digest
 from orchestrator.run.environments import Environment
-from orchestrator.run.machine import Attempt, Finding
+from orchestrator.run.place import Attempt, Finding
 from orchestrator.run.plan import Test, trial_digest
 from orchestrator.spec.pipeline import Pipeline
 

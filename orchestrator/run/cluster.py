@@ -25,7 +25,8 @@ from distributed.comm import get_address_host_port
 from orchestrator.errors import InfrastructureError, UsageError
 from orchestrator.run import outpost, parcels
 from orchestrator.run.environments import Environment
-from orchestrator.run.machine import Attempt, Finding, Machine, ReductionOrder
+from orchestrator.run.machine import Machine
+from orchestrator.run.place import Attempt, Finding, ReductionOrder
 from orchestrator.run.plan import Test
 from orchestrator.run.servers import Cancelled
 from orchestrator.spec.pipeline import Pipeline

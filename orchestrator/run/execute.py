@@ -21,8 +21,9 @@ from orchestrator.run.cache import Cache
 from orchestrator.run.digests import file_digest
 from orchestrator.run.environments import Environment
 from orchestrator.run.gate import Gate
-from orchestrator.run.machine import Machine, Place
+from orchestrator.run.machine import Machine
 from orchestrator.run.outcomes import Referee
+from orchestrator.run.place import Place
 from orchestrator.run.plan import Plan, Selection, make_plan
 from orchestrator.run.publisher import Publisher
 from orchestrator.run.scheduler import Scheduler

@@ -17,8 +17,9 @@ from orchestrator.protocol import Report, Signature
 from orchestrator.results import Result
 from orchestrator.run.cache import Cache, Evidence
 from orchestrator.run.environments import Environment
-from orchestrator.run.machine import Place, ReductionOrder, warm_up_for
+from orchestrator.run.machine import warm_up_for
 from orchestrator.run.outcomes import Referee, Verdict
+from orchestrator.run.place import Place, ReductionOrder
 from orchestrator.run.plan import Test, trial_digest
 from orchestrator.run.publisher import Publisher
 from orchestrator.run.scheduler import Rank, Scheduler
@@ -97,18 +98,19 @@ class Gate:
     def _warm_up(self, dockets: list[Docket]) -> None:
         first = dockets[0].test
         self._doing(f"warming up {first.backend}", lambda: self.place.warm_up(first))
-        for docket in dockets:
+        for number, docket in enumerate(dockets):
             test = docket.test
             # Last run's failures first, then the slowest; one never seen may be either.
             failed, seconds = self.history.get(test.id, (False, float("inf")))
-            rank = (OPTIONAL,) if test.optional else (TESTING, not failed, -seconds)
+            rank = (OPTIONAL, number) if test.optional else (TESTING, not failed, -seconds)
             self._later(rank, partial(self._examine, docket), [test], test.backend)
 
     def _examine(self, docket: Docket) -> None:
         test, now = docket.test, time.monotonic()
-        spent = now - self.suite_started.setdefault(test.suite, now)
-        if test.optional and spent > (self.file.suites[test.suite].seconds or 0):
-            return
+        if test.optional:
+            spent = now - self.suite_started.setdefault(test.suite, now)
+            if spent > (self.file.suites[test.suite].seconds or 0):
+                return
         docket.evidence = Evidence()
         if test.injection:
             self._doing(test.id, partial(self._inject, docket))
@@ -175,7 +177,13 @@ class Gate:
         reduce = partial(
             self.place.reduce, test, order, partial(self.scheduler.width, test.backend)
         )
-        evidence.finding = found = self._doing(f"reducing {test.id}", reduce)
+        try:
+            evidence.finding = found = self._doing(f"reducing {test.id}", reduce)
+        except InfrastructureError as error:
+            # The failure stands, and its zip has the log. An injection stays red as not reduced.
+            report.notes.append(str(error))
+            self._publish(docket)
+            return
         self.reduction_seconds += found.record.seconds
         if found.record.minimal and found.record.operators:
             guesses[found.record.operators] += 1

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import itertools
-import pickle
-import re
 import shutil
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from orchestrator import protocol
 from orchestrator.errors import InfrastructureError, UsageError
-from orchestrator.protocol import Exit, Report, Reproducer, Trial, WarmUp
-from orchestrator.results import digest
+from orchestrator.protocol import Exit, Trial, WarmUp
 from orchestrator.run import environments
 from orchestrator.run.builds import Builder
 from orchestrator.run.environments import Environment
+from orchestrator.run.findings import findings_in, first_verified, redacted
 from orchestrator.run.memory import memory_is_short
+from orchestrator.run.place import Attempt, Finding, ReductionOrder
 from orchestrator.run.plan import Test
 from orchestrator.run.servers import Cancelled, Server
 from orchestrator.run.variables import redact
@@ -30,54 +29,6 @@ from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.stages import ORDER
 
 START_UP_SECONDS = 120  # what a fresh interpreter may take beyond its test's limit
-MOST_VERIFICATIONS = 5
-INTERMITTENT_TRIES = 6
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """One run of a test. `folder` has its WRITTEN and DUMPS, if it made any."""
-
-    report: Report
-    folder: Path | None = None
-
-
-@dataclass(frozen=True)
-class Finding:
-    """The end of a reduction. `folder` has repro.py and all that it needs."""
-
-    record: Reproducer
-    folder: Path
-    bug: str
-    verified: bool = False
-    verify_seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class ReductionOrder:
-    report: Report
-    seconds: float
-    search: bool = True  # False asks only for a script that runs the original case, unchecked
-    intermittent: bool = False
-    known_bugs: tuple[tuple[str, ...], ...] = ()
-    verified_bugs: Collection[str] = ()  # these have a bundle, so theirs needs no check
-
-
-class Place(Protocol):
-    """Where a gate has its work done. Any thread may call. Folders lie under `scratch`.
-
-    Methods raise InfrastructureError, and Cancelled after `interrupt`.
-    """
-
-    scratch: Path
-
-    def environment(self, name: str) -> Environment: ...
-    def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]: ...
-    def warm_up(self, test: Test) -> None: ...
-    def attempt(self, test: Test, expect_failure: bool) -> Attempt: ...
-    def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding: ...
-    def interrupt(self) -> None: ...
-    def close(self) -> None: ...
 
 
 class Machine:
@@ -119,7 +70,7 @@ class Machine:
         report, folder = self._ask(
             self._server_of(test), lambda at: protocol.RunTrial(trial, at, when, expect_failure)
         )
-        report.log, report.failure = redact(report.log), _redacted(report.failure)
+        report.log, report.failure = redact(report.log), report.failure and redacted(report.failure)
         report.notes = list(map(redact, report.notes))
         report.statistics = [replace(x, output=redact(x.output)) for x in report.statistics]
         if any((folder / name).exists() for name in (protocol.WRITTEN, protocol.DUMPS)):
@@ -143,9 +94,13 @@ class Machine:
         ended = None
         with suppress(Cancelled):
             ended, _ = self._ask(self._server_of(test), request, offer_cores)
-        findings = list(_findings(folders[-1], test, ended)) if folders else []
+        findings = findings_in(folders[-1], test, ended) if folders else []
         if findings:
-            return self._verified(test, order, findings) if order.search else findings[0]
+            found = self._verified(test, order, findings) if order.search else findings[0]
+            # The other steps may hold a large model's weights many times over.
+            kept = found.folder.rename(self.scratch / str(next(self.numbers)))
+            shutil.rmtree(folders[-1], ignore_errors=True)
+            return replace(found, folder=kept)
         if ended is None:
             raise Cancelled
         raise InfrastructureError(f"no reproducer was written: {redact(ended.log[-2000:])}")
@@ -216,24 +171,11 @@ class Machine:
         return server.ask(in_new_folder, waiting), folders[-1]
 
     def _verified(self, test: Test, order: ReductionOrder, findings: list[Finding]) -> Finding:
-        """The smallest reproducer that shows the bug in a fresh process, or else the smallest."""
         if findings[0].bug in order.verified_bugs:
             return replace(findings[0], verified=True)
-        seconds = 0.0
-        # Ever longer steps back, down to the original case.
-        steps = sorted({min(2**n - 1, len(findings) - 1) for n in range(MOST_VERIFICATIONS - 1)})
-        with suppress(Cancelled):
-            for finding in (findings[step] for step in sorted({*steps, len(findings) - 1})):
-                for _ in range(INTERMITTENT_TRIES if finding.record.intermittent else 1):
-                    ended = self.run_script(test.environment, finding.folder, test.trial)
-                    seconds += ended.seconds
-                    if _shows(finding.record, ended):
-                        best = findings[0].record
-                        record = replace(finding.record, probes=best.probes, seconds=best.seconds)
-                        return replace(
-                            finding, record=record, verified=True, verify_seconds=seconds
-                        )
-        return replace(findings[0], verify_seconds=seconds)
+        return first_verified(
+            findings, lambda at: self.run_script(test.environment, at, test.trial)
+        )
 
 
 def warm_up_for(test: Test) -> WarmUp:
@@ -246,29 +188,3 @@ def warm_up_for(test: Test) -> WarmUp:
     # Loading the operator database changes torch's global settings, so it gets its own server.
     is_database = case.format == "source" and case.location == "operators"
     return WarmUp(compiler, (case.location,) if is_database else ())
-
-
-def _findings(scratch: Path, test: Test, ended: Exit | None) -> Iterator[Finding]:
-    """Newest first."""
-    records = (scratch / protocol.REPRODUCERS).glob(f"*/{protocol.RECORD}")
-    for path in sorted(records, key=lambda path: -int(path.parent.name)):
-        record = pickle.loads(path.read_bytes())
-        notes = record.notes
-        if ended and ended.status and not ended.limit:
-            notes += ("the reducer itself broke: " + ended.log.strip()[-1500:],)
-        record = replace(record, failure=_redacted(record.failure), notes=tuple(map(redact, notes)))
-        yield Finding(record, path.parent, digest([record.identity, test.trial.fault])[:8])
-
-
-def _shows(record: Reproducer, ended: Exit) -> bool:
-    how = f"passed its {ended.limit} limit" if ended.limit else f"exit status {ended.status}"
-    failed = ended.status != 0 or record.failure.kind == "crash"
-    return failed and bool(re.search(record.evidence, f"{ended.log}\n{how}"))
-
-
-def _redacted(failure: Any) -> Any:
-    if failure is None:
-        return None
-    signature = replace(failure.signature, cause=redact(failure.signature.cause))
-    texts = {"message": redact(failure.message), "traceback": redact(failure.traceback)}
-    return replace(failure, signature=signature, **texts)

@@ -11,7 +11,7 @@ from orchestrator.results import Outcome, Reduction, Result, is_red
 from orchestrator.run import baseline
 from orchestrator.run.cache import Evidence
 from orchestrator.run.environments import Environment
-from orchestrator.run.machine import Finding
+from orchestrator.run.place import Finding
 from orchestrator.run.plan import Test
 from orchestrator.run.rules import Classified, Rules, describes, mentions
 from orchestrator.spec import tables

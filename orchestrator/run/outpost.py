@@ -19,7 +19,8 @@ from orchestrator.errors import InfrastructureError, RegressError
 from orchestrator.results import digest
 from orchestrator.run import parcels
 from orchestrator.run.environments import own_code
-from orchestrator.run.machine import Attempt, Finding, Machine, ReductionOrder
+from orchestrator.run.machine import Machine
+from orchestrator.run.place import Attempt, Finding, ReductionOrder
 from orchestrator.run.plan import Test
 from orchestrator.run.servers import Cancelled
 from orchestrator.spec.pipeline import Pipeline

@@ -28,7 +28,8 @@ INCIDENTALS = [
 ]
 COMPILER_DIAGNOSTIC = re.compile(r"\berror: .*")
 NATIVE_CAUSE = re.compile(
-    r"^.*(?:Check failed|assert failed|Missing operator|Unhandled dtype|what\(\)|Assertion |: error: ).*$",
+    r"^.*(?:Check failed|assert failed|Missing operator|Unhandled dtype|what\(\)"
+    r"|Assertion |: error: ).*$",
     re.MULTILINE,
 )
 

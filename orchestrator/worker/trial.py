@@ -66,7 +66,7 @@ def _examine(trial: Trial, journal: Journal) -> None:
 
 def _require_device(backend: Backend) -> None:
     kind, _, index = backend.device.partition(":")
-    module = getattr(torch, kind, None)
+    module: Any = getattr(torch, kind, None)
     if kind == "cpu" or (
         hasattr(module, "device_count") and module.device_count() > int(index or 0)
     ):

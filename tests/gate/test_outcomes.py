@@ -169,3 +169,14 @@ def test_a_known_failure_is_reduced_only_if_asked(gate, warm):
     assert run.status == 0
     assert (run["s/relu@b"]["reduction"], run["s/relu@b"]["bundle"]) == (None, None)
     assert run["s/tanh@b"]["reduction"]["operators"] == ["aten.tanh.default"]
+
+
+@pytest.mark.parametrize("culprit", ["by_operator.py", "cases/a.py"])
+def test_code_that_crashes_as_it_is_imported_gets_a_verified_bundle(warm, culprit):
+    warm.case("a")
+    warm.write("by_operator.py", BY_OPERATOR)
+    warm.write(culprit, "import os\nos.abort()")
+    warm.pipeline("", BACKEND)
+    run = warm.run(verify=True)
+    assert (run.status, ends(run)) == (1, {"a": ("failed", "crash", True)})
+    assert run["s/a@b"]["reduction"]["verified"]

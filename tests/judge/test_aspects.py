@@ -7,7 +7,7 @@ import torch
 
 def tampering(program, change):
     module = program.module()
-    return lambda *args, **kwargs: eval(change, {"torch": torch, "f": module, "a": args, "k": kwargs})
+    return lambda *a, **k: eval(change, {"torch": torch, "f": module, "a": a, "k": k})
 
 tampering.promises = ["mutation", "aliasing", "strides", "gradients"]
 

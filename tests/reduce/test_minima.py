@@ -52,12 +52,14 @@ def feeders(node):
     return [str(x.target) for x in found]
 
 def downstream(program):
-    hit = any("relu" in str(n.target) and "aten.exp.default" in feeders(n) for n in program.graph.nodes)
+    relus = [node for node in program.graph.nodes if "relu" in str(node.target)]
+    hit = any("aten.exp.default" in feeders(node) for node in relus)
     return toy.buggy(program, "compile") if hit else program.module()
 
 def fused(program):
     def is_fused(node):
-        return "relu" in str(node.target) and "mul" in feeders(node)[0] and len(node.args[0].users) == 1
+        follows_mul = "relu" in str(node.target) and "mul" in feeders(node)[0]
+        return follows_mul and len(node.args[0].users) == 1
     return toy.buggy(program) if any(map(is_fused, program.graph.nodes)) else program.module()
 
 def folded(program):
@@ -82,7 +84,7 @@ def forgetful(program):
 
 def aliasing(program):
     module = program.module()
-    is_plain = lambda y, x: y.shape == x.shape and bool((y == x).all()) and "mul" in str(program.graph)
+    is_plain = lambda y, x: y.equal(x) and "mul" in str(program.graph)
     return lambda *args: next((x for x in args if is_plain(module(*args), x)), module(*args))
 
 aliasing.promises = ["aliasing"]
@@ -157,7 +159,11 @@ def test_only_the_calls_that_a_bug_needs_are_replayed(reduced):
     forward = (
         "def forward(self, x):\n    self.total.add_(x.sin())\n    return self.total.tanh() + x"
     )
-    calls = "def get_calls():\n    for value in (0, 0, 0, 1, 2):\n        yield [torch.full((3,), value / 2)]"
+    calls = """
+        def get_calls():
+            for value in (0, 0, 0, 1, 2):
+                yield [torch.full((3,), value / 2)]
+    """
     init = 'self.register_buffer("total", torch.zeros(3))'
     result = reduced(forward, init=init, more=calls, compiler="pairs:forgetful", verify=True)
     assert result["message"].startswith("call 4")
@@ -194,7 +200,8 @@ def test_a_reproducer_that_fails_only_in_a_fork_is_not_published(reduced, warm):
         import sys, toy
         def compile(program):
             is_small = sum(node.op == "call_function" for node in program.graph.nodes) < 3
-            return program.module() if is_small and "orchestrator.worker" not in sys.modules else toy.buggy(program)
+            is_fresh = "orchestrator.worker" not in sys.modules
+            return program.module() if is_small and is_fresh else toy.buggy(program)
     """
     warm.write("fickle.py", compiler)
     result = reduced("x.sin().cos().relu()", compiler="fickle:compile", verify=True)

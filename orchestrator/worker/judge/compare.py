@@ -97,8 +97,9 @@ def describe(figures: Statistics) -> str:
     return (
         f"{figures.differing} of {figures.elements} values differ, first at "
         f"{list(figures.first_index or ())}: {figures.actual}, expected {figures.expected} "
-        f"({scope}max error {figures.max_error:.3g}, mean error {figures.mean_error:.3g}, mean signed "
-        f"deviation {figures.mean_deviation:.3g}, L2 norm {figures.l2_norm:.3g}, SQNR {sqnr})"
+        f"({scope}max error {figures.max_error:.3g}, mean error {figures.mean_error:.3g}, "
+        f"mean signed deviation {figures.mean_deviation:.3g}, L2 norm {figures.l2_norm:.3g}, "
+        f"SQNR {sqnr})"
     )
 
 

@@ -19,6 +19,7 @@ from orchestrator.worker.judge.reference import Reference, seed_call
 from orchestrator.worker.portable.case import Call
 
 ON_EAGER_STREAM = " on eager's random stream"
+IMPORTING = "import_compiler"
 MOST_NAMED = 3
 
 
@@ -27,11 +28,12 @@ class Examination:
         self.trial, self.journal, self.report = trial, journal, journal.report
         compiler = compiler_class(trial.backend.compiler)
         # A compiler's own module runs as it is imported, and may crash or hang there.
-        journal.enter("compile" if ":" in trial.backend.compiler else None)
+        journal.enter(IMPORTING if ":" in trial.backend.compiler else None)
         self.compiler = compiler(trial.backend, trial.fault)
         with journal.step("load", "parse"):
             self.case = cases.open_case(trial, journal.folder, trial.backend.device)
-            self.first_model = self.case.model()
+            self.spare_models = [self.case.model(), self.case.model()]
+            self.shares_model = self.spare_models[0] is self.spare_models[1]
             gradients = wants_gradients(self.case.calls()[0], trial.training)
         self.aspects = self.compiler.promises() - (set() if gradients else {"gradients"})
         self.judge_by: Compiler | None = None
@@ -70,8 +72,8 @@ class Examination:
 
     def _model(self) -> Any:
         """A new one each time, even if get_model() hands out the same."""
-        model = self.case.model()
-        return copy.deepcopy(model) if model is self.first_model else model
+        model = self.spare_models.pop() if self.spare_models else self.case.model()
+        return copy.deepcopy(model) if self.shares_model else model
 
     def _hold_to(self, eager: Reference, exempt: list[set[str]], eager_stream: bool) -> None:
         journal, run = self.journal, eager.run

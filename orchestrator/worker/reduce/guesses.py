@@ -89,7 +89,7 @@ def _known_bugs(search: Search, bugs: Sequence[tuple[str, ...]]) -> Iterator[Pro
 
 def _connected(search: Search, last: Op, operators: tuple[str, ...]) -> set[str] | None:
     """Operators with these targets that all feed `last`, directly or through one another."""
-    wanted, found, pending = Counter(operators), set(), [last]
+    wanted, found, pending = Counter(operators), set[str](), [last]
     for op in pending:
         if wanted[op.target] and op.name not in found and (found or op.target == operators[-1]):
             wanted[op.target] -= 1

@@ -32,7 +32,7 @@ def identity(trial: Trial, signature: Signature, cut: Cutter | None) -> str:
         for stage in backend.stages
         if stage.function or stage.options
     ]
-    settings = backend.options, stages, backend.runner, backend.torch_backend, backend.device
+    settings = [backend.options, stages, backend.runner, backend.torch_backend, backend.device]
     # The passes that a case's own list was reduced to are as much the cause as its operators.
     settings += cut.program.passes or ()
     graph = sorted(str(described[op.name]) for op in cut.program.ops)

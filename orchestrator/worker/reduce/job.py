@@ -53,6 +53,7 @@ TENSOR_PASSES: list[Pass] = [
 ]
 BLAME_SECONDS = 30
 MOST_OTHER_FAILURES = 5
+UNDRAWN = Node("case", "the original case", "operator")
 
 
 def run(request: Reduce) -> None:
@@ -131,7 +132,9 @@ class Job:
         if case_folder:
             shutil.copytree(case_folder, self.folder, copy_function=os.link)
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.subject.write_reproducer(self.search and self.search.best, failure, self.folder)
+        self.subject.write_reproducer(
+            self.search.best if self.search else None, failure, self.folder
+        )
         self._record(stage=None)
 
     def _blame(self) -> str | None:
@@ -170,9 +173,7 @@ class Job:
             input_elements=cut.program.elements if cut else None,
             source=tuple(dict.fromkeys(op.source for op in ops if op.source)),
             modules=tuple(dict.fromkeys(op.module for op in ops if op.module)),
-            graph=tuple(_nodes(drawn))
-            if drawn
-            else (Node("case", "the original case", "operator"),),
+            graph=tuple(_nodes(drawn)) if drawn else (UNDRAWN,),
             minimal=minimal,
             searched=self.request.seconds is not None and self.failure.kind != "parse",
             finished=finished,

@@ -16,7 +16,7 @@ MOST_BYTES_FOR_CODE, MOST_BYTES_FOR_CASE = 4 * 2**20, 128 * 2**20
 
 
 class Luggage:
-    """`files` were read by the failing test. They keep their places, seen from where they import."""
+    """`files` were read by the failing test. Each keeps the path by which it imports."""
 
     def __init__(self, root: Path, case: Path, files: Iterable[str]) -> None:
         self.root, self.case = root, Path(os.path.abspath(case))

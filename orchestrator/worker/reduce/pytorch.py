@@ -12,15 +12,17 @@ import torch
 from orchestrator.protocol import Backend, CaseRef, Failure, Reduce, Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
+from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.compilers.script import Traits, call, literal
 from orchestrator.worker.judge.elements import bounds
+from orchestrator.worker.judge.examination import IMPORTING
 from orchestrator.worker.judge.observe import wants_gradients
 from orchestrator.worker.portable.case import Case
 from orchestrator.worker.reduce import evaluate, layout
 from orchestrator.worker.reduce.capture import Capture
 from orchestrator.worker.reduce.luggage import Luggage
 from orchestrator.worker.reduce.program import Flow, Program, leaves_of
-from orchestrator.worker.reduce.reproducer import Model, Writer
+from orchestrator.worker.reduce.reproducer import Model, Writer, time_limit
 from orchestrator.worker.reduce.source import Source
 
 CANDIDATE = "candidate.py"
@@ -33,8 +35,6 @@ class PyTorchSubject:
 
     def __init__(self, request: Reduce) -> None:
         self.request, self.original, self.scratch = request, request.trial, Path(request.scratch)
-        backend = self.original.backend
-        self.compiler = compiler_class(backend.compiler)(backend, self.original.fault)
         self.file = cases.case_file(self.original, self.scratch)
         self.notes: list[str] = []
         failure = request.report.failure
@@ -42,8 +42,16 @@ class PyTorchSubject:
             failure and "gradients" in failure.signature.cause
         )
 
+    @cached_property
+    def compiler(self) -> Compiler:
+        backend = self.original.backend
+        return compiler_class(backend.compiler)(backend, self.original.fault)
+
     def programs(self) -> Iterator[Program]:
         assert self.request.report.failure
+        # What crashed or hung while it was loaded would take this process with it.
+        if self.request.report.failure.signature.stage in self._own_stages():
+            return
         case = self._case()
         self.gradients = wants_gradients(case.calls()[0], self.original.training)
         self.gradients &= "gradients" in self.compiler.promises()
@@ -70,6 +78,9 @@ class PyTorchSubject:
         return replace(self.original, case=case, runs=1, training=self.gradients)
 
     def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
+        if failure.signature.stage == IMPORTING:
+            self._write_import(failure, folder)
+            return
         (folder / CANDIDATE).unlink(missing_ok=True)
         has_own_operators = program and any(
             x.split(".")[0] not in BUILT_IN for x in program.operators
@@ -89,6 +100,17 @@ class PyTorchSubject:
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
         return self.compiler.blame(shows)
 
+    def _own_stages(self) -> list[str]:
+        return [IMPORTING, "load", *["reference"] * (self.original.backend.reference is None)]
+
+    def _write_import(self, failure: Failure, folder: Path) -> None:
+        self._luggage.pack(folder, (), project=True, whole=False)
+        compiler = self.original.backend.compiler
+        imports = layout.import_block(["import faulthandler"], self._luggage.search_path(True), ())
+        lines = [time_limit(self.original), f"import {compiler.partition(':')[0]}", ""]
+        parts = [layout.docstring(compiler, failure.message), imports, "\n".join(lines)]
+        (folder / "repro.py").write_text("\n\n".join(parts), encoding="utf-8")
+
     def _case(self) -> Case:
         case = cases.open_case(self.original, self.scratch, "cpu")
         # Probes are forked from here, and would hang if an operator had run on several threads.
@@ -106,6 +128,8 @@ class PyTorchSubject:
         given = {name: value for name, value in settings.items() if value}
         lines = [f'os.chdir(HERE / "{layout.LOCAL}")', call("case = Case.from_file", path, **given)]
         imports = frozenset({"import os", "from case import Case"})
+        if self.request.report.failure and self.request.report.failure.kind == "timeout":
+            lines.insert(0, time_limit(trial))
         limits = bounds(torch.float32, trial.tolerance)
         return Model("\n".join(lines), imports, ANY_TRAITS, limits, self.gradients)
 

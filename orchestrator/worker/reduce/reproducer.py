@@ -9,6 +9,7 @@ from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.compilers.script import Script, Traits, call
 from orchestrator.worker.judge.examination import ON_EAGER_STREAM
+from orchestrator.worker.reduce.assertions import GRADIENTS, TENSORS, Assertions
 from orchestrator.worker.reduce.layout import block, docstring, import_block, indented
 
 LONGEST_WAIT, START_UP_SECONDS = 60, 15
@@ -59,158 +60,84 @@ class Writer:
 
     def _function(self, name: str, compiler: Compiler, script: Script) -> str:
         compiler.write(script, self.eager_stream)
-        return block(f"def {name}({', '.join(self._arguments('model'))}):", script.lines)
+        return block(f"def {name}({', '.join(['model', *self._example()])}):", script.lines)
 
-    def _arguments(self, model: str) -> list[str]:
-        traits = self.model.traits
+    def _example(self) -> dict[str, str]:
+        """What compiling takes besides the model: each parameter, and what `main` passes for it."""
+        model = self.model
         if self.compiler.compiles_on_first_call and not self.trial.backend.reference:
-            return [model]
-        return [
-            model,
-            "inputs",
-            *["keywords"] * traits.keywords,
-            *["dynamic_shapes"] * traits.dynamic,
-        ]
+            return {}
+        if model.traits.original:
+            return {name: name for name in ("inputs", "keywords", "dynamic_shapes")}
+        inputs = "get_inputs()" if model.calls == 1 else f"list(get_calls())[{model.example}]"
+        shapes = {"dynamic_shapes": "get_dynamic_shapes()"} if model.traits.dynamic else {}
+        return {"inputs": f"tuple({self._moved(inputs)})", **shapes}
 
     def _main(self) -> list[str]:
+        example, is_original = self._example().values(), self.model.traits.original
+        new = "case.model()" if is_original else f"Model(){self._to_device()}"
+        in_run = self.failure.signature.stage == "run" and not self.compiler.compiles_on_first_call
         lines = [f"torch.set_num_threads({self.trial.backend.threads})"]
         lines += ["torch.set_grad_enabled(False)"] * (not self.model.gradients)
-        is_lazy = self.compiler.compiles_on_first_call
-        hangs_in_run = self.failure.signature.stage == "run" and not is_lazy
-        lines += self._models() + self._time_limit(not hangs_in_run, START_UP_SECONDS)
-        lines.append(call("compiled = compile_model", *self._arguments("model")))
-        if self.other:
-            lines.append(call("eager = compile_reference", *self._arguments("eager")))
+        lines += [] if in_run else self._time_limit(START_UP_SECONDS)
+        lines.append(f"eager, model = {new}, {new}")
+        if is_original and example:
+            lines.append("(inputs, keywords), dynamic_shapes = case.example()")
+        lines.append(call("compiled = compile_model", "model", *example))
+        lines += [call("eager = compile_reference", "eager", *example)] * bool(self.other)
         lines += ["eager = reference"] * self.script.sets_reference
-        lines += self._time_limit(hangs_in_run, 0)
-        return lines + self._calls() + self.script.after_calls
-
-    def _models(self) -> list[str]:
-        needs_example = len(self._arguments("model")) > 1
-        if self.model.traits.original:
-            example = ["(inputs, keywords), dynamic_shapes = case.example()"] * needs_example
-            return ["eager, model = case.model(), case.model()", *example]
-        new = f"Model(){self._to_device()}"
-        first = (
-            "get_inputs()" if self.model.calls == 1 else f"list(get_calls())[{self.model.example}]"
-        )
-        lines = [f"eager, model = {new}, {new}", f"inputs = tuple({self._moved(first)})"]
-        lines += ["dynamic_shapes = get_dynamic_shapes()"] * self.model.traits.dynamic
-        return lines if needs_example else lines[:1]
+        lines += self._time_limit(0) if in_run else []
+        lines += self._original_calls() if is_original else self._calls()
+        return lines + self.script.after_calls
 
     def _calls(self) -> list[str]:
-        seed = ["torch.manual_seed(0)"] * self.eager_stream
-        if self.model.traits.original:
-            self.script.use("torch.utils._pytree", "tree_leaves")
-            runs = dict.fromkeys([self.failure.run] if self.failure.call else [0, self.failure.run])
-            calls = " + ".join(f"case.calls({run})" for run in runs)
-            marks = [
-                "for x, axis, _ in case.dynamic_dimensions(model, call):",
-                "    torch._dynamo.maybe_mark_dynamic(x, axis)",
-            ] * self.compiler.compiles_on_first_call
-            body = [
-                *marks,
-                *seed,
-                "expected = eager_call.on(eager)",
-                *seed,
-                "actual = call.on(compiled)",
-            ]
-            body.append("eager_inputs, inputs = tensors(eager_call), tensors(call)")
-            helper = [
-                "def tensors(value):",
-                "    return list(filter(torch.is_tensor, tree_leaves(value)))",
-                "",
-            ]
-            loop = f"for eager_call, call in zip({calls}, {calls}):"
-            return [*helper, loop, *indented(body + self._comparison())]
         marks = [
             f"torch._dynamo.maybe_mark_dynamic(inputs[{index}], {axis})"
             for index, axis in self.model.dynamic_axes * self.compiler.compiles_on_first_call
         ]
-        body = [
-            *marks,
-            *seed,
-            "expected = eager(*eager_inputs)",
-            *seed,
-            "actual = compiled(*inputs)",
-        ]
-        body += self._comparison()
+        checks, fresh = self._checks(), self._moved("get_inputs()")
+        if self.model.calls == 1 and not any("inputs" in line for line in marks + checks):
+            return self._both(f"eager(*{fresh})", f"compiled(*{fresh})") + checks
+        body = marks + self._both("eager(*eager_inputs)", "compiled(*inputs)") + checks
         if self.model.calls == 1:
-            fresh = self._moved("get_inputs()")
             return [f"eager_inputs, inputs = {fresh}, {fresh}", *body]
         moves = [f"{x} = {self._moved(x)}" for x in ("eager_inputs", "inputs") if self._to_device()]
-        return [
-            "for eager_inputs, inputs in zip(get_calls(), get_calls()):",
-            *indented(moves + body),
-        ]
+        loop = "for eager_inputs, inputs in zip(get_calls(), get_calls()):"
+        return [loop, *indented(moves + body)]
 
-    def _comparison(self) -> list[str]:
-        atol, rtol = self.failure.bounds or self.model.bounds
+    def _original_calls(self) -> list[str]:
+        self.script.use("torch.utils._pytree", "tree_leaves")
+        self.functions.append(TENSORS)
+        runs = dict.fromkeys([self.failure.run] if self.failure.call else [0, self.failure.run])
+        calls, checks = " + ".join(f"case.calls({run})" for run in runs), self._checks()
+        body = [
+            "for x, axis, _ in case.dynamic_dimensions(model, call):",
+            "    torch._dynamo.maybe_mark_dynamic(x, axis)",
+        ] * self.compiler.compiles_on_first_call
+        body += self._both("eager_call.on(eager)", "call.on(compiled)")
+        if any("inputs" in line for line in checks):
+            body.append("eager_inputs, inputs = tensors(eager_call), tensors(call)")
+        return [f"for eager_call, call in zip({calls}, {calls}):", *indented(body + checks)]
 
-        def close(actual: str, expected: str) -> str:
-            bounds = {"atol": float(f"{atol:.6g}"), "rtol": rtol, "equal_nan": True}
-            return call("torch.testing.assert_close", actual, expected, **bounds)
+    def _both(self, expected: str, actual: str) -> list[str]:
+        seed = ["torch.manual_seed(0)"] * self.eager_stream
+        return [*seed, f"expected = {expected}", *seed, f"actual = {actual}"]
 
-        def same(template: str, what: str) -> list[str]:
-            sides = (template.format(y=self._outputs(x), x=y) for x, y in SIDES)
-            return [
-                f"got, wanted = {', '.join(sides)}",
-                f'assert got == wanted, f"{what} {{got}}, expected {{wanted}}"',
-            ]
+    def _checks(self) -> list[str]:
+        """A script for an error compares too, so that it goes on to test a compiler's fix."""
+        aspects = ["values", *["gradients"] * self.model.gradients]
+        aspects = [self.aspect] if self.failure.kind == "compute" else aspects
+        self.functions += [GRADIENTS] * ("gradients" in aspects)
+        makers = {"actual": self.compiler, "expected": self.other}
+        listed = {side for side, maker in makers.items() if maker and maker.returns_list()}
+        assertions = Assertions(self.script, self.model.bounds, self.model.outputs, listed)
+        return [line for aspect in aspects for line in assertions.lines(aspect)]
 
-        aspect = self.aspect if self.failure.kind == "compute" else "values"
-        if aspect == "structure":
-            self.script.use("torch.utils._pytree", "tree_flatten")
-            part = "[0]" if self.compiler.returns_list() else "[1]"
-            shown = "len({})" if self.compiler.returns_list() else "{}"
-            got, wanted = (shown.format(f"tree_flatten({x}){part}") for x, _ in SIDES)
-            return [f"assert {got} == {wanted}, (actual, expected)", close("actual", "expected")]
-        if aspect in ("shape", "dtype", "strides"):
-            form = "stride()" if aspect == "strides" else aspect
-            return same(f"[y.{form} for y in {{y}}]", aspect)
-        if aspect == "aliasing":
-            template = "[[torch._C._is_alias_of(y, z) for z in [*{x}, *{y}]] for y in {y}]"
-            return same(template, "aliases")
-        if aspect == "mutation":
-            return [close("inputs", "eager_inputs")]
-        if aspect == "buffers":
-            return [close("list(model.buffers())", "list(eager.buffers())")]
-        lines = (
-            [] if aspect == "gradients" else [close(*map(self._compared, ("actual", "expected")))]
-        )
-        if self.model.gradients and (aspect == "gradients" or self.failure.kind != "compute"):
-            self.functions.append(GRADIENTS)
-            lines.append(
-                f"got = gradients({self._outputs('actual')}, [*inputs, *model.parameters()])"
-            )
-            lines.append(
-                f"wanted = gradients({self._outputs('expected')}, [*eager_inputs, *eager.parameters()])"
-            )
-            lines.append(close("got", "wanted"))
-        return lines
-
-    def _is_sequence(self, side: str) -> bool:
-        maker = self.compiler if side == "actual" else self.other
-        return self.model.outputs != 1 or bool(maker and maker.returns_list())
-
-    def _outputs(self, side: str) -> str:
-        if self.model.outputs is None:
-            return f"tensors({side})"
-        return side if self._is_sequence(side) else f"[{side}]"
-
-    def _compared(self, side: str) -> str:
-        """The wrong output alone, since another may have another tolerance, or be random."""
-        if self.model.outputs is None:
-            return f"tree_leaves({side})" if self.compiler.returns_list() else f"tensors({side})"
-        index = 0 if self.model.outputs == 1 else self.failure.output
-        return f"{side}[{index}]" if self._is_sequence(side) and index is not None else side
-
-    def _time_limit(self, here: bool, allowance: int) -> list[str]:
-        if not (here and self.failure.kind == "timeout"):
+    def _time_limit(self, allowance: int) -> list[str]:
+        if self.failure.kind != "timeout":
             return []
         self.script.imports.append("import faulthandler")
-        seconds = min(self.trial.timeout, LONGEST_WAIT) + allowance
-        return [f"faulthandler.dump_traceback_later({seconds:g}, exit=True)"]
+        return [time_limit(self.trial, allowance)]
 
     def _to_device(self) -> str:
         device = self.trial.backend.device
@@ -220,8 +147,6 @@ class Writer:
         return f"[x{self._to_device()} for x in {inputs}]" if self._to_device() else inputs
 
 
-SIDES = (("actual", "inputs"), ("expected", "eager_inputs"))
-GRADIENTS = """def gradients(outputs, sources):
-    loss = sum((y.flatten() * (torch.arange(y.numel()) % 3 + 1).to(y)).sum().real for y in outputs)
-    sources = [x for x in sources if x.requires_grad]
-    return torch.autograd.grad(loss, sources, materialize_grads=True)"""
+def time_limit(trial: Trial, allowance: int = START_UP_SECONDS) -> str:
+    seconds = min(trial.timeout, LONGEST_WAIT) + allowance
+    return f"faulthandler.dump_traceback_later({seconds:g}, exit=True)"

@@ -1,4 +1,4 @@
-"""What the search needs from a kind of case. PyTorch cases are one kind, and Relax modules another."""
+"""What the search needs from a kind of case. PyTorch is one kind, and Relax another."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Subject(Protocol):
         """Writes the program as a case into the folder, and returns the trial that runs it."""
 
     def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
-        """repro.py and all that it needs. The folder has what `trial` wrote, or for None nothing."""
+        """repro.py and all that it needs. For a program, the folder has what `trial` wrote."""
 
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
         """The first stage at fault in a failure at run time."""

@@ -1,0 +1,58 @@
+"""What a gate asks of the place that does its work: this machine, or a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from orchestrator.protocol import Report, Reproducer
+from orchestrator.run.environments import Environment
+from orchestrator.run.plan import Test
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of a test. `folder` has its WRITTEN and DUMPS, if it made any."""
+
+    report: Report
+    folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The end of a reduction. `folder` has repro.py and all that it needs."""
+
+    record: Reproducer
+    folder: Path
+    bug: str
+    verified: bool = False
+    verify_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class ReductionOrder:
+    report: Report
+    seconds: float
+    search: bool = True  # False asks only for a script that runs the original case, unchecked
+    intermittent: bool = False
+    known_bugs: tuple[tuple[str, ...], ...] = ()
+    verified_bugs: Collection[str] = ()  # these have a bundle, so theirs needs no check
+
+
+class Place(Protocol):
+    """Where a gate has its work done. Any thread may call. Folders lie under `scratch`.
+
+    Methods raise InfrastructureError, and Cancelled after `interrupt`.
+    """
+
+    scratch: Path
+
+    def environment(self, name: str) -> Environment: ...
+    def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]: ...
+    def warm_up(self, test: Test) -> None: ...
+    def attempt(self, test: Test, expect_failure: bool) -> Attempt: ...
+    def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding: ...
+    def interrupt(self) -> None: ...
+    def close(self) -> None: ...
