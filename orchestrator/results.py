@@ -92,7 +92,7 @@ class Result(Record):
     metrics: dict[str, int] = {}  # graph_breaks, delegated, undelegated, bytes
     stage_seconds: dict[str, float] = {}
     notes: list[str] = []
-    log: str | None = None  # the end of its traceback and output; the zip has more
+    log: str | None = None  # the ends of its traceback and output; the zip has more
     files: list[str] = []
 
 

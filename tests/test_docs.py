@@ -23,6 +23,10 @@ BUILT_IN = {"inductor": "inductor", "xnnpack": "executorch", "tvm": "tvm"}
 def completed(example, project):
     """An example may lean on environments, backends and files that its page takes for granted."""
     data = {"version": 1, "environments": {}, "backends": {}, "suites": {}} | tomli.loads(example)
+    if "stages" in data:
+        names = str(data["stages"])
+        own = "executorch" if "edge" in names or "quantize" in names else "own:compile"
+        data["backends"]["example"] = {"compiler": own, "stages": data.pop("stages")}
     named = [backend.get("environment") for backend in data["backends"].values()]
     for name in list(filter(None, named)) or ["torch"] * (not data["environments"]):
         data["environments"].setdefault(name, {"requires": []})
@@ -73,7 +77,7 @@ def test_the_noxfile_asks_for_what_the_package_needs():
 
 @pytest.mark.parametrize(
     "path",
-    sorted([*REPOSITORY.glob("*/*/pipeline.toml"), REPOSITORY / "pipeline.toml"]),
+    sorted([*REPOSITORY.glob("suites/*/pipeline.toml"), REPOSITORY / "pipeline.toml"]),
     ids=lambda path: path.parent.name,
 )
 def test_the_pipelines_in_this_repository_load(path):

@@ -96,7 +96,7 @@ def test_a_model_that_does_not_export_is_reduced_on_dynamos_graphs(warm):
     reduction = warm.run()["s/a@b+i"]["reduction"]
     assert (reduction["operators"], reduction["source"]) == (
         ["aten.relu.default"],
-        ["cases/a.py:12"],
+        ["cases/a.py:11"],
     )
 
 

@@ -144,7 +144,8 @@ def _with_failure(
     if not reports[-1].failure:
         flaky = _says("flaky", "failed, then passed when run again")
         return flaky | {"excused": found.action == "retry"}
-    return _says("failed", "a known failure, but not in this way" if entries else None)
+    is_expected = any(entry.strict for entry in entries)
+    return _says("failed", "a known failure, but not in this way" if is_expected else None)
 
 
 def _facts(evidence: Evidence) -> Fields:
@@ -169,7 +170,7 @@ def _facts(evidence: Evidence) -> Fields:
 def _failure(report: Report) -> Fields:
     assert report.failure
     failure, signature = report.failure, report.failure.signature
-    ends = [text.strip()[-LOG_CHARACTERS:] for text in (failure.traceback, report.log)]
+    ends = [_head_and_tail(text.strip()) for text in (failure.traceback, report.log)]
     return {
         "kind": failure.kind,
         "stage": signature.stage,
@@ -177,6 +178,11 @@ def _failure(report: Report) -> Fields:
         "signature": f"{signature.kind} at {signature.stage}: {signature.cause}",
         "log": "\n\n".join(filter(None, ends)) or None,
     }
+
+
+def _head_and_tail(text: str) -> str:
+    half = LOG_CHARACTERS // 2
+    return text if len(text) <= LOG_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
 def _reduction(finding: Finding) -> Reduction:

@@ -158,12 +158,18 @@ class Inductor(Compiler):
         def watched(module: Any, inputs: list[Any]) -> Any:
             try:
                 self.spy.enter(self.spy.last)
-                return backend(module, inputs)
+                compiled = backend(module, inputs)
             except (exc.RestartAnalysis, exc.SkipFrame):
                 raise
             except Exception as error:
                 self.swallowed = error
                 raise
+
+            def run(*arguments: Any) -> Any:
+                self.spy.enter("run")
+                return compiled(*arguments)
+
+            return run
 
         return watched
 

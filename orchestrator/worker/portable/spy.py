@@ -16,7 +16,7 @@ from torch._inductor.graph import GraphLowering
 
 
 class Spy:
-    """`last` is the stage to stop at. `enter` is told of each stage, and of "run"."""
+    """`last` is the stage to stop at. `enter` is told of each stage."""
 
     def __init__(
         self,
@@ -40,7 +40,6 @@ class Spy:
         self.enter("dynamo")
 
         def run(*arguments: Any) -> Any:
-            self.enter("run")
             self.runs += 1
             return compiled(*arguments)
 

@@ -99,7 +99,9 @@ class Job:
         except Exception:
             self.notes.append(f"the reducer broke, and stopped here:\n{traceback.format_exc()}")
         if self.search is None:
-            self.notes.append("no graph showed the bug, so repro.py runs the original case")
+            self.notes.append(
+                "repro.py runs the original case: no graph of it was seen to show the bug"
+            )
         minimal = finished and self.search is not None and self.search.minimal
         self._record(stage=self._blame(), minimal=minimal, finished=finished)
 
