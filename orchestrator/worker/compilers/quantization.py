@@ -42,12 +42,18 @@ def quantize(
     for run in range(calibration):
         for inputs in case.calls(run):
             inputs.on(prepared)
-        # Calibration must leave nothing behind in a KV cache.
-        for buffer, initial in state:
-            buffer.copy_(initial)
+        _restore(state)
     converted = convert_pt2e(prepared)
+    # Its constant folding runs operators that write to buffers.
+    _restore(state)
     DuplicateDynamicQuantChainPass()(converted)
     return converted
+
+
+def _restore(state: list[tuple[Any, Any]]) -> None:
+    """Quantizing must leave nothing behind in a KV cache."""
+    for buffer, initial in state:
+        buffer.copy_(initial)
 
 
 def write_quantize(
@@ -79,11 +85,11 @@ def write_quantize(
         script.add("    for call in get_calls():", "        prepared(*call)")
     else:
         script.add("    prepared(*get_inputs())")
-    if traits.has_state:
-        script.add("    for buffer, initial in state:", "        buffer.copy_(initial)")
+    restore = ["for buffer, initial in state:", "    buffer.copy_(initial)"] * traits.has_state
+    script.add(*(f"    {line}" for line in restore))
     script.add(*(f"import {library}" for library in KERNELS))
     script.assign("model", "convert_pt2e(prepared)")
-    script.add("DuplicateDynamicQuantChainPass()(model)")
+    script.add(*restore, "DuplicateDynamicQuantChainPass()(model)")
 
 
 def output_steps(module: Any) -> list[float]:
