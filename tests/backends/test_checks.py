@@ -1,6 +1,7 @@
 """Checks and limits, on a compiler that is quick."""
 
 import pytest
+from backends.shipped import script_of
 
 CHECKS = {
     "holds": 'check = ["relu"], check_not = ["tanh"], check_count = { "aten.relu" = 2 }',
@@ -45,6 +46,18 @@ def test_a_broken_one_shows_what_was_found(run, name, found):
     result = run[f"s/net@{name}"]
     assert (result["outcome"], result["kind"], result["stage"]) == ("failed", "check", "export")
     assert found in result["message"]
+
+
+def test_a_check_of_the_whole_model_does_not_hold_up_a_reduction(warm):
+    warm.case("net", "x.sin().relu().tanh()")
+    export = 'stages = [{{ name = "export", check = ["sin"], check_not = [{}] }}, "compile"]\n'
+    wrong = '[backends.wrong]\ncompiler = "toy:buggy"\n' + export.format("")
+    banned = '[backends.banned]\ncompiler = "toy:correct"\n' + export.format('"cos", "tanh"')
+    warm.pipeline(backends=wrong + banned)
+    run = warm.run("--jobs", 1)
+    assert run["s/net@wrong"]["reduction"]["operators"] == ["aten.relu.default"]
+    assert run["s/net@banned"]["reduction"]["operators"] == ["aten.tanh.default"]
+    assert 'assert_checks(exported, check_not=["tanh"])' in script_of(run, "s/net@banned")
 
 
 def test_an_override_reaches_only_the_tests_that_it_names(warm):

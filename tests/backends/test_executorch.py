@@ -78,10 +78,10 @@ def test_mutation_state_keywords_and_layouts_reach_the_runtime(edge):
     assert list(run.column("outcome").values()) == ["passed"] * 3
 
 
-@pytest.mark.parametrize("dynamic", ["false", "true"])
-@pytest.mark.parametrize("per_channel", ["false", "true"])
+# suites/stages has the other two combinations.
+@pytest.mark.parametrize(("dynamic", "per_channel"), [("false", "true"), ("true", "false")])
 def test_a_correctly_quantized_model_passes(edge, dynamic, per_channel):
-    layers = "*(x for _ in range(4) for x in (nn.Linear(16, 16), nn.GELU())), nn.Linear(16, 8)"
+    layers = "*(x for _ in range(3) for x in (nn.Linear(16, 16), nn.GELU())), nn.Linear(16, 8)"
     edge.case("deep", "self.net(x)", "[torch.randn(4, 16)]", f"self.net = nn.Sequential({layers})")
     quantize = f'{{ name = "quantize", dynamic = {dynamic}, per_channel = {per_channel} }}'
     edge.pipeline("runs = 3", backend("int8", f"{quantize}, {LOWERED}"))
@@ -97,8 +97,11 @@ def test_calibration_leaves_no_state_behind(edge):
         """,
         init='self.linear = nn.Linear(3, 3); self.register_buffer("calls", torch.zeros(1))',
     )
-    quantize = '{ name = "quantize" }, "export", "to_edge_transform_and_lower", "to_executorch"'
-    edge.pipeline(backends=backend("int8", quantize + ', { name = "serialize", golden = true }'))
+    stages = """
+        { name = "quantize", dynamic = true }, "export", "to_edge", "to_executorch",
+        { name = "serialize", golden = true },
+    """
+    edge.pipeline(backends=backend("int8", stages))
     run = edge.run("--no-reduce")
     (second,) = (x for x in run["s/counter@int8"]["files"] if x.endswith("expected_output_1.bin"))
     assert run.status == 0

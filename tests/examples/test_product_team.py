@@ -1,7 +1,9 @@
 """examples/product_team: a package with keywords, checkpoints and a KV cache."""
 
-import shutil
+import subprocess
+import sys
 
+import pytest
 from backends.shipped import adopt, script_of
 from support import REPOSITORY
 
@@ -14,10 +16,26 @@ def compile(program):
 """
 
 
-def adopt_with_package(warm, change=lambda pipeline: None):
-    """The package lies beside the pipeline, since the warm environment installs nothing."""
-    adopt(warm, "examples/product_team", change)
-    shutil.move(warm.root / "src/storyteller", warm.root)
+@pytest.fixture(scope="module")
+def team(shared_warm):
+    """pip installs the package beside the pipeline, since the warm environment is not built."""
+
+    def add_backend(pipeline):
+        pipeline["backends"]["forgetful"] = {"compiler": "forgetful:compile"}
+
+    adopt(shared_warm, "examples/product_team", add_backend)
+    shared_warm.write("forgetful.py", FORGETFUL)
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+    ]
+    subprocess.run([*pip, "--target", ".", "."], cwd=shared_warm.root, check=True)
+    return shared_warm
 
 
 def test_its_tests_are_listed_without_an_environment(project):
@@ -26,21 +44,17 @@ def test_its_tests_are_listed_without_an_environment(project):
     assert listed.output.count("@") == 18
 
 
-def test_prefill_and_decode_pass_on_the_real_compilers(warm):
-    adopt_with_package(warm)
-    phone = warm.run("--backend", "phone", "-k", "small", "--jobs", 1, "--no-reduce")
-    assert list(phone.column("outcome").values()) == ["passed"] * 3
-    server = warm.run("--backend", "server", "-k", "small-float32", "--no-reduce")
+def test_prefill_and_decode_pass_on_the_real_compilers(team):
+    phone = team.run("--backend", "phone", "-k", "small-bfloat16", "--no-reduce")
+    assert phone.column("outcome") == {"decoding/generate[small-bfloat16]@phone": "passed"}
+    scored = team.run("--backend", "phone", "-k", "score[base]", "--no-reduce")
+    assert scored.column("outcome") == {"scoring/score[base]@phone": "passed"}
+    server = team.run("--backend", "server", "-k", "small-float32", "--no-reduce")
     assert server.column("outcome") == {"decoding/generate[small-float32]@server": "passed"}
 
 
-def test_a_compiler_that_loses_state_is_caught_at_the_first_decode_step(warm):
-    def add_backend(pipeline):
-        pipeline["backends"] = {"forgetful": {"compiler": "forgetful:compile"}}
-
-    adopt_with_package(warm, add_backend)
-    warm.write("forgetful.py", FORGETFUL)
-    run = warm.run("-k", "small-float32", verify=True)
+def test_a_compiler_that_loses_state_is_caught_at_the_first_decode_step(team):
+    run = team.run("--backend", "forgetful", "-k", "small-float32", verify=True)
     (result,) = run.results.values()
     assert result["kind"] == "compute"
     assert result["message"].startswith("call 1, output logits:")
