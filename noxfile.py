@@ -4,6 +4,7 @@
 #   "filelock>=3.13", "jinja2>=3.1", "junit-xml>=1.9", "nox>=2025.2.9", "packaging>=23",
 #   "psutil>=5.9", "pydantic>=2.10", "rich>=13.7", "tomli>=2.0", "tomlkit>=0.13",
 # ]
+# tool.nox.script-venv-backend = "virtualenv"
 # ///
 """`nox -s regress` runs the gate, `nox -s tests` its tests, and `nox -s lint` ruff and mypy."""
 
@@ -30,7 +31,9 @@ def install(session: nox.Session, group: str) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after -- go to pytest."""
     install(session, "tests")
-    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--dist=loadfile"]))
+    session.run(
+        "pytest", *(session.posargs or ["--numprocesses=auto", "--dist=loadfile", "--durations=10"])
+    )
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")
