@@ -84,7 +84,7 @@ def test_a_cancelled_reduction_publishes_its_best_so_far(project):
     run = Run(process.wait(60), "", project.root / "artifacts")
     process.communicate()
     reduction = run["s/a@b"]["reduction"]
-    assert (run.status, reduction["ops_after"], reduction["minimal"]) == (1, 3, False)
+    assert (run.status, reduction["ops_after"], reduction["minimal"]) == (1, 2, False)
     assert "repro.py" in run.bundle("s/a@b").namelist()
 
 

@@ -1,0 +1,73 @@
+"""Only what is new against a baseline blocks."""
+
+import shutil
+
+import pytest
+
+from orchestrator.results import Result
+from orchestrator.run import baseline
+
+COMPILER = """
+import toy
+
+def compile(program, error=0.0, output=0, bug=None):
+    if "aten.relu" not in str(program.graph):
+        return program.module()
+    if bug:
+        return toy.buggy(program, bug)
+    return lambda x: tuple(y + error * (i == output) for i, y in enumerate(program.module()(x)))
+"""
+SKIP = '[error_kinds.e]\nbase = "unsupported"\naction = "skip"'
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "outcome", "status"),
+    [
+        ("error = 1", "error = 2", "known", 0),
+        ("error = 1", "error = 100", "failed", 1),
+        ("error = 1", "error = 1, output = 1", "failed", 1),
+        ("error = 1", 'bug = "run"', "failed", 1),
+        ('bug = "compile"', 'bug = "compile"', "known", 0),
+        ("error = 1", "", "fixed", 0),
+        ("", "error = 1", "failed", 1),
+        ("", 'bug = "unsupported"', "failed", 1),
+        ('bug = "unsupported"', 'bug = "unsupported"', "skipped", 0),
+    ],
+)
+def test_a_result_is_held_against_the_baselines(warm, before, now, outcome, status):
+    warm.write("drifting.py", COMPILER)
+    warm.case("a", "x.relu(), x.sin()")
+    warm.case("other", "x.cos()")
+    for options, flags in ((before, []), (now, ["--baseline", "before.json"])):
+        backend = f'[backends.b]\ncompiler = "drifting:compile"\noptions = {{ {options} }}'
+        warm.pipeline(SKIP, backend)
+        run = warm.run("--no-reduce", *flags)
+        shutil.copy(run.artifacts / "results.json", warm.root / "before.json")
+    assert (run["s/a@b"]["outcome"], run.status) == (outcome, status)
+
+
+def test_a_baseline_excuses_no_error(warm):
+    warm.write("cases/a.py", "def broken(:")
+    warm.case("other")
+    warm.pipeline()
+    warm.run()
+    assert warm.run("--baseline", "artifacts").status == 1
+
+
+@pytest.mark.parametrize(
+    ("now", "changed"), [((8, 2), None), ((5, 2), None), ((7, 3), "failed"), ((0, 2), "failed")]
+)
+def test_delegating_less_is_red(now, changed):
+    def passed(delegated, undelegated):
+        metrics = {"delegated": delegated, "undelegated": undelegated}
+        return Result(id="a", outcome="passed", blocking=False, metrics=metrics)
+
+    assert baseline.against(passed(8, 2), passed(*now)).get("outcome") == changed
+
+
+def test_a_baseline_of_a_newer_format_is_refused(warm):
+    warm.case("a")
+    warm.pipeline()
+    warm.write("before.json", '{"format": 2}')
+    run = warm.run("--baseline", "before.json")
+    assert (run.status, "Upgrade regress" in run.output) == (2, True)
