@@ -6,6 +6,7 @@ import getpass
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -49,6 +50,7 @@ class Environment:
 
 
 def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environment:
+    interpreter = _by_plain_path(Path(interpreter).absolute())
     settings = {**DEFAULTS, **variables.inherited(), "PYTHONUNBUFFERED": "1"}
     # Compilers call programs that their packages install, such as flatc and ninja.
     search_path = [str(Path(interpreter).parent), settings.get("PATH", os.defpath)]
@@ -60,7 +62,7 @@ def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environme
         [list(_installed_state(Path(folder))) for folder in site_folders],
     ]
     # Inductor keys its kernels by their text alone, though the headers that they use may change.
-    kernels = Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}", digest(installed))
+    kernels = _shared_folder() / digest(installed)
     settings.setdefault("TORCHINDUCTOR_CACHE_DIR", str(kernels))
     return Environment(
         interpreter,
@@ -72,6 +74,22 @@ def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environme
         cpu_flags=flags,
         fingerprint=digest([installed, settings, spec.preload, _gpus(), own_code()]),
     )
+
+
+def _shared_folder() -> Path:
+    return Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
+
+
+def _by_plain_path(interpreter: Path) -> str:
+    """Inductor cannot link against a torch whose path has a space or a quote, so it gets a link."""
+    home = interpreter.parents[1]
+    if not re.search(r"[\s'\"\\]", str(home)) or not (home / "pyvenv.cfg").exists():
+        return str(interpreter)
+    link = _shared_folder() / f"environment-{digest(str(home))}"
+    link.parent.mkdir(exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(home)
+    return str(link / interpreter.relative_to(home) if link.readlink() == home else interpreter)
 
 
 def _facts(interpreter: str, settings: dict[str, str], root: Path) -> list:

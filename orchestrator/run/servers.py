@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -155,8 +156,9 @@ class Server:
             raise Cancelled
 
     def _last_words(self) -> str:
-        text = self.log.read_text(errors="replace").strip()
-        return redact(text.rpartition("\n")[2][:500]) or "it said nothing"
+        lines = self.log.read_text(errors="replace").strip().splitlines() or ["it said nothing"]
+        errors = [line for line in lines if re.match(r"[\w.]+Error\b", line)]
+        return redact((errors or lines)[-1][:500])
 
 
 def _hang_up(end: socket.socket) -> None:

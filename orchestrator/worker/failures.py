@@ -15,6 +15,7 @@ LONGEST_MESSAGE, LONGEST_TRACEBACK, LONGEST_CAUSE = 1000, 32_000, 200
 # What differs between two showings of one bug, in the order in which it is taken out.
 INCIDENTALS = [
     (r"\x1b\[[0-9;]*m", ""),
+    (r'\bir\.Op\(.*?name="([\w.]+)".*', r"\1"),
     (r"(?<![\w.])[\w.~-]*(?:/[\w.+@~-]+){2,}", "PATH"),
     (r"\b0x[0-9a-fA-F]{5,}\b|\b(?=\w*\d)[0-9a-z]{20,}\b", "ID"),
     (r"\[[^\[\]]*(?:\[[^\[\]]*\][^\[\]]*)*\]", "[]"),

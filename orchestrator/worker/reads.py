@@ -18,7 +18,8 @@ _loaded_by_server: set[str] = set()
 
 
 def installed_folders() -> list[str]:
-    return [sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), *site.getsitepackages()]
+    named = [*map(sysconfig.get_path, ("stdlib", "platstdlib")), *site.getsitepackages()]
+    return list(dict.fromkeys([*named, *map(os.path.realpath, named)]))
 
 
 def note_loaded_code() -> None:

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import time
 import venv
 
@@ -154,3 +155,14 @@ def test_an_environments_fingerprint_follows_its_packages_and_variables(tmp_path
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
     seen.append(fingerprint())
     assert len(set(seen)) == 5
+
+
+def test_an_environment_under_a_path_with_a_space_is_reached_by_one_without(tmp_path):
+    venv.create(tmp_path / "my venv", symlinks=True)
+    python = str(tmp_path / "my venv/bin/python")
+    interpreter = environments.inspect(tmp_path, python, tables.Environment()).interpreter
+    prefix = subprocess.check_output(
+        [interpreter, "-c", "import sys; print(sys.prefix)"], text=True
+    )
+    assert " " not in prefix
+    assert os.path.samefile(prefix.strip(), tmp_path / "my venv")
