@@ -25,6 +25,7 @@ class InfrastructureError(RegressError):
 
 
 def no_such(what: str, name: str, valid: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name, list(valid), n=1, cutoff=0)
-    hint = f'Did you mean "{nearest[0]}"?' if nearest else "There is none."
+    names = {other.lower(): other for other in valid}
+    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0)
+    hint = f'Did you mean "{names[nearest[0]]}"?' if nearest else "There is none."
     return f'no {what} named "{name}". {hint}'

@@ -76,6 +76,7 @@ def test_every_mistake_is_reported_at_once_with_its_key_and_the_nearest_name(pro
         ("timeout = 0", "suites.s.timeout: must be greater than 0"),
         ('memory = "8 gigs"', 'expected a size such as "8GiB"'),
         ('depends = ["nowhere/*"]', "matches no file"),
+        ('backends = ["TOY"]\n[backends.tz]\ncompiler = "tvm"', 'Did you mean "toy"?'),
         ("backends = []", "the list is empty"),
         ('source = "generated"', "needs either `cases` or `source`"),
         ('parameters = { n = [1, "1"] }', "would both be named [1]"),

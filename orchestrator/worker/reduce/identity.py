@@ -37,7 +37,9 @@ def identity(trial: Trial, signature: Signature, cut: Cutter | None) -> str:
     settings += cut.program.passes or ()
     graph = sorted(str(described[op.name]) for op in cut.program.ops)
     leaves = sorted(map(repr, map(_leaf, cut.program.leaves.values()))) if not graph else []
-    return repr((backend.compiler, signature, settings, cut.program.calls, graph, leaves))
+    # Without their places: a softmax over the wrong axis shows with two rows, or with two columns.
+    sizes = sorted(n for leaf in cut.program.leaves.values() for n in leaf.first.shape if n != 1)
+    return repr((backend.compiler, signature, settings, cut.program.calls, graph, leaves, sizes))
 
 
 def _hash(*parts: object) -> str:
@@ -78,8 +80,7 @@ def _leaf(leaf: Leaf) -> object:
     x = leaf.first
     if x.layout != torch.strided or x.is_quantized:
         return x.dtype, x.layout
-    sizes = sorted(size for size in x.shape if size != 1)
-    return x.dtype, sizes, x.dim() == 0, x.is_contiguous(), bool(leaf.dynamic), _values(x)
+    return x.dtype, x.dim() == 0, x.is_contiguous(), bool(leaf.dynamic), _values(x)
 
 
 def _values(x: torch.Tensor) -> str:
