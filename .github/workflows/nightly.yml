@@ -58,7 +58,7 @@ jobs:
         # The verdict and the annotations are left to "gate". A failed job would save no cache.
         continue-on-error: true
         env:
-          # Set this repository variable to PyTorch's index of CPU wheels, to be spared CUDA.
+          # CPU builds of torch, to be spared 3 GB of CUDA. The variable names another index.
           PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX || 'https://download.pytorch.org/whl/cpu' }}
         run: |
           env -u GITHUB_ACTIONS regress run --suite operators --suite pretrained --suite generated --suite reported --environment ${{ matrix.environment }} --shard ${{ matrix.shard }}

@@ -20,6 +20,6 @@ jobs:
           python-version: "3.11"
       - name: Test, lint and check types
         env:
-          # Set this repository variable to PyTorch's index of CPU wheels, to be spared CUDA.
+          # CPU builds of torch, to be spared 3 GB of CUDA. The variable names another index.
           PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX || 'https://download.pytorch.org/whl/cpu' }}
         run: .ci/run
