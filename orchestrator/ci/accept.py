@@ -36,7 +36,8 @@ class Acceptance:
         """One for each bug. Failures that were not reduced share one if they read the same."""
         groups: dict[tuple[str | None, ...], list[Result]] = defaultdict(list)
         for result in filter(self._is_unlisted_failure, self.by_id.values()):
-            cause = result.bug or f"{result.backend} {result.signature}"
+            said = result.message if result.kind == "compute" else result.signature
+            cause = result.bug or f"{result.backend} {said}"
             groups[cause, result.kind, stable_match(result)].append(result)
         return [_entry(tests) for tests in groups.values()]
 

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ from orchestrator.spec import tables
 PACKAGE = Path(__file__).resolve().parents[1]
 # A fixed hash seed makes compilers repeat themselves. NumPy would start threads before the fork.
 DEFAULTS = {"PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
+# Threads that each make many small system calls spend their time fighting over the GIL.
+ONE_WALK_AT_A_TIME = threading.Lock()
 OLDEST_PYTHON = (3, 10)
 ASK_FOR_FACTS = (
     "import json, site, sys; print(json.dumps([sys.version_info[:3], sys.version, "
@@ -57,9 +60,11 @@ def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environme
     settings |= {"PATH": os.pathsep.join(search_path), **spec.variables}
     version, build, site_folders, import_path = _facts(interpreter, settings, root)
     name, flags = _processor()
+    with ONE_WALK_AT_A_TIME:
+        files = [list(_installed_state(Path(folder))) for folder in site_folders]
     installed = [
         *(build, name, sorted(flags), _cpp_compiler(settings), globs_digest(root, spec.depends)),
-        [list(_installed_state(Path(folder))) for folder in site_folders],
+        files,
     ]
     # Inductor keys its kernels by their text alone, though the headers that they use may change.
     kernels = _shared_folder() / digest(installed)
@@ -131,17 +136,16 @@ def _installed_state(folder: Path) -> Iterator[object]:
     records = sorted(folder.glob("*.dist-info/RECORD"))
     yield [file_digest(record) for record in records]
     installed_at = max((record.stat().st_mtime_ns for record in records), default=0)
-    pending, count = [str(folder)] if folder.is_dir() else [], 0
+    pending, count, newer = [str(folder)] if folder.is_dir() else [], 0, []
     while pending:
-        for entry in sorted(os.scandir(pending.pop()), key=lambda entry: entry.name):
-            if entry.is_dir(follow_symlinks=False):
-                pending += [entry.path] * (entry.name != "__pycache__")
-                continue
-            count += 1
-            with suppress(OSError):
-                if (status := entry.stat()).st_mtime_ns > installed_at:
-                    yield entry.path, status.st_size, status.st_mtime_ns
-    yield count
+        for entry in os.scandir(pending.pop()):
+            if not entry.is_dir(follow_symlinks=False):
+                count += 1
+                if (status := entry.stat(follow_symlinks=False)).st_mtime_ns > installed_at:
+                    newer.append((entry.path, status.st_size, status.st_mtime_ns))
+            elif entry.name != "__pycache__":
+                pending.append(entry.path)
+    yield count, sorted(newer)
 
 
 def _cpp_compiler(settings: dict[str, str]) -> list[object]:
