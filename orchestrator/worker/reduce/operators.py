@@ -82,17 +82,16 @@ def drop_compiler_passes(search: Search) -> None:
 def drop_arguments(search: Search) -> None:
     """An argument that the bug does not need goes back to its default."""
 
-    def without(name: str, keys: Sequence[str]) -> Program | None:
+    def without(name: str, dropped: str) -> Program | None:
         op = search.cut.ops[name]
-        kwargs = {key: value for key, value in op.kwargs.items() if key not in keys}
+        kwargs = {key: value for key, value in op.kwargs.items() if key != dropped}
         changed = search.best.with_op(replace(op, kwargs=kwargs))
         return search.subject.refitted(changed) if kwargs != op.kwargs else None
 
     def all_defaults() -> Program | None:
-        ops = tuple(replace(op, kwargs={}) for op in search.best.ops)
-        return search.subject.refitted(replace(search.best, ops=ops).tidied())
+        return search.subject.refitted(search.best.with_default_arguments())
 
-    each = [partial(without, op.name, [key]) for op in search.best.ops for key in op.kwargs]
+    each = [partial(without, op.name, key) for op in search.best.ops for key in op.kwargs]
     search.sweep([all_defaults, *each] if len(each) > 2 else each)
 
 

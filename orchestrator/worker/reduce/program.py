@@ -135,6 +135,9 @@ class Program:
         ops = tuple(changed if op.name == changed.name else op for op in self.ops)
         return replace(self, ops=ops).tidied()
 
+    def with_default_arguments(self) -> Program:
+        return replace(self, ops=tuple(replace(op, kwargs={}) for op in self.ops)).tidied()
+
     def tidied(self) -> Program:
         """With only the leaves that are used, in the order of their first use."""
         used = [ref.name for op in self.ops for ref in op.refs] + [x.name for x in self.outputs]

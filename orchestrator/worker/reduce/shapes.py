@@ -36,8 +36,7 @@ class Group(NamedTuple):
 def tiniest(search: Search, program: Program | None) -> Program | None:
     """Default arguments, and as few ones as eager accepts. It is the end of most reductions."""
     if program and any(op.kwargs for op in program.ops):
-        ops = tuple(replace(op, kwargs={}) for op in program.ops)
-        program = search.subject.refitted(replace(program, ops=ops).tidied())
+        program = search.subject.refitted(program.with_default_arguments())
     return program and _all_ones(_capped(search, program, 1))
 
 
