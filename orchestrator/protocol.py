@@ -21,6 +21,7 @@ Promise = Literal["mutation", "buffers", "aliasing", "strides", "gradients"]
 CaseFormat = Literal["python", "exported", "relax", "fuzzer", "operator_list", "source"]
 
 FUNCTION = "function"  # what a server for compilers of the users' own warms up
+INTERMITTENT_TRIES = 6  # of a probe or a script, for a failure that comes and goes
 
 # Names inside a job's scratch folder.
 WRITTEN = "written"  # what diagnostics.write kept

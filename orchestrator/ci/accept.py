@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from orchestrator.reports.text import one_line, short_operator
+from orchestrator.operator_names import short_operator
+from orchestrator.reports.text import one_line
 from orchestrator.results import EnvironmentRecord, Result, Results
 from orchestrator.run.environments import Environment
 from orchestrator.run.outcomes import ERRORS

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import InfrastructureError
+from orchestrator.folders import make_ignored_folder
 from orchestrator.results import Results
 from orchestrator.run.digests import ARTIFACTS_MARK
 
@@ -28,9 +29,7 @@ class Artifacts:
     def open(cls, folder: Path) -> Iterator[Artifacts]:
         """Keeps other runs out of the folder."""
         with _explained(folder):
-            if not folder.exists():
-                folder.mkdir(parents=True, exist_ok=True)
-                (folder / ".gitignore").write_text("*\n")
+            make_ignored_folder(folder)
             lock = FileLock(folder / ".regress-lock")
             try:
                 lock.acquire(timeout=0)

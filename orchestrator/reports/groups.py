@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.reports.text import short_operator
+from orchestrator.operator_names import short_operator
 from orchestrator.results import Bug, Result, Results, digest
 
 Standing = Literal["blocking", "tolerated", "known", "planted"]

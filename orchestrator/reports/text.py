@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from orchestrator.operator_names import short_operator
 from orchestrator.results import Reduction, Results
 
 ANSI_CODE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
@@ -22,12 +23,6 @@ def plain(text: str) -> str:
 def one_line(text: str, limit: int = 400) -> str:
     text = " ".join(plain(text).split())
     return text if len(text) <= limit else text[: limit - 3] + "..."
-
-
-def short_operator(target: str) -> str:
-    """aten.conv2d.default is conv2d."""
-    parts = target.split(".")
-    return parts[1] if len(parts) == 3 and parts[0] in ("aten", "prims") else parts[-1]
 
 
 def reduction_line(reduction: Reduction) -> str:

@@ -21,6 +21,7 @@ from typing import Any
 from filelock import FileLock
 
 from orchestrator.errors import InfrastructureError
+from orchestrator.folders import make_ignored_folder
 from orchestrator.results import digest
 from orchestrator.run import variables
 from orchestrator.run.digests import project_digest
@@ -170,13 +171,6 @@ class Builder:
             self.running.discard(process.pid)
         if status:
             raise InfrastructureError(variables.redact(f"{what} failed: {_reason(log)}"))
-
-
-def make_ignored_folder(folder: Path) -> None:
-    """A new folder hides itself from git, so that no project needs to know its name."""
-    if not folder.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
 
 
 def _python_in(folder: Path) -> Path:

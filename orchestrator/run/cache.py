@@ -20,9 +20,9 @@ from typing import IO, Any
 
 from pydantic import TypeAdapter
 
+from orchestrator.folders import make_ignored_folder
 from orchestrator.protocol import DUMPS, WRITTEN, Report, Reproducer
 from orchestrator.results import Result, digest
-from orchestrator.run.builds import make_ignored_folder
 from orchestrator.run.digests import file_digest, globs_digest
 from orchestrator.run.environments import Environment
 from orchestrator.run.place import Attempt, Finding

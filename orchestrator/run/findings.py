@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.protocol import RECORD, REPRODUCERS, Exit, Failure, Reproducer
+from orchestrator.protocol import INTERMITTENT_TRIES, RECORD, REPRODUCERS, Exit, Failure, Reproducer
 from orchestrator.results import digest
 from orchestrator.run.place import Finding
 from orchestrator.run.plan import Test
@@ -17,7 +17,6 @@ from orchestrator.run.servers import Cancelled
 from orchestrator.run.variables import redact
 
 STEPS_BACK = (0, 1, 3, 7)  # and last, the original case
-INTERMITTENT_TRIES = 6
 
 
 def findings_in(scratch: Path, test: Test, ended: Exit | None) -> list[Finding]:

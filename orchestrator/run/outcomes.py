@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.operator_names import is_operator
 from orchestrator.protocol import FaultName, Kind, Report
 from orchestrator.results import Outcome, Reduction, Result, is_red
 from orchestrator.run import baseline
@@ -95,14 +96,14 @@ class Referee:
 
     def _result(self, test: Test, fields: Fields) -> Result:
         case = test.trial.case
-        is_operator = case.format == "source" and case.location == "operators" and case.item
+        one_operator = case.format == "source" and case.location == "operators" and case.item
         excused = fields.pop("excused", False)
         result = Result(
             **{key: getattr(test, key) for key in ("id", "suite", "case", "backend", "injection")},
             environment=test.environment,
             optional=test.optional,
             file=None if case.format == "source" else case.location,
-            operator=str(case.item).rsplit("-", 2)[0] if is_operator else None,
+            operator=str(case.item).rsplit("-", 2)[0] if one_operator else None,
             blocking=False,
             **fields,
         )
@@ -230,7 +231,3 @@ def _badly_reduced(injection: tables.Injection, finding: Finding) -> str | None:
         if limit is not None and size > limit:
             return f"reduced to {size} {what}, and at most {limit} were expected"
     return None
-
-
-def is_operator(target: str, op: str) -> bool:
-    return any(f".{op}{suffix}." in f".{target}." for suffix in ("", "_"))

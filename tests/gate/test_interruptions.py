@@ -1,7 +1,9 @@
 """Signals, disks and rivals: nothing is lost, and nothing is falsely green."""
 
+import ctypes
 import errno
 import json
+import re
 import signal
 import time
 from pathlib import Path
@@ -105,6 +107,21 @@ def test_an_artifacts_folder_that_cannot_be_written_is_exit_3(warm):
     warm.write("taken", "")
     run = warm.run("--artifacts", "taken/artifacts")
     assert (run.status, run.output) == (3, "cannot write taken/artifacts: Not a directory\n")
+
+
+def test_a_read_only_artifacts_folder_is_exit_3(project):
+    def obey_permissions():
+        # Root would write all the same. For any other user the call fails, and need not succeed.
+        pr_capbset_drop, cap_dac_override = 24, 1
+        ctypes.CDLL(None).prctl(pr_capbset_drop, cap_dac_override)
+
+    project.case("a")
+    project.pipeline()
+    (project.root / "artifacts").mkdir(mode=0o555)
+    process = project.start("run", preexec_fn=obey_permissions)
+    output, _ = process.communicate()
+    assert process.returncode == 3
+    assert re.fullmatch(r"cannot write \S*artifacts: Permission denied\n", output)
 
 
 def test_a_disk_that_fills_up_is_exit_3_and_leaves_no_green_report(warm, monkeypatch):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
 from orchestrator import diagnostics, picture
+from orchestrator.errors import no_such
 from orchestrator.protocol import DUMPS, Backend, Checks, Fault, Kind, Promise, Stage
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.compilers.script import Script, call
@@ -139,9 +139,7 @@ def resolve(reference: str) -> Any:
 
 def unknown(what: str, name: str, known: Iterable[str]) -> Failed:
     """A name that only the compiler's own environment can check."""
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)[0]
-    message = f'no {what} named "{name}". Did you mean "{nearest}"?'
-    return Failed.because("infrastructure", None, message)
+    return Failed.because("infrastructure", None, no_such(what, name, known))
 
 
 def _stated(backend: Backend, stage: Stage) -> dict[str, Any]:

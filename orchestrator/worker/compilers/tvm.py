@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
 import os
 import re
@@ -16,7 +15,7 @@ from tvm import relax
 from tvm.relax.frontend.torch import from_exported_program
 
 from orchestrator.protocol import Backend
-from orchestrator.worker.compilers.base import Function, resolve
+from orchestrator.worker.compilers.base import Function, resolve, unknown
 from orchestrator.worker.compilers.script import Script, call, literal
 from orchestrator.worker.compilers.staged import StagedCompiler
 from orchestrator.worker.failures import Failed
@@ -170,9 +169,7 @@ def _find_pass(name: str) -> Any:
     if ":" in name:
         return resolve(name)
     if not hasattr(relax.transform, name):
-        nearest = difflib.get_close_matches(name, dir(relax.transform), n=1, cutoff=0)[0]
-        message = f'no Relax pass named "{name}". Did you mean "{nearest}"?'
-        raise Failed.because("infrastructure", "optimize", message)
+        raise unknown("Relax pass", name, dir(relax.transform))
     return getattr(relax.transform, name)
 
 

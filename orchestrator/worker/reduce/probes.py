@@ -10,13 +10,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orchestrator.protocol import WIDTH, Failure, Reduce, Report, RunTrial, Signature, Trial
+from orchestrator.protocol import (
+    INTERMITTENT_TRIES,
+    WIDTH,
+    Failure,
+    Reduce,
+    Report,
+    RunTrial,
+    Signature,
+    Trial,
+)
 from orchestrator.worker import jobs, trial
 from orchestrator.worker.children import Child, pause
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.journal import Journal, current_stage, read_report
 
-INTERMITTENT_TRIES = 6
 MOST_WIDTH = 8
 FIRST_PATIENCE = {"run": 2.0}  # seconds in a stage before a probe counts as hanging there
 USUAL_PATIENCE = 20.0

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import torch
 
+from orchestrator.operator_names import short_operator
 from orchestrator.worker.reduce import tensors
 
 Role = Literal["input", "parameter", "buffer", "constant"]
@@ -75,8 +76,7 @@ class Op:
 
     @property
     def short_name(self) -> str:
-        parts = self.target.split(".")
-        return parts[1] if len(parts) == 3 and parts[0] in ("aten", "prims") else parts[-1]
+        return short_operator(self.target)
 
     @property
     def mutates(self) -> bool:

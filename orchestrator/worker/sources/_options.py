@@ -1,9 +1,10 @@
 """Checks of the options that a pipeline gives to a source."""
 
-import difflib
 import functools
 import inspect
 from collections.abc import Callable, Collection
+
+from orchestrator.errors import no_such
 
 
 def checked_names(list_items: Callable[..., list[str]]) -> Callable[..., list[str]]:
@@ -21,9 +22,7 @@ def checked_names(list_items: Callable[..., list[str]]) -> Callable[..., list[st
 
 
 def unknown(what: str, name: str, valid: Collection[str]) -> ValueError:
-    """The error for a name that does not exist, with the nearest one that does."""
-    nearest = difflib.get_close_matches(name, valid, n=1, cutoff=0)[0]
-    return ValueError(f'no {what} named "{name}". Did you mean "{nearest}"?')
+    return ValueError(no_such(what, name, valid))
 
 
 def strings(option: str, value: object) -> list[str]:
