@@ -80,10 +80,13 @@ def normalise(message: str) -> str:
 
 
 def native_cause(failure: Failure, log: str) -> Failure:
-    """Native runtimes raise a bare code, or abort, and print the reason."""
-    if failure.kind in ("run", "crash", "unsupported") and (found := NATIVE_CAUSE.search(log)):
-        return replace(failure, message=f"{failure.message}: {found[0].strip()[:LONGEST_MESSAGE]}")
-    return failure
+    """Native runtimes raise one bare code, or abort, for many reasons, and only print which."""
+    found = failure.kind in ("run", "crash", "unsupported") and NATIVE_CAUSE.search(log)
+    if not found:
+        return failure
+    reason, signature = found[0].strip()[:LONGEST_MESSAGE], failure.signature
+    signature = replace(signature, cause=f"{signature.cause}: {normalise(reason)}")
+    return replace(failure, signature=signature, message=f"{failure.message}: {reason}")
 
 
 def _headline(error: BaseException) -> str:

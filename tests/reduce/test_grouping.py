@@ -1,3 +1,5 @@
+import pytest
+
 TWO_BUGS = """
 import toy
 
@@ -45,3 +47,33 @@ def test_a_bug_already_found_is_the_first_guess(warm):
     first, second = (result["reduction"] for result in warm.run("--jobs", "1").results.values())
     assert first["operators"] == second["operators"] == ["aten.exp.default", "aten.relu.default"]
     assert second["probes"] <= first["probes"] - 4
+
+
+ONE_CODE_FOR_ALL = """
+import os
+
+def compile(program, ending):
+    names = [str(node.target) for node in program.graph.nodes]
+    if "aten.exp.default" in names and "aten.relu.default" in names:
+        reason = f"[fused.cpp:12] Check failed (fits): {len(names)} nodes do not fit"
+    elif "aten.relu.default" in names:
+        reason = "[relu.cpp:7] Check failed (aligned): the input is not aligned"
+    else:
+        return program.module()
+
+    def run(*inputs):
+        os.write(2, f"{reason}\\n".encode())
+        if ending == "abort":
+            os.abort()
+        raise RuntimeError("execute() failed with error 0x12")
+
+    return run
+"""
+
+
+@pytest.mark.parametrize("ending", ["raise", "abort"])
+def test_a_printed_check_tells_apart_two_bugs_with_one_error_code(reduced, warm, ending):
+    warm.write("native.py", ONE_CODE_FOR_ALL)
+    result = reduced("x.exp().sin().relu()", compiler="native:compile", ending=ending)
+    assert result["operators"] == ["aten.exp.default", "aten.relu.default"]
+    assert any("not aligned" in note for note in result["notes"])

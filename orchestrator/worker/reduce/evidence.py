@@ -13,12 +13,12 @@ PHRASE = re.compile(r"(?<![\w/])[A-Za-z][A-Za-z ]{6,}[A-Za-z]\b")
 
 def evidence(failure: Failure) -> str:
     """A regular expression over the output, which ends in a line that says how the script ended."""
-    cause = failure.signature.cause
     if failure.kind == "compute":
         return FAILED_ASSERTION
     if failure.kind == "timeout":
         return r"Timeout \(\d"
     if failure.kind == "crash":
+        cause = failure.signature.cause.partition(":")[0]
         return "passed its memory limit$" if cause == "memory" else f"exit status {_status(cause)}$"
     if failure.kind == "check" and failure.exception is None:
         return "AssertionError: (check|max_|nothing)|FailOnRecompileLimitHit"
