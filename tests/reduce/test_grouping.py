@@ -77,3 +77,46 @@ def test_a_printed_check_tells_apart_two_bugs_with_one_error_code(reduced, warm,
     result = reduced("x.exp().sin().relu()", compiler="native:compile", ending=ending)
     assert result["operators"] == ["aten.exp.default", "aten.relu.default"]
     assert any("not aligned" in note for note in result["notes"])
+
+
+def test_a_dtype_or_a_sign_that_the_bug_does_not_need_makes_no_second_bug(warm):
+    warm.write(
+        "alpha.py",
+        "def compile(program):\n"
+        "    module = program.module()\n"
+        "    for node in module.graph.nodes:\n"
+        "        node.kwargs = {key: x for key, x in node.kwargs.items() if key != 'alpha'}\n"
+        "    module.recompile()\n"
+        "    return module\n",
+    )
+    warm.case("floats", "torch.add(x, x.flip(0), alpha=2)", "[torch.rand(4) + 1]")
+    warm.case("integers", "torch.add(x, x.flip(0), alpha=-3)", "[torch.arange(1, 5).int()]")
+    warm.pipeline("", '[backends.b]\ncompiler = "alpha:compile"')
+    run = warm.run("--jobs", "1")
+    assert [result["kind"] for result in run.results.values()] == ["compute", "compute"]
+    assert run["s/floats@b"]["bug"] == run["s/integers@b"]["bug"]
+
+
+def test_an_integer_dtype_that_the_bug_needs_stays(reduced):
+    result = reduced("x.relu()", "[torch.arange(5).int()]", when="not x.is_floating_point()")
+    assert "dtype=torch.int64" in result["script"]
+
+
+def test_the_axis_of_an_index_makes_no_second_bug(warm):
+    index = "self.register_buffer('picks', torch.tensor([0, 1]))"
+    warm.case("second", "x[:, self.picks]", "[torch.rand(2, 3)]", index)
+    warm.case("third", "x[:, :, self.picks]", "[torch.rand(2, 3, 4)]", index)
+    warm.pipeline("", '[backends.b]\ncompiler = "toy:buggy"\noptions = { needs = ["index"] }')
+    run = warm.run("--jobs", "1")
+    assert run["s/second@b"]["bug"] == run["s/third@b"]["bug"] is not None
+
+
+def test_padding_goes_once_the_kernel_is_small_enough(reduced):
+    result = reduced(
+        "self.conv(x)",
+        "[torch.rand(1, 2, 1, 1)]",
+        init="self.conv = nn.Conv2d(2, 2, 3, padding=1)",
+        needs=["conv2d"],
+    )
+    assert "padding" not in result["script"]
+    assert result["input_elements"] == 2

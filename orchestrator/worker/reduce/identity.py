@@ -10,11 +10,10 @@ import torch
 from orchestrator.protocol import Signature, Trial
 from orchestrator.worker.reduce import tensors
 from orchestrator.worker.reduce.cuts import Cutter
-from orchestrator.worker.reduce.program import Leaf, Op, Ref, mapped
+from orchestrator.worker.reduce.program import AXIS_KEYWORDS, Leaf, Op, Ref, mapped
 
 # These take an axis first. Which one it is matters less than whether it is the last.
 AXIS_FIRST = {"select", "softmax", "log_softmax", "_softmax", "cumsum", "cumprod", "unsqueeze"}
-AXIS_KEYWORDS = ("dim", "axis")
 
 
 def identity(trial: Trial, signature: Signature, cut: Cutter | None) -> str:
@@ -70,9 +69,11 @@ def _axis(axis: Any, x: torch.Tensor) -> Any:
 
 
 def _without_repeats(value: Any) -> Any:
-    """A shape of three positive sizes is like one of four."""
+    """A shape of three positive sizes is like one of four, and x[:, i] is like x[:, :, i]."""
     if isinstance(value, list) and value and all(part == ("int", 1) for part in value):
         return "sizes"
+    if isinstance(value, list) and value[:2] == [None, None]:
+        return _without_repeats(value[1:])
     return type(value)(map(_without_repeats, value)) if isinstance(value, list | tuple) else value
 
 

@@ -50,6 +50,8 @@ TENSOR_PASSES: list[Pass] = [
     values.drop_oddities,
     shapes.shrink_dimensions,
     values.simplify_values,
+    operators.drop_arguments,  # again, since a smaller kernel may no longer need its padding
+    values.drop_minus_signs,
 ]
 BLAME_SECONDS = 30
 MOST_OTHER_FAILURES = 5
@@ -62,15 +64,19 @@ def run(request: Reduce) -> None:
 
 
 def shrink(search: Search) -> None:
-    """Smaller tensors can free an operator, and fewer operators can free a dimension."""
-    operators_before = None
+    """Smaller tensors can free an operator or an argument, and their loss can free a dimension."""
+
+    def parts() -> tuple[int, int]:
+        return len(search.best.ops), sum(len(op.kwargs) for op in search.best.ops)
+
+    parts_before = None
     for step in GRAPH_PASSES:
         step(search)
-    while len(search.best.ops) != operators_before:
-        operators_before, before = len(search.best.ops), search.best
+    while parts() != parts_before:
+        parts_before, before = parts(), search.best
         for step in TENSOR_PASSES:
             step(search)
-        if search.best is not before and operators_before > 1:
+        if search.best is not before and len(before.ops) > 1:
             operators.drop_single_operators(search)
 
 

@@ -16,6 +16,7 @@ from orchestrator.worker.reduce import tensors
 Role = Literal["input", "parameter", "buffer", "constant"]
 Flow = list[dict[str, Any]]  # for each call, every value by name
 IN_PLACE = {"setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "iand", "ior", "ixor"}
+AXIS_KEYWORDS = ("dim", "axis")
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,12 @@ class Op:
         return [x for x in leaves_of((self.args, self.kwargs)) if isinstance(x, Ref)]
 
     @property
+    def negative_options(self) -> list[str]:
+        """Keywords such as `alpha=-3`. A negative axis is no odder than a positive one."""
+        numbers = {key: x for key, x in self.kwargs.items() if type(x) in (int, float)}
+        return [key for key, x in numbers.items() if x < 0 and key not in AXIS_KEYWORDS]
+
+    @property
     def short_name(self) -> str:
         return short_operator(self.target)
 
@@ -110,6 +117,7 @@ class Program:
         """The one definition of smaller: operators, then elements, then plainness."""
         extras = len(self.outputs) + sum(len(op.kwargs) for op in self.ops)
         oddness = sum(leaf.oddness for leaf in self.leaves.values())
+        oddness += sum(len(op.negative_options) for op in self.ops)
         return len(self.ops), len(self.passes or ()), self.calls, self.elements, extras, oddness
 
     @cached_property

@@ -8,7 +8,8 @@ import torch
 
 SAMPLED_ABOVE = 2**16
 MOST_TO_GRADE = 4096
-USUAL_DTYPES = (torch.float32, torch.int64, torch.bool, torch.complex64)
+EXACT_DTYPES = (torch.int64, torch.bool)  # usual too, but less so than float32
+USUAL_DTYPES = (torch.float32, torch.complex64, *EXACT_DTYPES)
 UNIFORM, COUNTING, WHOLE, ROUNDED, ARBITRARY = range(5)
 
 
@@ -69,8 +70,8 @@ def oddness(x: torch.Tensor) -> int:
         return ARBITRARY
     level = grade(x)
     unusual = int(((x != 0) & (x != 1)).sum()) if level > COUNTING and x.numel() <= 64 else 0
-    extras = (not is_packed(x)) + 1000 * (x.dtype not in USUAL_DTYPES)
-    return 100 * level + unusual + extras
+    dtype = 1000 * (x.dtype not in USUAL_DTYPES) + 500 * (x.dtype in EXACT_DTYPES)
+    return dtype + 100 * level + unusual + (not is_packed(x))
 
 
 def rounded(x: torch.Tensor, digits: int) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Make the tensors that are left as plain as the bug allows."""
+"""Make the tensors and numbers that are left as plain as the bug allows."""
 
 from __future__ import annotations
 
@@ -49,6 +49,31 @@ def drop_oddities(search: Search) -> None:
         lambda leaf: leaf.mapped(_in_usual_dtype),
     ]
     search.sweep([partial(everywhere, change) for change in changes])
+    _drop_exact_dtypes(search)
+
+
+def _drop_exact_dtypes(search: Search) -> None:
+    """Eager refuses this for an index or a mask, so each is also tried alone."""
+
+    def as_floats(names: Collection[str]) -> Program | None:
+        leaves = (search.best.leaves[name].mapped(torch.Tensor.float) for name in names)
+        return search.subject.refitted(search.best.with_leaves(leaves))
+
+    leaves = search.best.leaves.values()
+    exact = [leaf.name for leaf in leaves if leaf.first.dtype in tensors.EXACT_DTYPES]
+    if exact and not search.try_any([as_floats(exact)]):
+        search.sweep([partial(as_floats, [name]) for name in exact])
+
+
+def drop_minus_signs(search: Search) -> None:
+    def positive(name: str, key: str) -> Program | None:
+        op = search.cut.ops[name]
+        changed = replace(op, kwargs={**op.kwargs, key: -op.kwargs[key]})
+        return search.subject.refitted(search.best.with_op(changed))
+
+    search.sweep(
+        [partial(positive, op.name, key) for op in search.best.ops for key in op.negative_options]
+    )
 
 
 def simplify_values(search: Search) -> None:
