@@ -119,6 +119,11 @@ def test_a_weight_stays_a_parameter(reduced):
         ),
         ("not x.is_contiguous()", "torch.randn(6, 7).t()", "torch.ones(2, 2).permute(1, 0)"),
         (
+            "not x.is_contiguous() and x.stride(0) == x.stride(2)",
+            "torch.randn(42).as_strided((1, 7, 6), (7, 1, 7))",
+            "torch.ones(2, 1, 2).permute(1, 2, 0)",
+        ),
+        (
             "x.dtype == x.half().dtype",
             "torch.randn(4).half()",
             "torch.ones(1, dtype=torch.float16)",

@@ -160,7 +160,7 @@ def _written_out(x: torch.Tensor) -> str | None:
         return None
     if tensors.is_packed(x):
         return _dense(x)
-    order = sorted(range(x.dim()), key=lambda axis: -x.stride(axis))
+    order = sorted(range(x.dim()), key=lambda axis: (-x.stride(axis), x.shape[axis] == 1))
     if tensors.is_packed(x.permute(order)):
         back = ", ".join(str(order.index(axis)) for axis in range(x.dim()))
         return (text := _dense(x.permute(order))) and f"{text}.permute({back})"

@@ -29,7 +29,8 @@ def snapshot(x: torch.Tensor) -> torch.Tensor:
 def like(values: torch.Tensor, old: torch.Tensor) -> torch.Tensor:
     """`values`, laid out as `old` is: the same order of dimensions, gaps and broadcasts."""
     strides, step, reach = [0] * old.dim(), 1, 1
-    for axis in sorted(range(old.dim()), key=lambda axis: (old.stride(axis), -axis)):
+    # An axis of size 1 keeps its place too, since torch guesses a memory format from its stride.
+    for axis in sorted(range(old.dim()), key=lambda i: (old.stride(i), old.shape[i] != 1, -i)):
         if old.stride(axis) or old.shape[axis] == 1:
             has_gap = old.stride(axis) > reach and old.shape[axis] > 1
             strides[axis] = step = step * (2 if has_gap else 1)
