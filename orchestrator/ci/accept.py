@@ -19,7 +19,8 @@ from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.tables import KnownFailure, When
 
 # Lists, and words with a digit, a path or a name from the graph, change from run to run.
-INCIDENTAL = re.compile(r"\[.*\]|\S*[\d/%$]\S*|\b[pbcl]_\w+|\S*[^ -~]\S*")
+LIST = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
+INCIDENTAL = re.compile(LIST + r"|\S*[\d/%$]\S*|\b[pbcl]_\w+|\S*[^ -~]\S*")
 WRONG_ASPECT = re.compile(r"values differ|(?:shape|dtype|structure) is|aliases|strides are")
 LONGEST_MATCH, MOST_PHRASES, LONGEST_REASON = 100, 3, 140
 

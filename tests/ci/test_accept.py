@@ -140,6 +140,11 @@ def test_included_files_are_revised_and_can_take_the_new_entries(accept, command
             "Error: /var/cd/j.cpp:9:1: no match for f(x) + at 0x55aa",
             "Error: /tmp/ab/k.cpp:12:3: redeclared",
         ),
+        (
+            "error 0x12: [pad.cpp:61] Check failed: padding is negative in [-1, 2]",
+            "error 0x12: [pad.cpp:61] Check failed: padding is negative in [0, -3]",
+            "error 0x12: [pad.cpp:70] Check failed: too many sizes in [1, 2]",
+        ),
     ],
 )
 def test_a_match_fits_the_next_run_and_no_other_failure(message, again, other):
