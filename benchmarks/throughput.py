@@ -1,10 +1,12 @@
 """Sixty small models: regress beside a plain loop, and beside pytest with an interpreter per test.
 
-python benchmarks/throughput.py [tvm] [executorch] [inductor]
+python benchmarks/throughput.py [tvm] [executorch] [inductor] [--rounds N]
 """
 
 from __future__ import annotations
 
+import argparse
+import statistics
 import sys
 from pathlib import Path
 
@@ -41,15 +43,20 @@ def write_cases(folder: Path) -> list[str]:
     return list(map(str, paths))
 
 
-def compare(compiler: str) -> None:
+def compare(compiler: str, rounds: int) -> None:
     pipeline = f'[backends.b]\ncompiler = "{compiler}"\n[suites.s]\ncases = ["cases/*.py"]'
     with project(pipeline) as folder:
         cases, plain = write_cases(folder), [sys.executable, str(HERE / "plain.py"), compiler]
-        loop = measure([*plain, *cases], folder).seconds
-        one, two = (
-            measure([*REGRESS, "run", "--no-cache", "--jobs", jobs], folder).seconds
-            for jobs in "12"
+        commands = [[*plain, *cases], *([*REGRESS, "run", "--no-cache", "--jobs", n] for n in "12")]
+        # In turns, since a shared machine's speed drifts from one minute to the next.
+        turns = [[measure(x, folder).seconds for x in commands] for _ in range(rounds)]
+        print(
+            compiler,
+            *(" ".join(f"{x:.1f}" for x in turn) for turn in turns),
+            sep="; ",
+            file=sys.stderr,
         )
+        loop, one, two = map(statistics.median, zip(*turns, strict=True))
         # The first of these pays for Inductor's empty cache, as the first of sixty would.
         times = []
         for count in (1, 1 + PYTEST_SAMPLE):
@@ -66,6 +73,10 @@ def compare(compiler: str) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("compilers", nargs="*", default=["tvm", "executorch", "inductor"])
+    parser.add_argument("--rounds", type=int, default=3, help="times are medians of this many")
+    arguments = parser.parse_args()
     header("compiler", "plain loop", "`--jobs 1`", "`--jobs 2`", "pytest, scaled from 5 tests")
-    for name in sys.argv[1:] or ("tvm", "executorch", "inductor"):
-        compare(name)
+    for name in arguments.compilers:
+        compare(name, arguments.rounds)
