@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from orchestrator import __version__
 from orchestrator.errors import BROKEN, RED, RegressError
@@ -62,7 +64,19 @@ def _parser(arguments: list[str]) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         # Only the chosen command is imported, which keeps each one quick to start.
         if arguments[:1] == [name]:
-            module = importlib.import_module(f"orchestrator.commands.{name}")
+            module = _import_for_good(f"orchestrator.commands.{name}")
             module.configure(command)
             command.set_defaults(main=module.main)
     return parser
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """Hides modules from the collector, whose visits to them take a fifth of `regress check`."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return sys.modules[name]
