@@ -72,6 +72,11 @@ def two_bugs(program):
         raise ValueError("another bug")
     return toy.buggy(program, "compile", ["tanh", "relu"])
 
+def in_a_kernel(program):
+    if "aten.relu" in str(program.graph):
+        cpp_fused_relu_view_6 = int("no kernel")
+    return program.module()
+
 def sometimes(program):
     import pathlib
     count = pathlib.Path("count")
@@ -99,6 +104,12 @@ def _compilers(warm):
 def test_a_fused_pattern_that_hides_when_its_middle_is_an_output(reduced):
     result = reduced("torch.relu(x.sin().cos() * 2).tanh() + x.relu()", compiler="pairs:fused")
     assert names(result) == ["mul", "relu"]
+
+
+def test_the_name_of_a_failing_kernel_is_the_first_guess(reduced):
+    result = reduced(chain(12, {3: "relu", 10: "relu"}), compiler="pairs:in_a_kernel")
+    assert "relu" not in result["message"]
+    assert (names(result), result["input_elements"], result["probes"]) == (["relu"], 1, 2)
 
 
 def test_a_weight_stays_a_parameter(reduced):

@@ -19,6 +19,7 @@ from orchestrator.worker.reduce.search import Search
 WORTH_GUESSING = 4  # operators; a smaller graph is as quick to search
 MOST_KINDS, MOST_PLACES, MOST_KNOWN, MOST_NAMED = 48, 2, 4, 3
 NEIGHBOURHOODS = (2, 4, 8)
+FUSED_KERNEL = re.compile(r"fused_\w+")  # named after its operators, as in cpp_fused_relu_view_6
 
 
 def guess(search: Search, request: Reduce) -> None:
@@ -67,7 +68,8 @@ def _named_by_the_error(search: Search, ops: list[Op], log: str) -> list[Op]:
     failure = search.failure
     if failure.kind == "compute":
         return []
-    text = f"{failure.message} {failure.signature.cause} {log[-2000:]}".lower()
+    kernels = FUSED_KERNEL.findall(failure.traceback)
+    text = " ".join([failure.message, failure.signature.cause, log[-2000:], *kernels]).lower()
     words = {*re.findall(r"[a-z0-9]+", text), *re.findall(r"\w+", text)}
     # As plain English, these stand in many a message.
     named = [op for op in ops if op.short_name.strip("_") in words - {"to", "t", "type", "all"}]
