@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import json
 import sys
+from itertools import product
 from typing import Any
 
 from common import HERE, REGRESS, Measured, header, measure, project, results, row
 
 HAYSTACK = f"cases = [{json.dumps(str(HERE / 'haystack.py'))}]"
+FAULTS = ("accuracy", "compile_error")
 
 
 def reduce(suite: str, fault: str, op: str = "relu") -> tuple[dict[str, Any], Measured]:
@@ -42,7 +44,7 @@ def minify(fault: str, relus: str) -> dict[str, Any]:
 
 def beside_the_minifier(relus: str) -> None:
     header("ReLUs", "bug", "minifier", "ends at", "regress", "ends at", "probes", "faster")
-    for fault in ("accuracy", "compile_error"):
+    for fault in FAULTS:
         theirs = minify(fault, relus)
         ours, _ = reduce(f'{HAYSTACK}\nparameters = {{ relus = ["{relus}"] }}', fault)
         row(
@@ -54,11 +56,12 @@ def beside_the_minifier(relus: str) -> None:
 
 
 def size() -> None:
-    header("blocks", "operators", "ends at", "probes", "time")
-    for blocks in (6, 60):
+    header("blocks", "bug", "operators", "ends at", "probes", "time")
+    for fault, blocks in product(FAULTS, (6, 60)):
         suite = f'{HAYSTACK}\nparameters = {{ blocks = [{blocks}], relus = ["half"] }}'
-        ours, _ = reduce(suite, "compile_error")
-        row(blocks, ours["ops_before"], _end(ours), ours["probes"], f"{ours['seconds']:.1f} s")
+        ours, _ = reduce(suite, fault)
+        figures = ours["probes"], f"{ours['seconds']:.1f} s"
+        row(blocks, fault, ours["ops_before"], _end(ours), *figures)
 
 
 def pretrained() -> None:
