@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from orchestrator.mismatch import Mismatch
+
 Kind = Literal[
     "parse",
     "unsupported",
@@ -148,6 +150,7 @@ class Failure:
     call: int = 0
     output: int | None = None  # position among the flattened outputs
     bounds: tuple[float, float] | None = None  # the atol and rtol that a wrong value broke
+    mismatches: tuple[Mismatch, ...] = ()  # all of a wrong result; the message tells of the first
     reducible: bool = True  # False if something is missing, as it would be from any smaller graph
 
     @property
@@ -169,6 +172,7 @@ class Report:
     metrics: dict[str, int] = field(default_factory=dict)
     stage_seconds: dict[str, float] = field(default_factory=dict)
     reads: list[str] = field(default_factory=list)
+    unwatched: list[str] = field(default_factory=list)  # why `reads` may not be all that it read
     callers: list[str] = field(default_factory=list)
 
 
@@ -223,6 +227,7 @@ class WarmUp:
     compiler: str | None
     sources: tuple[str, ...] = ()
     preload: tuple[str, ...] = ()
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)

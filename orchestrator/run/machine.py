@@ -187,4 +187,4 @@ def warm_up_for(test: Test) -> WarmUp:
     compiler = backend.compiler if backend.compiler in ORDER else protocol.FUNCTION
     # Loading the operator database changes torch's global settings, so it gets its own server.
     is_database = case.format == "source" and case.location == "operators"
-    return WarmUp(compiler, (case.location,) if is_database else ())
+    return WarmUp(compiler, (case.location,) if is_database else (), device=backend.device)

@@ -9,17 +9,11 @@ from typing import Any
 
 import torch
 
+from orchestrator.mismatch import Mismatch
 from orchestrator.protocol import Statistics, Tolerance
 from orchestrator.worker.judge import elements
+from orchestrator.worker.judge.footprint import footprint
 from orchestrator.worker.judge.observe import Observation
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    aspect: str
-    name: str
-    text: str
-    bounds: tuple[float, float] | None = None
 
 
 @dataclass
@@ -78,9 +72,10 @@ class Comparison:
             return None
         figures = elements.statistics(name, actual, expected, wrong)
         self.statistics.append(figures)
-        return (
-            Mismatch(aspect, name, describe(figures), (atol, rtol)) if figures.differing else None
-        )
+        if not figures.differing:
+            return None
+        marks = footprint(actual, expected, wrong, atol + rtol * elements._wide(expected).abs())
+        return Mismatch(aspect, name, describe(figures), footprint=marks, bounds=(atol, rtol))
 
     def _precise(self, name: str, like: torch.Tensor) -> torch.Tensor | None:
         opinion = self.second_opinion()

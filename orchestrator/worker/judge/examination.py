@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -168,7 +169,9 @@ class Examination:
         details = "\n".join(f"{x.name}: {x.text}" for x in found[1:])
         outputs = list(reference.observations[index].outputs)
         output = outputs.index(first.name) if first.name in outputs else None
-        return Failed(Failure(signature, message, details, output=output, bounds=first.bounds))
+        every = tuple(replace(x, run=run, call=index) for x in found)
+        failure = Failure(signature, message, details, output=output, bounds=first.bounds)
+        return Failed(replace(failure, mismatches=every))
 
     def _note(self, text: str) -> None:
         if text not in self.report.notes:
