@@ -1,29 +1,34 @@
-"""One module per compiler. Each is imported only when a backend names it."""
+"""One package per compiler. Only its wording is imported before a backend names it."""
 
 from __future__ import annotations
 
-import importlib
+import pkgutil
+from typing import TYPE_CHECKING
 
-import torch
+from orchestrator.worker.compilers.wording import Wording
 
-from orchestrator.worker.compilers.base import Compiler
+if TYPE_CHECKING:
+    from orchestrator.worker.compilers.base import Compiler
 
-CLASSES = {
-    "inductor": "Inductor",
-    "aoti": "AotInductor",
-    "executorch": "ExecuTorch",
-    "tvm": "Tvm",
-    "plugin": "Plugin",
+BUILT_IN = {
+    "inductor": "inductor.compiler:Inductor",
+    "aoti": "inductor.aoti:AotInductor",
+    "executorch": "executorch.compiler:ExecuTorch",
+    "tvm": "tvm.compiler:Tvm",
 }
+# Every compiler's wording holds for every failure, since a function compiler may wrap any of them.
+_PACKAGES = [x.name for x in pkgutil.iter_modules(__path__, f"{__name__}.") if x.ispkg]
+WORDING: Wording = sum((pkgutil.resolve_name(f"{x}:WORDING") for x in _PACKAGES), Wording())
 
 
 def compiler_class(name: str) -> type[Compiler]:
-    module = name if name in CLASSES else "plugin"
-    return getattr(importlib.import_module(f"{__name__}.{module}"), CLASSES[module])
+    return pkgutil.resolve_name(f"{__name__}.{BUILT_IN.get(name, 'plugin:Plugin')}")
 
 
 def warm_up(name: str) -> None:
     """Pays, once, for all that the first compile in a process costs."""
+    import torch
+
     layers = torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Softmax(-1)
     model, inputs = torch.nn.Sequential(*layers).eval(), (torch.ones(2, 8),)
     with torch.no_grad():

@@ -23,7 +23,7 @@ Function = Callable[..., Any]
 
 
 class Compiler:
-    """Each step has a method that does it, and one that writes it into a reproducer."""
+    """How its errors are worded is in `compilers.WORDING`, which needs no compiler loaded."""
 
     promised: frozenset[Promise] = frozenset()
     has_eager_stream: ClassVar[bool] = False
@@ -41,6 +41,19 @@ class Compiler:
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
         pass
+
+    @staticmethod
+    def settings(backend: Backend) -> list[Any]:
+        """What tells a wrong result from its like on another backend. Bug ids hold its repr."""
+        stages = [(x.function, x.options) for x in backend.stages if x.function or x.options]
+        return [backend.options, stages, backend.runner, backend.torch_backend, backend.device]
+
+    def mark_dynamic(self, tensor: Any, axis: int) -> None:
+        """Tells a compiler that compiles on its first call that this size will vary."""
+
+    def mark_dynamic_lines(self, tensor: str, axis: str | int) -> list[str]:
+        """The same in a script. None, for a compiler that needs no marks."""
+        return []
 
     def declared_stages(self) -> tuple[Stage, ...]:
         return self.backend.stages

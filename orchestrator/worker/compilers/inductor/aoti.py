@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from orchestrator.worker.compilers.base import Function
-from orchestrator.worker.compilers.inductor import configure_inductor, inductor_options
+from orchestrator.worker.compilers.inductor.compiler import configure_inductor, inductor_options
 from orchestrator.worker.compilers.script import Script, call
 from orchestrator.worker.compilers.staged import StagedCompiler
 

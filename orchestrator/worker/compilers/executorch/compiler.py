@@ -12,8 +12,8 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
 from orchestrator.protocol import DUMPS, Stage
-from orchestrator.worker.compilers import edge_runtime
 from orchestrator.worker.compilers.base import Function, resolve
+from orchestrator.worker.compilers.executorch import runtime as edge_runtime
 from orchestrator.worker.compilers.script import Script, call, literal
 from orchestrator.worker.compilers.staged import StagedCompiler
 from orchestrator.worker.failures import Failed
@@ -58,7 +58,7 @@ class ExecuTorch(StagedCompiler):
     def after_stage(self, stage: Stage, artifact: Any) -> None:
         """Here, so that it holds as well for a function in the stage's place."""
         if stage.name == "quantize":
-            from orchestrator.worker.compilers.quantization import output_steps
+            from orchestrator.worker.compilers.executorch.quantization import output_steps
 
             self.reference, self.steps = copy.deepcopy(artifact), output_steps(artifact)
         if isinstance(artifact, exir.EdgeProgramManager):
@@ -75,13 +75,13 @@ class ExecuTorch(StagedCompiler):
             script.sets_reference = True
 
     def do_quantize(self, model: Any, **options: Any) -> Any:
-        from orchestrator.worker.compilers import quantization
+        from orchestrator.worker.compilers.executorch import quantization
 
         self.exported = self.do_export(model)
         return quantization.quantize(self.exported.module(), self.case, **options)
 
     def write_quantize(self, script: Script, **options: Any) -> None:
-        from orchestrator.worker.compilers import quantization
+        from orchestrator.worker.compilers.executorch import quantization
 
         self.write_export(script)
         quantization.write_quantize(script, **options)

@@ -18,7 +18,7 @@ from orchestrator.worker.compilers.staged import FLAT_INPUTS
 from orchestrator.worker.portable.case import Call
 
 if TYPE_CHECKING:
-    from orchestrator.worker.compilers.executorch import ExecuTorch
+    from orchestrator.worker.compilers.executorch.compiler import ExecuTorch
 
 
 def arranged(call: Call) -> Call:

@@ -42,6 +42,12 @@ class Inductor(Compiler):
         torch.compile(model)(*inputs)
         torch._dynamo.reset()
 
+    def mark_dynamic(self, tensor: Any, axis: int) -> None:
+        torch._dynamo.maybe_mark_dynamic(tensor, axis)
+
+    def mark_dynamic_lines(self, tensor: str, axis: str | int) -> list[str]:
+        return [f"torch._dynamo.maybe_mark_dynamic({tensor}, {axis})"]
+
     def compile(self, case: Case, model: Any, journal: Journal, eager_stream: bool) -> Function:
         configure_inductor()
         torch._dynamo.reset()

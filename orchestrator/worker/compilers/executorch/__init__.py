@@ -1,0 +1,7 @@
+"""ExecuTorch."""
+
+from orchestrator.worker.compilers.wording import Wording
+
+WORDING = Wording(
+    native_causes=("Check failed", "assert failed", "Missing operator", "Unhandled dtype")
+)
