@@ -116,7 +116,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Signature:
-    """What makes two failures the same one. `cause` is a normalised message, signal or aspect."""
+    """What a failure keeps as it is reduced. `cause` is a normalised message, signal or aspect."""
 
     kind: Kind
     stage: str | None
@@ -151,6 +151,7 @@ class Failure:
     output: int | None = None  # position among the flattened outputs
     bounds: tuple[float, float] | None = None  # the atol and rtol that a wrong value broke
     mismatches: tuple[Mismatch, ...] = ()  # all of a wrong result; the message tells of the first
+    listed: str = ""  # the operators and items that its exception names after the first line
     reducible: bool = True  # False if something is missing, as it would be from any smaller graph
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,11 +14,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from orchestrator import __version__
 from orchestrator.errors import BROKEN, GREEN, RED, UsageError
+from orchestrator.fingerprint import Fingerprint
 from orchestrator.protocol import Kind, Node, Statistics
 from orchestrator.spec.pipeline import read_text
 
 FORMAT = 1
 LARGEST_FILE = 256 * 2**20
+SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 Outcome = Literal["passed", "failed", "known", "fixed", "flaky", "skipped", "error", "not_run"]
 
@@ -82,6 +85,7 @@ class Result(Record):
     stage: str | None = None
     message: str | None = None
     signature: str | None = None  # kind, stage and normalised cause, before any reduction
+    fingerprint: Fingerprint | None = None  # all that was steady in how it failed
     reason: str | None = None  # why it is known, fixed, skipped, or red without a failure
     seconds: float = 0.0
     cached: bool = False
@@ -180,7 +184,10 @@ def load_results(path: str | Path) -> Results:
     """`path` is a results.json or the folder that holds one. Raises UsageError."""
     path = Path(path) / "results.json" if Path(path).is_dir() else Path(path)
     try:
-        data = json.loads(read_text(path, LARGEST_FILE))
+        data = json.loads(text := read_text(path, LARGEST_FILE))
+        if SURROGATE.search(text):
+            # JSON can spell half a character, which no report could then be written with.
+            data = json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace"))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not valid JSON: {error}") from None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):

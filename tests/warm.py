@@ -34,8 +34,8 @@ class WarmMachine(Machine):
             ENVIRONMENTS[name] = super()._prepare(name)
         return ENVIRONMENTS[name]
 
-    def _verified(self, test, order, findings):
-        return super()._verified(test, order, findings) if self.verify else findings[0]
+    def _verified(self, test, findings):
+        return super()._verified(test, findings) if self.verify else findings[0]
 
     def close(self):
         """The scratch folder stays too, since it holds the servers' logs."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from orchestrator.fingerprint import Fingerprint
 from orchestrator.operator_names import short_operator
 from orchestrator.reports.text import one_line
 from orchestrator.results import EnvironmentRecord, Result, Results
@@ -33,6 +34,7 @@ class Acceptance:
     def __post_init__(self) -> None:
         self.by_id = {result.id: result for result in self.results.results if not result.injection}
         self.dropped: list[str] = []
+        self.tightened: list[str] = []
 
     def new_entries(self) -> list[dict[str, Any]]:
         """One for each bug. Failures that were not reduced share one if they read the same."""
@@ -40,10 +42,22 @@ class Acceptance:
         for result in filter(self._is_unlisted_failure, self.by_id.values()):
             said = result.message if result.kind == "compute" else result.signature
             cause = result.bug or f"{result.backend} {said}"
-            groups[cause, result.kind, stable_match(result)].append(result)
+            groups[cause, result.kind, _match(result)].append(result)
         return [_entry(tests) for tests in groups.values()]
 
-    def tests_of(self, entry: KnownFailure) -> list[str]:
+    def revised(self, entry: KnownFailure) -> tuple[list[str], dict[str, Fingerprint]]:
+        """The entry's tests, and their fingerprints with those that it lacked."""
+        tests = self._tests_of(entry)
+        records = {test: x for test, x in entry.fingerprints.items() if matches(tests, test)}
+        for result in (result for pattern in tests for result in self._named_by(pattern)):
+            if result.fingerprint and result.id not in records and self._excuse(result) == entry:
+                # What comes and goes, or depends on the processor, has no size to hold it to.
+                found = result.fingerprint
+                records[result.id] = found if entry.strict else found.varying()
+                self.tightened.append(result.id)
+        return tests, records
+
+    def _tests_of(self, entry: KnownFailure) -> list[str]:
         """The entry's tests, without those that pass now or fail in another way."""
         kept = []
         for pattern in entry.test:
@@ -67,13 +81,21 @@ class Acceptance:
         ]
 
     def _is_unlisted_failure(self, result: Result) -> bool:
+        # A known one without an entry is known only to a baseline.
+        return _is_acceptable(result) and self._excuse(result) is None
+
+    def _excuse(self, result: Result) -> KnownFailure | None:
+        """The entry that covers a failure. A result keeps too little of its log to try `match`
+        on, so the entry that the run itself chose is also told by its reason."""
         if not _is_acceptable(result):
-            return False
+            return None
         entries = self._entries_for(result)
-        if result.outcome == "known" and any(x.reason == (result.reason or "") for x in entries):
-            return False
-        # What is left of the known ones is known only to a baseline.
-        return not any(self._applies(x, result) and _describes(x, result) for x in entries)
+        fitting = [x for x in entries if self._applies(x, result) and _describes(x, result)]
+        if result.outcome != "known":
+            return next(iter(fitting), None)
+        chosen = [x for x in [*fitting, *entries] if x.reason == (result.reason or "")]
+        kinds = (None, result.kind, result.error_kind)
+        return next((x for x in [*chosen, *fitting] if x.kind in kinds), None)
 
     def _is_stale(self, entry: KnownFailure, result: Result) -> bool:
         # An entry that is not strict expects its test to come and go.
@@ -138,11 +160,18 @@ def _is_acceptable(result: Result) -> bool:
 
 def _describes(entry: KnownFailure, result: Result) -> bool:
     texts = (result.message or "", result.log or "")
+    record = entry.fingerprints.get(result.id)
     return (
         entry.kind in (None, result.kind, result.error_kind)
         and entry.bug in (None, result.bug)
         and (entry.match is None or any(re.search(entry.match, text) for text in texts))
+        and (record is None or result.fingerprint is None or record.covers(result.fingerprint))
     )
+
+
+def _match(result: Result) -> str | None:
+    """Only results of earlier releases, which have no fingerprint, need one."""
+    return None if result.fingerprint else stable_match(result)
 
 
 def _entry(tests: list[Result]) -> dict[str, Any]:
@@ -152,8 +181,9 @@ def _entry(tests: list[Result]) -> dict[str, Any]:
     fields = {
         "test": sorted(_exact(test.id) for test in tests),
         "kind": first.kind,
-        "match": stable_match(first),
+        "match": _match(first),
         "reason": one_line(": ".join(filter(None, (names, first.message))), LONGEST_REASON),
+        "fingerprints": {test.id: test.fingerprint for test in tests if test.fingerprint},
     }
     return {key: value for key, value in fields.items() if value}
 

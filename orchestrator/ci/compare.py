@@ -29,7 +29,9 @@ SIZE_DRIFT = 0.01  # a share
 class Comparison:
     def __init__(self, old: Results, new: Results) -> None:
         self.sections: dict[Section, list[str]] = {section: [] for section in SECTIONS}
-        self.worse = not new.complete
+        # A run with a part missing hides whatever changed in that part.
+        self.gaps = {"old": _gaps(old), "new": _gaps(new)}
+        self.worse = bool(self.gaps["new"] or (old.complete and self.gaps["old"]) or old.problems)
         before = {result.id: result for result in old.results}
         for now in new.results:
             self._test(before.pop(now.id, None), now)
@@ -61,6 +63,10 @@ class Comparison:
     def _worse(self, section: Section, line: str) -> None:
         self.sections[section].append(line)
         self.worse = True
+
+
+def _gaps(run: Results) -> list[str]:
+    return run.objections() or ([] if run.results else ["no test was executed"])
 
 
 def _alike(before: Result, now: Result) -> bool:

@@ -7,6 +7,8 @@ apart together, and drops the comments that follow a removed one.
 from __future__ import annotations
 
 import codecs
+import dataclasses
+import json
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -16,14 +18,19 @@ from typing import Any
 
 import tomli
 import tomlkit
+from tomlkit.items import InlineTable
 
+from orchestrator.fingerprint import Fingerprint
 from orchestrator.spec.pipeline import read_text
 from orchestrator.spec.tables import KnownFailure
 
 KEY = "known_failures"
 ENTRY = re.compile(rf"""\s*\[\[\s*["']?{KEY}["']?\s*\]\]""")
 SUBTABLE = re.compile(rf"""\s*\[\s*["']?{KEY}["']?\s*\.""")
+RECORDS = "fingerprints"
 WIDEST_LIST = 90
+
+Records = dict[str, Fingerprint]
 
 
 class KnownFile:
@@ -33,29 +40,42 @@ class KnownFile:
         self.pieces = list(_pieces(self.original))
         self.inline = KEY in tomli.loads(self.pieces[0])
 
-    def revise(self, tests_of: Callable[[KnownFailure], list[str]]) -> None:
-        """Gives each entry the tests that `tests_of` returns. One that is left with none goes."""
+    def revise(self, revised: Callable[[KnownFailure], tuple[list[str], Records]]) -> None:
+        """Gives each entry the tests and fingerprints that `revised` returns, or removes it."""
         for index, piece in enumerate(self.pieces):
-            if not (ENTRY.match(piece) or (index == 0 and self.inline)):
+            is_inline = index == 0 and self.inline
+            if not (ENTRY.match(piece) or is_inline):
                 continue
             document = tomlkit.parse(piece)
             entries: Any = document[KEY]
+            appended = ""
             for position, table in reversed(list(enumerate(entries))):
                 entry = KnownFailure.model_validate(table.unwrap())
-                if not (tests := tests_of(entry)):
+                tests, records = revised(entry)
+                if not tests:
                     del entries[position]
-                elif tests != entry.test:
+                    continue
+                if tests != entry.test:
                     _set_tests(table, tests)
-            self._replace(index, document.as_string() if entries or self.inline else "")
+                if records != entry.fingerprints:
+                    appended = _set_records(table, records, is_inline)
+            text = document.as_string() if entries or self.inline else ""
+            if text != piece or appended:
+                text = text if is_inline or not text else text.rstrip("\r\n") + "\n" + appended
+            self._replace(index, text)
 
     def add(self, fields: dict[str, Any]) -> None:
+        records = fields.get(RECORDS, {})
+        fields = {key: value for key, value in fields.items() if key != RECORDS}
         if self.inline:
             document, table = tomlkit.parse(self.pieces[0]), tomlkit.inline_table()
             table.update(fields)
+            _set_records(table, records, is_inline=True)
             entries: Any = document[KEY]
             entries.append(table)
             return self._replace(0, document.as_string())
         body = tomlkit.dumps({key: _value(key, value) for key, value in fields.items()})
+        body += _tables(records)
         others = [index for index, piece in enumerate(self.pieces) if ENTRY.match(piece)]
         place = others[-1] + 1 if others else len(self.pieces)
         before = "".join(self.pieces[:place]).replace("\r", "")
@@ -125,6 +145,49 @@ def _set_tests(table: Any, tests: list[str]) -> None:
         if written[position] not in tests:
             del written[position]
     written.extend([test for test in tests if test not in written])
+
+
+def _set_records(table: Any, records: Records, is_inline: bool) -> str:
+    """Returns the tables that are to follow the entry. Those that stay keep their comments."""
+    written = table.get(RECORDS, {})
+    for test in [test for test in written if test not in records]:
+        del written[test]
+    new = {test: record for test, record in records.items() if test not in written}
+    if RECORDS in table and (not written or is_inline or isinstance(written, InlineTable)):
+        del table[RECORDS]
+        new = records
+    if is_inline and new:
+        table[RECORDS] = tomlkit.value(_inline(new))
+    return "" if is_inline else _tables(new)
+
+
+def _tables(records: Records) -> str:
+    lines = []
+    for test, record in sorted(records.items()):
+        lines.append(f"[{KEY}.{RECORDS}.{_inline(test)}]")
+        lines += [f"{key} = {_inline(x)}" for key, x in _stated(record).items() if key != "wrong"]
+        if record.wrong:
+            lines += ["wrong = [", *(f"    {_inline(wrong)}," for wrong in record.wrong), "]"]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _stated(record: Any) -> dict[str, Any]:
+    values = ((field, getattr(record, field.name)) for field in dataclasses.fields(record))
+    return {field.name: value for field, value in values if value != field.default}
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        pairs = (f"{tomlkit.key(key).as_string()} = {_inline(x)}" for key, x in value.items())
+        return f"{{ {', '.join(pairs)} }}"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_inline, value))}]"
+    if dataclasses.is_dataclass(value):
+        return _inline(_stated(value))
+    if isinstance(value, str):
+        # tomlkit spells the escape character in a way that only TOML 1.1 reads.
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return tomlkit.item(value).as_string()
 
 
 def _value(key: str, value: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.results import Coverage, PlanRecord, Result, Results, Shard
+from orchestrator.results import Coverage, PlanRecord, Result, Results, Shard, is_red
 
 Fault = tuple[str | None, str]  # the environment that it concerns, and what is wrong
 MOST_NAMED = 5
@@ -74,7 +74,7 @@ def merge(parts: Sequence[Part], problems: Sequence[str] = ()) -> Results:
             for key, part in speakers(members).items()
             if key in part.results.bugs
         },
-        results=_each_once(runs),
+        results=_each_once(runs, plan),
     )
 
 
@@ -85,9 +85,13 @@ def speakers(parts: Sequence[Part]) -> dict[str, Part]:
     return {result.bug: part for result, part in reversed(tests) if result.bug}
 
 
-def _each_once(runs: list[Results]) -> list[Result]:
+def _each_once(runs: list[Results], plan: PlanRecord) -> list[Result]:
     """Of a test that ran twice, the result that blocks."""
-    tests = (result for run in runs for result in run.results)
+    tests = [result for run in runs for result in run.results]
+    for result in tests:
+        # A shard's word is taken only where a pipeline could have excused the outcome.
+        if is_red(result.outcome, excused=True) and result.environment not in plan.not_blocking:
+            result.blocking = True
     ordered = sorted(tests, key=lambda result: (result.id, result.blocking))
     return list({result.id: result for result in ordered}.values())
 
@@ -130,7 +134,7 @@ def _missing_or_doubled_tests(parts: list[Part], plan: PlanRecord) -> Iterator[F
         planned, ids = plan.environments.get(name), seen[name]
         theirs = filter(None, (part.results.plan.environments.get(name) for part in parts))
         if doubled := sorted(test for test, times in ids.items() if times > 1):
-            names = ", ".join(doubled[:MOST_NAMED]) + ", ..." * (len(doubled) > MOST_NAMED)
+            names = ", ".join([*doubled[:MOST_NAMED], "..."] if doubled[MOST_NAMED:] else doubled)
             yield name, f"some tests are doubled, being in more than one shard: {names}"
         if planned is None:
             yield name, f'the shards of the environment "{name}" are missing'

@@ -30,12 +30,14 @@ def main(arguments: argparse.Namespace) -> int:
     acceptance = Acceptance(pipeline, load_results(_flags.artifacts_folder(arguments)))
     entries = acceptance.new_entries()
     for file in files.values():
-        file.revise(acceptance.tests_of)
+        file.revise(acceptance.revised)
     for entry in entries:
         target.add(entry)
     changed = [file.path.name for file in files.values() if file.save()]
     for test in dict.fromkeys(acceptance.dropped):
         show(f"removed   {test}")
+    for test in dict.fromkeys(acceptance.tightened):
+        show(f"tightened {test}")
     for entry in entries:
         for test in entry["test"]:
             show(f"added     {test}  {entry['kind']}")

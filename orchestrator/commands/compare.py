@@ -19,9 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     old, new = load_results(arguments.old), load_results(arguments.new)
     comparison = Comparison(old, new)
-    for path, results in ((arguments.old, old), (arguments.new, new)):
-        if not results.complete:
-            show(f"{path}: the run was cut short")
+    for side, gaps in comparison.gaps.items():
+        for gap in gaps:
+            show(f"{getattr(arguments, side)}: {gap}")
     for heading, lines in comparison.sections.items():
         if lines:
             show(f"{heading.capitalize()} ({len(lines)})")

@@ -40,8 +40,9 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _options(arguments: argparse.Namespace) -> Options:
     before = load_results(arguments.baseline).results if arguments.baseline else []
+    chosen = arguments.suites, arguments.backends, arguments.keywords, arguments.environment
     return Options(
-        Selection(arguments.suites, arguments.backends, arguments.keywords, arguments.environment),
+        Selection(*chosen, baseline=[result.id for result in before if not result.optional]),
         jobs=arguments.jobs,
         shard=arguments.shard,
         baseline={result.id: result for result in before},

@@ -41,7 +41,7 @@ class Group:
         if not operators:
             return self.first.id
         names = list(dict.fromkeys(map(short_operator, operators)))
-        more = ", ..." * (len(names) > MOST_OPERATORS_IN_TITLE)
+        more = ", ..." if len(names) > MOST_OPERATORS_IN_TITLE else ""
         return ", ".join(names[:MOST_OPERATORS_IN_TITLE]) + more
 
     @property
@@ -70,7 +70,10 @@ def grouped(results: Results) -> list[Group]:
             found[result.bug].append(result)
         elif result.blocking or result.outcome not in ("passed", "known", "skipped"):
             # One broken environment, or one interruption, is one entry however many tests it hit.
-            found[result.outcome, result.blocking, result.message, result.reason].append(result)
+            # But two compilers share no bug, though they may share its words.
+            owner = None if result.outcome in ("error", "not_run") else result.backend
+            ending = result.outcome, result.blocking, result.message, result.reason
+            found[owner, ending].append(result)
     groups = [
         Group(sorted(tests, key=_most_telling), results.bugs.get(tests[0].bug or ""))
         for tests in found.values()

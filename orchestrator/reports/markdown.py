@@ -86,4 +86,5 @@ def _folded(heading: str, lines: list[str]) -> str:
 
 def _listed(entries: list[str]) -> str:
     more = len(entries) - MOST_ENTRIES
-    return "\n".join(entries[:MOST_ENTRIES] + [f"- and {more} more, in report.html"] * (more > 0))
+    rest = [f"- and {more} more, in report.html"] if more > 0 else []
+    return "\n".join([*entries[:MOST_ENTRIES], *rest])

@@ -30,9 +30,10 @@ def reduction_line(reduction: Reduction) -> str:
         text = "not reduced: the bundle runs the original case"
     else:
         names = ", ".join(map(short_operator, reduction.operators[:8]))
-        names += ", ..." * (len(reduction.operators) > 8)
+        names += ", ..." if len(reduction.operators) > 8 else ""
         count = f"{reduction.ops_before} -> {reduction.ops_after} operator"
-        text = f"{count}{'s' * (reduction.ops_after != 1)} in {reduction.seconds:.0f} s: {names}"
+        count += "" if reduction.ops_after == 1 else "s"
+        text = f"{count} in {reduction.seconds:.0f} s: {names}"
         text += "" if reduction.minimal else " (not minimal)"
     return text + ("" if reduction.verified else " (not verified)")
 

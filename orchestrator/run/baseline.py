@@ -6,16 +6,13 @@ from typing import Any
 
 from orchestrator.results import Result
 
-LIKE_SIZE = 4  # two errors within this factor count as the same
+LIKE_SIZE = 4  # without fingerprints, two errors within this factor count as the same
 
 
 def against(before: Result | None, now: Result) -> dict[str, Any]:
     """The fields of `now` that the baseline changes. `excused` says that a red outcome is not."""
     if before is None or now.injection:
         return {}
-    failed_before = before.outcome in ("failed", "known")
-    if now.outcome == "failed" and failed_before and same_failure(before, now):
-        return {"outcome": "known", "reason": "fails the same way in the baseline"}
     passed_before = before.outcome in ("passed", "fixed")
     if now.outcome == "skipped" and now.kind and passed_before:
         return {"outcome": "failed", "reason": f"passed in the baseline, and is now {now.kind}"}
@@ -28,6 +25,9 @@ def against(before: Result | None, now: Result) -> dict[str, Any]:
 
 
 def same_failure(before: Result, now: Result) -> bool:
+    if before.fingerprint and now.fingerprint:
+        return before.fingerprint.covers(now.fingerprint)
+    # Results of earlier releases have no fingerprint, and keep the meaning that they had.
     if before.signature is None or before.signature != now.signature:
         return False
     if now.kind != "compute":

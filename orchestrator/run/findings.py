@@ -9,10 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.protocol import INTERMITTENT_TRIES, RECORD, REPRODUCERS, Exit, Failure, Reproducer
+from orchestrator.protocol import INTERMITTENT_TRIES, RECORD, REPRODUCERS, Exit, Reproducer
 from orchestrator.results import digest
 from orchestrator.run.place import Finding
 from orchestrator.run.plan import Test
+from orchestrator.run.redaction import redacted
 from orchestrator.run.servers import Cancelled
 from orchestrator.run.variables import redact
 
@@ -47,12 +48,6 @@ def first_verified(findings: list[Finding], run_script: Callable[[Path], Exit]) 
                     record = replace(record, stage=best.stage, ops_before=best.ops_before)
                     return Finding(record, finding.folder, finding.bug, True, seconds)
     return replace(findings[0], verify_seconds=seconds)
-
-
-def redacted(failure: Failure) -> Failure:
-    signature = replace(failure.signature, cause=redact(failure.signature.cause))
-    message, traceback = redact(failure.message), redact(failure.traceback)
-    return replace(failure, signature=signature, message=message, traceback=traceback)
 
 
 def _shows(record: Reproducer, ended: Exit) -> bool:

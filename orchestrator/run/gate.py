@@ -70,6 +70,7 @@ class Gate:
         self.guesses: dict[tuple[str, Signature], Counter[tuple[str, ...]]] = defaultdict(Counter)
         self.suite_started: dict[str, float] = {}
         self.reduction_seconds = 0.0
+        self.lock = threading.Lock()  # for the guesses and the seconds
 
     def submit(self, tests: Sequence[Test]) -> None:
         self.clean = {_clean_key(test): None for test in tests if test.injection}
@@ -129,7 +130,12 @@ class Gate:
         self.results[test.id] = verdict.result
         if verdict.rerun:
             attempts.append(self.place.attempt(test, expect_failure=True))
-        self.cache.store(docket.key, docket.evidence, self.started_ns[test.environment])
+        self._store(docket)
+
+    def _store(self, docket: Docket) -> None:
+        # A cache is often shared, so it takes no secret, and matching needs the true words.
+        if not any(attempt.unredacted for attempt in docket.evidence.attempts):
+            self.cache.store(docket.key, docket.evidence, self.started_ns[docket.test.environment])
 
     def _inject(self, docket: Docket) -> None:
         test, key = docket.test, _clean_key(docket.test)
@@ -163,16 +169,18 @@ class Gate:
 
     def _reduce(self, docket: Docket, search: bool) -> None:
         test, evidence, budget = docket.test, docket.evidence, self.file.reduction
-        report = evidence.attempts[0].report
-        assert report.failure
-        guesses = self.guesses[test.backend, report.failure.signature]
+        report, said = evidence.attempts[0].report, evidence.attempts[0].reports[0].failure
+        assert report.failure and said
+        with self.lock:
+            guesses = self.guesses[test.backend, said.signature]
+            likely = tuple(operators for operators, _ in guesses.most_common(MOST_GUESSES))
         order = ReductionOrder(
-            report,
+            # Probes are held against the true signature. A script quotes only the message.
+            replace(report, failure=replace(report.failure, signature=said.signature)),
             max(0, min(budget.seconds, budget.total_seconds - self.reduction_seconds)),
             search=search,
             intermittent=not evidence.attempts[-1].report.failure,
-            known_bugs=tuple(operators for operators, _ in guesses.most_common(MOST_GUESSES)),
-            verified_bugs=frozenset(self.publisher.verified),
+            known_bugs=likely,
         )
         reduce = partial(
             self.place.reduce, test, order, partial(self.scheduler.width, test.backend)
@@ -184,10 +192,11 @@ class Gate:
             report.notes.append(str(error))
             self._publish(docket)
             return
-        self.reduction_seconds += found.record.seconds
-        if found.record.minimal and found.record.operators:
-            guesses[found.record.operators] += 1
-        self.cache.store(docket.key, evidence, self.started_ns[test.environment])
+        with self.lock:
+            self.reduction_seconds += found.record.seconds
+            if found.record.minimal and found.record.operators:
+                guesses[found.record.operators] += 1
+        self._store(docket)
         self._publish(docket)
 
     def _publish(self, docket: Docket) -> None:

@@ -19,10 +19,11 @@ from orchestrator.protocol import Exit, Trial, WarmUp
 from orchestrator.run import environments
 from orchestrator.run.builds import Builder
 from orchestrator.run.environments import Environment
-from orchestrator.run.findings import findings_in, first_verified, redacted
+from orchestrator.run.findings import findings_in, first_verified
 from orchestrator.run.memory import memory_is_short
 from orchestrator.run.place import Attempt, Finding, ReductionOrder
 from orchestrator.run.plan import Test
+from orchestrator.run.redaction import attempt_from
 from orchestrator.run.servers import Cancelled, Server
 from orchestrator.run.variables import redact
 from orchestrator.spec.pipeline import Pipeline
@@ -70,13 +71,11 @@ class Machine:
         report, folder = self._ask(
             self._server_of(test), lambda at: protocol.RunTrial(trial, at, when, expect_failure)
         )
-        report.log, report.failure = redact(report.log), report.failure and redacted(report.failure)
-        report.notes = list(map(redact, report.notes))
-        report.statistics = [replace(x, output=redact(x.output)) for x in report.statistics]
+        attempt = attempt_from(report)
         if any((folder / name).exists() for name in (protocol.WRITTEN, protocol.DUMPS)):
-            return Attempt(report, folder)
+            return replace(attempt, folder=folder)
         shutil.rmtree(folder, ignore_errors=True)
-        return Attempt(report)
+        return attempt
 
     def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:
         folders: list[Path] = []
@@ -96,7 +95,7 @@ class Machine:
             ended, _ = self._ask(self._server_of(test), request, offer_cores)
         findings = findings_in(folders[-1], test, ended) if folders else []
         if findings:
-            found = self._verified(test, order, findings) if order.search else findings[0]
+            found = self._verified(test, findings) if order.search else findings[0]
             # The other steps may hold a large model's weights many times over.
             kept = found.folder.rename(self.scratch / str(next(self.numbers)))
             shutil.rmtree(folders[-1], ignore_errors=True)
@@ -170,9 +169,7 @@ class Machine:
 
         return server.ask(in_new_folder, waiting), folders[-1]
 
-    def _verified(self, test: Test, order: ReductionOrder, findings: list[Finding]) -> Finding:
-        if findings[0].bug in order.verified_bugs:
-            return replace(findings[0], verified=True)
+    def _verified(self, test: Test, findings: list[Finding]) -> Finding:
         return first_verified(
             findings, lambda at: self.run_script(test.environment, at, test.trial)
         )

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.fingerprint import Fingerprint
 from orchestrator.operator_names import is_operator
 from orchestrator.protocol import FaultName, Kind, Report
 from orchestrator.results import Outcome, Reduction, Result, is_red
 from orchestrator.run import baseline
 from orchestrator.run.cache import Evidence
 from orchestrator.run.environments import Environment
-from orchestrator.run.place import Finding
+from orchestrator.run.place import Attempt, Finding
 from orchestrator.run.plan import Test
 from orchestrator.run.rules import Classified, Rules, describes, mentions
 from orchestrator.spec import tables
@@ -49,20 +50,29 @@ class Referee:
         entries = self.rules.known_failures(test, environment)
         if not reports[0].failure:
             return Verdict(self._result(test, fields | _without_failure(reports[0], entries)))
-        found = self.rules.classify(test, reports[0])
-        matching = [entry for entry in entries if describes(entry, found, reports[0])]
+        first = evidence.attempts[0]
+        found = self.rules.classify(test, first)
         bug = evidence.finding and evidence.finding.bug
-        entry = next((entry for entry in matching if entry.bug in (None, bug)), None)
-        fields |= {"kind": found.kind, "error_kind": found.name}
-        result = self._result(test, fields | _with_failure(reports, found, entry, entries))
+        matching = (x for x in entries if describes(x, found, first) and x.bug in (None, bug))
+        entry = next((x for x in matching if _covers(x.fingerprints.get(test.id), evidence)), None)
+        fields |= {"kind": found.kind, "error_kind": found.name, "fingerprint": _steady(evidence)}
+        fields |= _with_failure(reports, found, entry, entries)
+        record = entry.fingerprints.get(test.id) if entry else None
+        if fields["outcome"] in ("failed", "flaky") and self._in_baseline(test, fields, evidence):
+            fields |= _says("known", "fails the same way in the baseline")
+            if record := self.before[test.id].fingerprint:
+                # This result may be the next baseline, and stray memory may agree twice.
+                fields["fingerprint"] = fields["fingerprint"].varying_as(record)
+        result = self._result(test, fields)
         unsettled = result.outcome in ("failed", "flaky")
-        asked = result.outcome == "known" and (
-            self.file.reduction.known or (entry and entry.reduce)
-        )
+        is_known = result.outcome == "known"
+        asked = is_known and (self.file.reduction.known or (entry and entry.reduce))
+        # Only a second run tells what is steady in a wrong result, unless that is on record.
+        is_steady = found.kind != "compute" or (record is not None and not record.varies)
         worth_rerun = found.kind != "timeout" or found.action == "retry"
         return Verdict(
             result,
-            rerun=unsettled and worth_rerun and len(reports) == 1,
+            rerun=worth_rerun and len(reports) == 1 and (unsettled or (is_known and not is_steady)),
             reduce=self.reducing and found.reduce and bool(unsettled or asked),
         )
 
@@ -78,7 +88,7 @@ class Referee:
         injection = self.file.injections[test.injection or ""]
         if report.failure and report.failure.kind in ERRORS:
             return Verdict(self._result(test, fields | {"outcome": "error"}))
-        missed = _missed(injection, report)
+        missed = _missed(injection, evidence.attempts[0])
         if not missed and self.reducing and evidence.finding is None:
             waiting = _says("not_run", "caught, but not reduced")
             return Verdict(self._result(test, fields | waiting), reduce=True)
@@ -94,11 +104,28 @@ class Referee:
     def not_run(self, test: Test) -> Result:
         return self._result(test, _says("not_run", "the run was cut short"))
 
+    def _in_baseline(self, test: Test, fields: Fields, evidence: Evidence) -> bool:
+        before = self.before.get(test.id)
+        if before is None or before.outcome not in ("failed", "known"):
+            return False
+        if before.fingerprint:
+            return _covers(before.fingerprint, evidence)
+        views = (self._plain(test, fields | _failure(x)) for x in evidence.attempts[0].reports)
+        return any(baseline.same_failure(before, now) for now in views)
+
     def _result(self, test: Test, fields: Fields) -> Result:
+        excused = fields.pop("excused", False)
+        result = self._plain(test, fields)
+        changes = baseline.against(self.before.get(test.id), result)
+        excused = changes.pop("excused", excused)
+        counts = self.file.environments[test.environment].blocking
+        red = is_red(changes.get("outcome", result.outcome), excused)
+        return result.model_copy(update=changes | {"blocking": counts and red})
+
+    def _plain(self, test: Test, fields: Fields) -> Result:
         case = test.trial.case
         one_operator = case.format == "source" and case.location == "operators" and case.item
-        excused = fields.pop("excused", False)
-        result = Result(
+        return Result(
             **{key: getattr(test, key) for key in ("id", "suite", "case", "backend", "injection")},
             environment=test.environment,
             optional=test.optional,
@@ -107,11 +134,17 @@ class Referee:
             blocking=False,
             **fields,
         )
-        changes = baseline.against(self.before.get(test.id), result)
-        excused = changes.pop("excused", excused)
-        counts = self.file.environments[test.environment].blocking
-        red = is_red(changes.get("outcome", result.outcome), excused)
-        return result.model_copy(update=changes | {"blocking": counts and red})
+
+
+def _steady(evidence: Evidence) -> Fingerprint | None:
+    first, *later = (attempt.fingerprint for attempt in evidence.attempts)
+    return first.steady_with(later[0]) if first and later else first
+
+
+def _covers(record: Fingerprint | None, evidence: Evidence) -> bool:
+    """Every run that failed must fail as on record, if there is one."""
+    failed = (attempt for attempt in evidence.attempts if attempt.report.failure)
+    return record is None or all(attempt.fails_as(record) for attempt in failed)
 
 
 def _says(outcome: Outcome | str, reason: str | None) -> Fields:
@@ -204,7 +237,8 @@ def _reduction(finding: Finding) -> Reduction:
     )
 
 
-def _missed(injection: tables.Injection, report: Report) -> str | None:
+def _missed(injection: tables.Injection, attempt: Attempt) -> str | None:
+    report = attempt.report
     expected = injection.expect.kind or EXPECTED_KIND[injection.fault]
     if report.failure is None:
         if report.planted == 0:
@@ -212,7 +246,7 @@ def _missed(injection: tables.Injection, report: Report) -> str | None:
         return f'the planted {injection.fault} fault in "{injection.op}" went unnoticed'
     if report.failure.kind != expected:
         return f"the planted fault ended as {report.failure.kind}, and {expected} was expected"
-    if not mentions(report, injection.expect.match):
+    if not mentions(attempt, injection.expect.match):
         return f'the failure does not match "{injection.expect.match}"'
     return None
 

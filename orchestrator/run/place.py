@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from orchestrator.fingerprint import Fingerprint
 from orchestrator.protocol import Report, Reproducer
 from orchestrator.run.environments import Environment
 from orchestrator.run.plan import Test
@@ -18,6 +19,23 @@ class Attempt:
 
     report: Report
     folder: Path | None = None
+    unredacted: Report | None = None  # of a failure, if it differs. Never to be written anywhere
+    sealed: Fingerprint | None = None  # in that case, the fingerprint that may be stored
+
+    @property
+    def reports(self) -> list[Report]:
+        """A rule may have been written from either: what was said, or what was shown."""
+        return [self.unredacted, self.report] if self.unredacted else [self.report]
+
+    @property
+    def fingerprint(self) -> Fingerprint | None:
+        failure = self.report.failure
+        return self.sealed or (Fingerprint.of(failure) if failure else None)
+
+    def fails_as(self, record: Fingerprint) -> bool:
+        said = self.unredacted.failure if self.unredacted else None
+        views = [self.fingerprint, Fingerprint.of(said) if said else None]
+        return any(record.covers(view) for view in views if view)
 
 
 @dataclass(frozen=True)
@@ -38,7 +56,6 @@ class ReductionOrder:
     search: bool = True  # False asks only for a script that runs the original case, unchecked
     intermittent: bool = False
     known_bugs: tuple[tuple[str, ...], ...] = ()
-    verified_bugs: Collection[str] = ()  # these have a bundle, so theirs needs no check
 
 
 class Place(Protocol):

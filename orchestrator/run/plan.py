@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.values import glob
 
 MOST_GRAPHS_PER_SECOND = 10
+MOST_GONE = 20
 Lister = Callable[[str, str, dict[str, Any]], Sequence[str]]  # environment, source, options
 
 
@@ -47,6 +48,7 @@ class Selection:
     backends: Sequence[str] = ()
     keywords: Sequence[str] = ()
     environment: str | None = None  # one job's part of the plan; the digest leaves it out
+    baseline: Collection[str] = ()  # the ids in a baseline, to tell which of them are gone
 
     def pairs(self, pipeline: Pipeline) -> list[tuple[str, str]]:
         """Each chosen suite with each of its chosen backends, in every environment."""
@@ -75,7 +77,7 @@ class Selection:
 class Plan:
     tests: list[Test]
     record: PlanRecord = field(default_factory=PlanRecord)
-    unmatched: list[str] = field(default_factory=list)  # entries that name no test
+    unmatched: list[str] = field(default_factory=list)  # notes on entries and ids that name no test
 
 
 def make_plan(pipeline: Pipeline, selection: Selection, lister: Lister) -> Plan:
@@ -94,7 +96,8 @@ def make_plan(pipeline: Pipeline, selection: Selection, lister: Lister) -> Plan:
     whole = [pipeline.file.model_dump(), cases, pairs, sorted(selection.keywords)]
     lenient = [name for name in environments if not pipeline.file.environments[name].blocking]
     record = PlanRecord(digest=digest(whole), environments=coverage, not_blocking=lenient)
-    return Plan(tests, record, list(_unmatched(pipeline, here, everything)))
+    notes = list(_unmatched(pipeline, here, everything))
+    return Plan(tests, record, [*notes, *_gone(pipeline, selection, here, everything)])
 
 
 def trial_digest(trial: Trial) -> str:
@@ -168,9 +171,8 @@ def _unmatched(
     pipeline: Pipeline, pairs: list[tuple[str, str]], tests: list[Test]
 ) -> Iterator[str]:
     """A pattern may be meant for a suite or backend that this run left out."""
-    listed = set(pairs) - {(test.suite, test.backend) for test in tests if test.broken}
     file, ids = pipeline.file, {test.id for test in tests}
-    unseen = {(s, b) for s in file.suites for b in pipeline.backends_of(s)} - listed
+    unseen = _unseen(pipeline, pairs, tests)
     sections: dict[str, Sequence[tables.KnownFailure | tables.Override]] = {
         "known failure": file.known_failures,
         "override": file.overrides,
@@ -181,6 +183,26 @@ def _unmatched(
                 continue
             if not any(map(glob(pattern).fullmatch, ids)):
                 yield f'the {what} "{pattern}" matches no test'
+
+
+def _gone(
+    pipeline: Pipeline, selection: Selection, pairs: list[tuple[str, str]], tests: list[Test]
+) -> Iterator[str]:
+    unseen = _unseen(pipeline, pairs, tests)
+    missing = sorted(set(selection.baseline) - {test.id for test in tests})
+    gone = [test for test in missing if not any(_may_name(test, *pair) for pair in unseen)]
+    for test in gone[:MOST_GONE]:
+        yield f'the test "{test}" is in the baseline, and no longer in the pipeline'
+    if more := len(gone[MOST_GONE:]):
+        yield f"{more} more tests are in the baseline, and no longer in the pipeline"
+
+
+def _unseen(
+    pipeline: Pipeline, pairs: list[tuple[str, str]], tests: list[Test]
+) -> set[tuple[str, str]]:
+    """The suites with their backends whose tests this run did not list."""
+    listed = set(pairs) - {(test.suite, test.backend) for test in tests if test.broken}
+    return {(s, b) for s in pipeline.file.suites for b in pipeline.backends_of(s)} - listed
 
 
 def _may_name(pattern: str, suite: str, backend: str) -> bool:

@@ -10,8 +10,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from orchestrator.protocol import Kind, Report
+from orchestrator.protocol import Kind
 from orchestrator.run.environments import Environment
+from orchestrator.run.place import Attempt
 from orchestrator.run.plan import Test
 from orchestrator.spec import tables
 from orchestrator.spec.values import glob
@@ -41,16 +42,17 @@ class Rules:
                 else:
                     self.by_id[pattern].add(index)
 
-    def classify(self, test: Test, report: Report) -> Classified:
-        assert report.failure
-        kind, stage = report.failure.kind, report.failure.signature.stage
+    def classify(self, test: Test, attempt: Attempt) -> Classified:
+        failure = attempt.report.failure
+        assert failure
+        kind, stage = failure.kind, failure.signature.stage
         for name, entry in self.file.error_kinds.items():
             if (
                 (entry.base == kind or (entry.match and kind in TOLD_BY_WORDING))
                 and test.suite in (entry.suites or [test.suite])
                 and test.backend in (entry.backends or [test.backend])
                 and (not entry.stages or stage in entry.stages)
-                and mentions(report, entry.match)
+                and mentions(attempt, entry.match)
             ):
                 return Classified(entry.base, name, entry.action, entry.reduce)
         return Classified(kind)
@@ -62,14 +64,17 @@ class Rules:
         return [entry for entry in entries if holds(entry.when, environment)]
 
 
-def describes(entry: tables.KnownFailure, classified: Classified, report: Report) -> bool:
-    return entry.kind in (None, classified.kind, classified.name) and mentions(report, entry.match)
+def describes(entry: tables.KnownFailure, classified: Classified, attempt: Attempt) -> bool:
+    return entry.kind in (None, classified.kind, classified.name) and mentions(attempt, entry.match)
 
 
-def mentions(report: Report, pattern: str | None) -> bool:
-    assert report.failure
-    texts = (report.failure.message, report.log, report.failure.traceback)
-    return pattern is None or any(re.search(pattern, text) for text in texts)
+def mentions(attempt: Attempt, pattern: str | None) -> bool:
+    return pattern is None or any(
+        re.search(pattern, text)
+        for report in attempt.reports
+        if report.failure
+        for text in (report.failure.message, report.log, report.failure.traceback)
+    )
 
 
 def holds(when: tables.When, environment: Environment) -> bool:

@@ -23,13 +23,16 @@ def inherited() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not HOST_ONLY.fullmatch(name)}
 
 
-def redact(text: str) -> str:
-    return redact_bytes(text.encode(errors="backslashreplace")).decode(errors="replace")
+def redact(text: str, only_secrets: bool = False) -> str:
+    """Any variable may be private. `only_secrets` hides just those whose name says so."""
+    content = redact_bytes(text.encode(errors="backslashreplace"), only_secrets)
+    return content.decode(errors="replace")
 
 
-def redact_bytes(content: bytes) -> bytes:
+def redact_bytes(content: bytes, only_secrets: bool = False) -> bytes:
     for value, name in _values_to_hide():
-        content = content.replace(value, b"$" + name)
+        if not only_secrets or SECRET_NAME.search(os.fsdecode(name)):
+            content = content.replace(value, b"$" + name)
     return URL_CREDENTIALS.sub(b"***", content)
 
 

@@ -45,6 +45,9 @@ class Links:
     def known_failure(self, entry: tables.KnownFailure) -> Iterator[Problem]:
         kinds = [*get_args(Kind), *self.names["error_kinds"]]
         yield from _refers("kind", entry.kind, "kind", kinds)
+        for test in entry.fingerprints.keys() - entry.test:
+            if not any(glob(pattern).fullmatch(test) for pattern in entry.test):
+                yield Problem(("fingerprints", test), "this test is not among the entry's `test`")
 
     def _environment(self, entry: tables.Environment, name: str) -> Iterator[Problem]:
         if entry.interpreter:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, ByteSize, ConfigDict, Field
 
 from orchestrator.diagnostics import condition_from_toml
+from orchestrator.fingerprint import Fingerprint
 from orchestrator.protocol import FaultName, Kind, Promise
 from orchestrator.spec.values import (
     Count,
@@ -182,6 +183,7 @@ class KnownFailure(Table):
     strict: bool = key("Whether a pass turns the gate red.", True)
     reduce: bool = key("Reduce it although it is known.", False)
     when: When = key("Where the entry applies.", When())
+    fingerprints: dict[str, Fingerprint] = key("By test id, how it fails. `accept` writes it.", {})
 
 
 class Reduction(Table):

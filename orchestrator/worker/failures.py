@@ -9,24 +9,11 @@ import traceback
 from dataclasses import replace
 
 from orchestrator.protocol import Failure, Kind, Signature
+from orchestrator.wording import normalise
 
-LONGEST_MESSAGE, LONGEST_TRACEBACK, LONGEST_CAUSE = 1000, 32_000, 200
-
-# What differs between two showings of one bug, in the order in which it is taken out.
-INCIDENTALS = [
-    (r"\x1b\[[0-9;]*m", ""),
-    (r'\bir\.Op\(.*?name="([\w.]+)".*', r"\1"),
-    (r"(?<![\w.])[\w.~-]*(?:/[\w.+@~-]+){2,}", "PATH"),
-    (r"\b0x[0-9a-fA-F]{5,}\b|\b(?=\w*\d)[0-9a-z]{20,}\b", "ID"),
-    (r"\[[^\[\]]*(?:\[[^\[\]]*\][^\[\]]*)*\]", "[]"),
-    (r"%\w+|\b(?:[pbcl]_\w+|arg\d+_\d+|lv\d*|gv\d*)\b", "NAME"),
-    (r"(?<=[A-Za-z])(?:_\d+)+\b", ""),
-    (r"\b(?!u?int\d|b?float\d|complex\d)([A-Za-z_]+)\d+\b", r"\1"),
-    (r"(?<!\w)(?!0x)-?\d+(?:\.\d+)?(?:e[-+]?\d+)?", "N"),
-    (r"\((?:N,? ?)*\)", "()"),
-    (r"\bN(?:(?:, ?|x)N)+", "N"),
-    (r"\s+", " "),
-]
+LONGEST_MESSAGE, LONGEST_TRACEBACK = 1000, 32_000
+OPERATOR = re.compile(r"\b(?:aten|prims)(?:\.|::)\w+")
+LISTED_ITEM = re.compile(r"^[ \t]*(?:[-*][ \t]+)?([\w.:]+),?[ \t]*$", re.MULTILINE)
 COMPILER_DIAGNOSTIC = re.compile(r"\berror: .*")
 NATIVE_CAUSE = re.compile(
     r"^.*(?:Check failed|assert failed|Missing operator|Unhandled dtype|what\(\)"
@@ -61,7 +48,7 @@ def failure_from(error: BaseException, kind: Kind, stage: str | None) -> Failure
     if len(text) > LONGEST_TRACEBACK:
         text = f"{text[: LONGEST_TRACEBACK // 2]}\n[...]\n{text[-LONGEST_TRACEBACK // 2 :]}"
     signature = Signature(kind, stage, normalise(headline) + origin)
-    return Failure(signature, headline, text, type(root).__name__)
+    return Failure(signature, headline, text, type(root).__name__, listed=_listed(root))
 
 
 def root_cause(error: BaseException) -> BaseException:
@@ -73,12 +60,6 @@ def root_cause(error: BaseException) -> BaseException:
     return error
 
 
-def normalise(message: str) -> str:
-    for pattern, replacement in INCIDENTALS:
-        message = re.sub(pattern, replacement, message)
-    return message.strip()[:LONGEST_CAUSE]
-
-
 def native_cause(failure: Failure, log: str) -> Failure:
     """Native runtimes raise one bare code, or abort, for many reasons, and only print which."""
     found = failure.kind in ("run", "crash", "unsupported") and NATIVE_CAUSE.search(log)
@@ -87,6 +68,12 @@ def native_cause(failure: Failure, log: str) -> Failure:
     reason, signature = found[0].strip()[:LONGEST_MESSAGE], failure.signature
     signature = replace(signature, cause=f"{signature.cause}: {normalise(reason)}")
     return replace(failure, signature=signature, message=f"{failure.message}: {reason}")
+
+
+def _listed(error: BaseException) -> str:
+    first, _, rest = str(error).strip().partition("\n")
+    items = LISTED_ITEM.findall(rest.partition("\n\n")[0]) if first.endswith(":") else []
+    return " ".join(sorted({*items, *OPERATOR.findall(rest)}))
 
 
 def _headline(error: BaseException) -> str:

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import pytest
 from samples import figures, result, run_of, save, wrong
 
@@ -5,6 +7,7 @@ from orchestrator.ci.compare import Comparison
 from orchestrator.results import EnvironmentRecord
 
 ID = "m/a@x"
+OTHER = result("m/other@x")
 UNSUPPORTED = result(ID, "skipped", kind="unsupported")
 
 
@@ -34,11 +37,22 @@ def measured(**metrics):
     ],
 )
 def test_each_difference_has_its_section(before, now, section, worse):
-    comparison = Comparison(*(run_of(*filter(None, [test])) for test in (before, now)))
+    comparison = Comparison(*(run_of(OTHER, *filter(None, [test])) for test in (before, now)))
     assert [name for name, lines in comparison.sections.items() if lines] == [section] * bool(
         section
     )
     assert comparison.worse == worse
+
+
+@pytest.mark.parametrize(
+    ("partial", "said"),
+    [(run_of(OTHER, problems=["shard 2/2 is missing"]), "is missing"), (run_of(), "no test")],
+)
+def test_a_run_with_a_part_missing_is_never_as_good(command, partial, said):
+    save(run_of(OTHER, result(ID)), "whole")
+    save(partial, "partial")
+    for status, output in (command("compare", *x) for x in permutations(["whole", "partial"])):
+        assert status == 1 and said in output
 
 
 def test_the_command_names_tests_and_packages(command):

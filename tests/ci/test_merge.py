@@ -120,3 +120,13 @@ def test_a_shard_is_never_overwritten(command):
     save(shard(1, A), "one")
     assert command("merge", "one", "--artifacts", "one")[0] == 2
     assert load_results("one").results == [A]
+
+
+def test_a_failed_result_blocks_whatever_its_shard_says(command):
+    test = wrong("m/a@x", bug=None, bundle=None, blocking=False, message="HALF")
+    plan = PlanRecord(digest="d", environments={"main": Coverage.of([test.id])})
+    file = save(run_of(test, plan=plan), "shard") / "results.json"
+    file.write_text(file.read_text().replace("HALF", r"half \ud800 a character"))
+    status, said = command("merge", "shard")
+    assert (status, load_results("artifacts").problems) == (1, [])
+    assert "half ? a character" in said

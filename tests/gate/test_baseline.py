@@ -23,7 +23,8 @@ SKIP = '[error_kinds.e]\nbase = "unsupported"\naction = "skip"'
 @pytest.mark.parametrize(
     ("before", "now", "outcome", "status"),
     [
-        ("error = 1", "error = 2", "known", 0),
+        ("error = 1", "error = 1.00001", "known", 0),
+        ("error = 1", "error = 2", "failed", 1),
         ("error = 1", "error = 100", "failed", 1),
         ("error = 1", "error = 1, output = 1", "failed", 1),
         ("error = 1", 'bug = "run"', "failed", 1),

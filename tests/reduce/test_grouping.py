@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 TWO_BUGS = """
@@ -47,6 +49,25 @@ def test_a_bug_already_found_is_the_first_guess(warm):
     first, second = (result["reduction"] for result in warm.run("--jobs", "1").results.values())
     assert first["operators"] == second["operators"] == ["aten.exp.default", "aten.relu.default"]
     assert second["probes"] <= first["probes"] - 4
+
+
+TWO_FAULTY = """
+import toy
+
+def compile(program):
+    return toy.buggy(program, needs=["tanh" if "tanh" in str(program.graph) else "relu"])
+"""
+
+
+def test_a_model_with_two_bugs_gets_the_same_one_after_any_neighbour(warm):
+    warm.write("faulty.py", TWO_FAULTY)
+    warm.case("both", "x.sin().relu().cos().tanh().exp()")
+    warm.pipeline("", '[backends.b]\ncompiler = "faulty:compile"')
+    alone = warm.run()["s/both@b"]["bug"]
+    for operator in ("relu", "tanh"):
+        warm.case("a", f"x.{operator}()")
+        shutil.rmtree(warm.root / ".regress")
+        assert warm.run("--jobs", "1")["s/both@b"]["bug"] == alone
 
 
 ONE_CODE_FOR_ALL = """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -30,7 +30,9 @@ def guess(search: Search, request: Reduce) -> None:
 
 
 def _candidates(search: Search, request: Reduce) -> Iterator[Program | None]:
-    yield from islice(_known_bugs(search, request.known_bugs), MOST_KNOWN * MOST_PLACES)
+    """A bug that another test had is a short cut to where the search would end without it."""
+    present = Counter(search.best.operators)
+    known = [bug for bug in request.known_bugs if Counter(bug) <= present][:MOST_KNOWN]
     kinds = _one_of_each(search)
     for op in _named_by_the_error(search, kinds, request.report.log):
         yield shapes.tiniest(search, search.cut.apart([op]))
@@ -40,7 +42,14 @@ def _candidates(search: Search, request: Reduce) -> Iterator[Program | None]:
     once = [op for op in kinds if counts[op.target] == 1]
     if len(once) == 1:
         yield shapes.tiniest(search, search.cut.apart(once))
-    yield search.cut.apart(kinds[:MOST_KINDS]) if kinds else None
+    kinds = kinds[:MOST_KINDS]
+    for (target,) in (bug for bug in known if len(bug) == 1):
+        uses, others = ([op for op in kinds if (op.target == target) == x] for x in (True, False))
+        if uses and others and _is_sound(search, search.cut.apart(others)):
+            yield search.cut.apart(uses)
+    yield search.cut.apart(kinds) if kinds else None
+    for operators in (bug for bug in known if len(bug) > 1):
+        yield from _places_of(search, operators)
 
 
 def _one_of_each(search: Search) -> list[Op]:
@@ -76,17 +85,19 @@ def _named_by_the_error(search: Search, ops: list[Op], log: str) -> list[Op]:
     return sorted(named, key=lambda op: -len(op.short_name))[:MOST_NAMED]
 
 
-def _known_bugs(search: Search, bugs: Sequence[tuple[str, ...]]) -> Iterator[Program | None]:
-    present = Counter(search.best.operators)
-    for operators in (bug for bug in bugs if Counter(bug) <= present):
-        if len(operators) == 1:
-            uses = [op for op in _one_of_each(search) if op.target == operators[0]]
-            yield search.cut.apart(uses) if uses else None
-            continue
+def _places_of(search: Search, operators: tuple[str, ...]) -> Iterator[Program | None]:
+    """Only if the failure needs each of them. A model with two bugs must not follow a neighbour."""
+    uses = [{op.name for op in search.best.ops if op.target == x} for x in dict.fromkeys(operators)]
+    if all(_is_sound(search, search.cut.without(names)) for names in uses):
         places = (_connected(search, op, operators) for op in search.best.ops)
         found = list(islice(filter(None, places), MOST_PLACES))
-        anywhere = {op.name for op in search.best.ops if op.target in operators}
-        yield from map(search.cut.keep, found or [anywhere])
+        yield from map(search.cut.keep, found or [set().union(*uses)])
+
+
+def _is_sound(search: Search, program: Program | None) -> bool:
+    if program is None or search.subject.flow(program) is None:
+        return False
+    return not search.peek(program).shows
 
 
 def _connected(search: Search, last: Op, operators: tuple[str, ...]) -> set[str] | None:

@@ -95,4 +95,4 @@ def _values(x: torch.Tensor) -> str:
         return "ordinary"
     is_negative = not x.is_complex() and x.numel() == 1 and bool(x.double() < 0)
     scale = "large" if size.max() >= 10 else "tiny" if size.max() < 1e-3 else "ordinary"
-    return "negative " * is_negative + scale
+    return f"negative {scale}" if is_negative else scale
