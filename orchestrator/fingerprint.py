@@ -99,8 +99,8 @@ class Fingerprint(Signature):
             # Their signature's cause is the first one's aspect, and the first may be marginal.
             return cls(kind, stage, wrong=tuple(map(Wrong.of, failure.mismatches)))
         cause = without_lists(failure.signature.cause, failure.listed)
-        # A broken check's counts say how far it is broken. Bytes move with every release.
-        counts = kind == "check" and "bytes" not in failure.message
+        # Here the counts say how far it is broken. Bytes move with every release.
+        counts = kind in ("check", "compute") and "bytes" not in failure.message
         return cls(kind, stage, cause, details_of(failure.message, failure.listed, cause, counts))
 
     @property
