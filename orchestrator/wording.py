@@ -11,12 +11,10 @@ Rule = tuple[str, str]  # a regular expression, and what takes its place
 COLOUR = (r"\x1b\[[0-9;]*m", "")
 PATH = (r"(?<![\w.])[\w.~-]*(?:/[\w.+@~-]+){2,}", "PATH")
 ADDRESS = (r"\b0x[0-9a-fA-F]{5,}\b|\b(?=\w*\d)[0-9a-z]{20,}\b", "ID")
-NODE = (r"%\w+|\b(?:[pbcl]_\w+|arg\d+_\d+|lv\d*|gv\d*)\b", "NAME")
+NODE = (r"%\w+|\b(?:[pbcl]_\w+|arg\d+_\d+)\b", "NAME")
 NODE_NUMBER = (r"(?<=[A-Za-z])(?:_\d+)+\b", "")
 # What differs between a bug in a model and in a smaller graph, in the order it is taken out.
 INCIDENTALS = [
-    COLOUR,
-    (r'\bir\.Op\(.*?name="([\w.]+)".*', r"\1"),
     PATH,
     ADDRESS,
     (r"\[[^\[\]]*(?:\[[^\[\]]*\][^\[\]]*)*\]", "[]"),
@@ -31,21 +29,21 @@ INCIDENTALS = [
 WORD = re.compile(r"(?<!\w)[^\W\d]\w*(?:(?:\.|::)[^\W\d]\w*)*")
 # In these the last digits name a dtype or an operator. Elsewhere they count, as in buf3.
 NUMBERED = re.compile(
-    r"(?i)(?:q?u?int|b?float|complex|b?fp?|[isu])(?:8|16|32|64|128)|q?u?int[1-7]"
-    r"|log2|log10|(?:logadd)?exp2|expm1|a(?:rc)?tan2|relu6|i?[rh]?fft2|.*[._:][ijky][01]"
+    r"(?i)(?:.*[._:])?(?:k?(?:q?u?int|b?float|complex|b?fp?|[iu])(?:8|16|32|64|128)|q?u?int[1-7]"
+    r"|log2|log10|(?:logadd)?exp2|expm1|a(?:rc)?tan2|relu6|i?[rh]?fft2)|.*[._:][ijky][01]"
 )
 CODE = re.compile(
     r"(?i)(?:error|code|status|errno|signal|returned|exit|\berr|\brc|\bret|failed with)"
-    r"[ =:(#\[]{1,3}(0x[0-9a-f]{1,8}|-?[a-z]{0,3}\d+)\b(?!\.\d)|\((-?\d{1,4})\)"
+    r"[ =:(#\[]{1,3}(0x:?[0-9a-f]{1,8}|-?[a-z]{0,3}\d+)\b(?!\.\d)|\((-?\d{1,4})\)"
 )
 COUNT = re.compile(r"(?<![\w.:])\d+\b(?!\.\d)")
 LIST = re.compile(r"[^\s,]+(?:, ?[^\s,]+)+")
 FRACTION = (r"-?\b\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]?\d+)", "N")
 
 
-def normalise(message: str) -> str:
-    """The cause in a signature."""
-    return _rewritten(message, INCIDENTALS).strip()[:LONGEST_CAUSE]
+def normalise(message: str, first: Iterable[Rule] = ()) -> str:
+    """The cause in a signature. `first` are the compilers' own incidentals."""
+    return _rewritten(message, [COLOUR, *first, *INCIDENTALS]).strip()[:LONGEST_CAUSE]
 
 
 def without_lists(cause: str, listed: str) -> str:

@@ -8,18 +8,16 @@ import subprocess
 import traceback
 from dataclasses import replace
 
+from orchestrator import wording
 from orchestrator.protocol import Failure, Kind, Signature
-from orchestrator.wording import normalise
+from orchestrator.worker.compilers import WORDING
 
 LONGEST_MESSAGE, LONGEST_TRACEBACK = 1000, 32_000
 OPERATOR = re.compile(r"\b(?:aten|prims)(?:\.|::)\w+")
 LISTED_ITEM = re.compile(r"^[ \t]*(?:[-*][ \t]+)?([\w.:]+),?[ \t]*$", re.MULTILINE)
 COMPILER_DIAGNOSTIC = re.compile(r"\berror: .*")
-NATIVE_CAUSE = re.compile(
-    r"^.*(?:Check failed|assert failed|Missing operator|Unhandled dtype|what\(\)"
-    r"|Assertion |: error: ).*$",
-    re.MULTILINE,
-)
+NATIVE_CAUSES = (r"what\(\)", "Assertion ", ": error: ", *WORDING.native_causes)
+NATIVE_CAUSE = re.compile(rf"^.*(?:{'|'.join(NATIVE_CAUSES)}).*$", re.MULTILINE)
 
 
 class Failed(Exception):
@@ -53,11 +51,16 @@ def failure_from(error: BaseException, kind: Kind, stage: str | None) -> Failure
 
 def root_cause(error: BaseException) -> BaseException:
     for _ in range(20):
-        inner = getattr(error, "inner_exception", None) or error.__cause__
+        wrapped = (getattr(error, name, None) for name in WORDING.wrapped_in)
+        inner = next(filter(None, wrapped), error.__cause__)
         if not isinstance(inner, BaseException):
             break
         error = inner
     return error
+
+
+def normalise(message: str) -> str:
+    return wording.normalise(message, WORDING.incidentals)
 
 
 def native_cause(failure: Failure, log: str) -> Failure:

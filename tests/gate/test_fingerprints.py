@@ -23,7 +23,7 @@ def values(actual, expected, name="output 0", **where):
     wide = torch.complex128 if expected.is_complex() else torch.float64
     got, wanted = actual.to(wide), expected.to(wide)
     rtol = RTOL.get(expected.real.dtype, 0) if expected.dtype != torch.bool else 0
-    allowed = rtol * wanted.abs().nan_to_num(0, 0, 0)
+    allowed = rtol * wanted.abs()
     wrong = ~torch.isclose(got, wanted, rtol=rtol, atol=0, equal_nan=True)
     marks = json.loads(json.dumps(footprint(actual, expected, wrong, allowed), allow_nan=False))
     return Mismatch("values", name, "values differ", footprint=marks, **where)
@@ -114,6 +114,12 @@ def test_any_dtype_has_its_place(dtype):
     assert same(one, one) and not same(one, other)
 
 
+def test_a_lost_nan_has_its_value():
+    nan = torch.tensor([math.nan, 1.0])
+    zero, two = (of(values(nan.nan_to_num(x), nan)) for x in (0, 2))
+    assert same(zero, zero) and not same(zero, two)
+
+
 def test_the_parts_of_a_complex_number_are_told_apart():
     one = torch.tensor(1 + 1j)
     assert not same(of(values(one + 1, one)), of(values(one + 1j, one)))
@@ -166,6 +172,8 @@ def test_of_stray_memory_only_the_steady_part_is_kept():
         ("no kernel for conv3d int8", "no kernel for conv2d float32", False),
         ("no kernel for log2", "no kernel for log10", False),
         ("cannot load f32[2, 3]", "cannot load f16[2, 3]", False),
+        ("cannot load [T.int32]", "cannot load [T.int64]", False),
+        ("no method, error: 0x:14", "no method, error: 0x:20", False),
         ("wanted int8, got bool", "wanted bool, got int8", False),
         ("failed with error 18", "failed with error 33", False),
         ("failed with error 0x12", "failed with error 0x21", False),

@@ -27,7 +27,7 @@ def footprint(
     if not len(places):
         return {}
     got, wanted = _at(actual, places), _at(expected, places)
-    bound = allowed.detach().reshape(-1, 1)[places].clamp(max=LARGEST)
+    bound = allowed.detach().reshape(-1, 1)[places].nan_to_num(0, 0).clamp(max=LARGEST)
     marks = got.nan_to_num(*NONFINITE_MARKS).masked_fill(got.isfinite(), 0)
     nonfinite = ~(got.isfinite() & wanted.isfinite()).all(1)
     got, wanted = (x.nan_to_num(0, 0, 0).clamp(-LARGEST, LARGEST) for x in (got, wanted))

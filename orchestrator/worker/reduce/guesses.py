@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from orchestrator.protocol import Reduce
+from orchestrator.worker.compilers import WORDING
 from orchestrator.worker.reduce import shapes
 from orchestrator.worker.reduce.program import Op, Program, Ref, mapped
 from orchestrator.worker.reduce.search import Search
@@ -19,7 +20,6 @@ from orchestrator.worker.reduce.search import Search
 WORTH_GUESSING = 4  # operators; a smaller graph is as quick to search
 MOST_KINDS, MOST_PLACES, MOST_KNOWN, MOST_NAMED = 48, 2, 4, 3
 NEIGHBOURHOODS = (2, 4, 8)
-FUSED_KERNEL = re.compile(r"fused_\w+")  # named after its operators, as in cpp_fused_relu_view_6
 
 
 def guess(search: Search, request: Reduce) -> None:
@@ -77,7 +77,7 @@ def _named_by_the_error(search: Search, ops: list[Op], log: str) -> list[Op]:
     failure = search.failure
     if failure.kind == "compute":
         return []
-    kernels = FUSED_KERNEL.findall(failure.traceback)
+    kernels = [name for x in WORDING.kernel_names for name in re.findall(x, failure.traceback)]
     text = " ".join([failure.message, failure.signature.cause, log[-2000:], *kernels]).lower()
     words = {*re.findall(r"[a-z0-9]+", text), *re.findall(r"\w+", text)}
     # As plain English, these stand in many a message.
