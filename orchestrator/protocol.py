@@ -112,6 +112,7 @@ class Trial:
     runs: int = 1
     training: bool = False
     fault: Fault | None = None
+    stirred: bool = False  # fill unused memory, to learn whether a wrong result comes from it
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,8 @@ class Gate:
         verdict = self._verdict(docket)
         self.results[test.id] = verdict.result
         if verdict.rerun:
-            attempts.append(self.place.attempt(test, expect_failure=True))
+            again = replace(test.trial, stirred=verdict.result.kind == "compute")
+            attempts.append(self.place.attempt(replace(test, trial=again), expect_failure=True))
         self._store(docket)
 
     def _store(self, docket: Docket) -> None:

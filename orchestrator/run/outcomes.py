@@ -54,7 +54,7 @@ class Referee:
         found = self.rules.classify(test, first)
         bug = evidence.finding and evidence.finding.bug
         matching = (x for x in entries if describes(x, found, first) and x.bug in (None, bug))
-        entry = next((x for x in matching if _covers(x.fingerprints.get(test.id), evidence)), None)
+        entry = next((x for x in matching if _is_on_record(x, test, first)), None)
         fields |= {"kind": found.kind, "error_kind": found.name, "fingerprint": _steady(evidence)}
         fields |= _with_failure(reports, found, entry, entries)
         record = entry.fingerprints.get(test.id) if entry else None
@@ -109,7 +109,7 @@ class Referee:
         if before is None or before.outcome not in ("failed", "known"):
             return False
         if before.fingerprint:
-            return _covers(before.fingerprint, evidence)
+            return evidence.attempts[0].fails_as(before.fingerprint)
         views = (self._plain(test, fields | _failure(x)) for x in evidence.attempts[0].reports)
         return any(baseline.same_failure(before, now) for now in views)
 
@@ -141,10 +141,8 @@ def _steady(evidence: Evidence) -> Fingerprint | None:
     return first.steady_with(later[0]) if first and later else first
 
 
-def _covers(record: Fingerprint | None, evidence: Evidence) -> bool:
-    """Every run that failed must fail as on record, if there is one."""
-    failed = (attempt for attempt in evidence.attempts if attempt.report.failure)
-    return record is None or all(attempt.fails_as(record) for attempt in failed)
+def _is_on_record(entry: tables.KnownFailure, test: Test, attempt: Attempt) -> bool:
+    return test.id not in entry.fingerprints or attempt.fails_as(entry.fingerprints[test.id])
 
 
 def _says(outcome: Outcome | str, reason: str | None) -> Fields:

@@ -5,6 +5,7 @@ import pytest
 from samples import result, run_of, save, wrong
 
 from orchestrator.ci.accept import stable_match
+from orchestrator.fingerprint import Fingerprint, Wrong
 from orchestrator.results import EnvironmentRecord
 from orchestrator.spec.pipeline import load
 
@@ -154,3 +155,49 @@ def test_a_match_fits_the_next_run_and_no_other_failure(message, again, other):
         True,
         False,
     ]
+
+
+ODD = Fingerprint("compile", "lower", 'a "b" \\ \x1b\x7f \U0001f600', wrong=(Wrong("x", run=-1),))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'known_failures = [{{ test = "m/*", reason = "old" }}]\n{BASE}',
+        f'{BASE}[[known_failures]]\ntest = "m/*"\nreason = "old"',
+        f'{BASE}[[known_failures]]\ntest = "m/*"\nreason = "old"\n[known_failures.when]\n# end\n',
+        f'{BASE}[[known_failures]]\ntest = "m/*"\nreason = "old"\nfingerprints = {{}}\n',
+    ],
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_fingerprints_come_and_go_in_any_layout(accept, text, newline):
+    a, b, c = (wrong(f"m/{name}@x", "known", reason="old", fingerprint=ODD) for name in "abc")
+    text = accept(f"version = 1\n{text}".replace("\n", newline), a)
+    text = accept(text, a, b, c)
+    assert known()[0].fingerprints == dict.fromkeys(["m/a@x", "m/b@x", "m/c@x"], ODD)
+    other = Fingerprint("crash")
+    text = accept(text, fixed("m/a@x"), b, wrong("m/c@x", fingerprint=other))
+    assert [entry.fingerprints for entry in known()] == [{"m/b@x": ODD}, {"m/c@x": other}]
+    assert "\n" not in text.replace(newline, "")
+
+
+def test_an_entry_that_is_not_strict_is_held_to_no_size(accept):
+    sized = Fingerprint("compute", wrong=(Wrong("output 0", differing=3, place="a"),))
+    test = wrong("m/a@x", "known", fingerprint=sized)
+    accept(f"version = 1\n{BASE}{ENTRY}strict = false\n", test)
+    assert known()[0].fingerprints["m/a@x"].wrong == (Wrong("output 0", varies=True),)
+
+
+@pytest.mark.parametrize(
+    ("table", "said"),
+    [
+        ('"m/b@x"]\nkind = "compute"', "not among the entry's `test`"),
+        ('"m/a@x"]\nkind = "compute"\nstaeg = "run"', "staeg"),
+        ('"m/a@x"]\nkind = "compute"\nwrong = [{ name = "a", absolute = [inf] }]', "finite"),
+    ],
+)
+def test_a_damaged_fingerprint_is_refused(accept, command, table, said):
+    text = f"version = 1\n{BASE}{ENTRY}[known_failures.fingerprints.{table}"
+    Path("pipeline.toml").write_text(text)
+    status, output = command("check")
+    assert status == 2 and said in output

@@ -4,6 +4,7 @@ from markdown_it import MarkdownIt
 from samples import hostile_run, large_run, result, run_of, wrong
 
 from orchestrator.reports import markdown
+from orchestrator.reports.groups import grouped
 from orchestrator.results import Results
 
 
@@ -41,3 +42,8 @@ def test_hostile_text_stays_inside_code_spans():
     outside = re.sub("<code>.*?</code>", "", page)
     for piece in ("img", "javascript", "@someone", "heading", "forged"):
         assert piece not in outside
+
+
+def test_two_backends_share_no_bug_by_its_words_alone():
+    tests = [wrong(name, bug=None, reduction=None) for name in ("m/a@x", "m/b@x", "m/a@y")]
+    assert [group.backends for group in grouped(run_of(*tests))] == [["x"], ["y"]]
