@@ -8,10 +8,13 @@
 # ///
 """`nox -s regress` runs the gate, `nox -s tests` its tests, and `nox -s lint` ruff and mypy."""
 
+import argparse
+import shutil
 import sys
 from pathlib import Path
 
 import nox
+import tomlkit
 
 sys.path.insert(0, str(Path(__file__).parent))
 
@@ -43,6 +46,23 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+
+
+@nox.session(default=False, python=False)
+def gpu(session: nox.Session) -> None:
+    """Run suites/gpu on an NVIDIA GPU. `-- --interpreter PYTHON` uses that one's torch."""
+    parser = argparse.ArgumentParser(prog="nox -s gpu --", allow_abbrev=False)
+    parser.add_argument("--interpreter", help="an existing Python, in place of a new environment")
+    options, flags = parser.parse_known_args(session.posargs)
+    pipeline = Path("suites/gpu/pipeline.toml")
+    if options.interpreter:
+        found = shutil.which(options.interpreter) or session.error(f"no {options.interpreter} here")
+        tables = tomlkit.parse(pipeline.read_text())
+        tables["environments"] = {"torch": {"interpreter": str(Path(found).absolute())}}
+        pipeline = pipeline.with_name("pipeline.local.toml")
+        pipeline.write_text(tomlkit.dumps(tables))
+    command = ["-m", "orchestrator", "run", "-f", str(pipeline), "--artifacts", "artifacts/gpu"]
+    session.run(sys.executable, *command, "--no-cache", *flags, external=True)
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")

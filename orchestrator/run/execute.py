@@ -21,6 +21,7 @@ from orchestrator.run.cache import Cache
 from orchestrator.run.digests import file_digest
 from orchestrator.run.environments import Environment
 from orchestrator.run.gate import Gate
+from orchestrator.run.gpus import SharingGpus, pools_of
 from orchestrator.run.machine import Machine
 from orchestrator.run.outcomes import Referee
 from orchestrator.run.place import Place
@@ -55,7 +56,9 @@ def execute(
     artifacts.clear()
     artifacts.write_reports(results)
     place, jobs = _place(pipeline, options, terminal)
-    scheduler = Scheduler(jobs, {name: b.jobs for name, b in file.backends.items() if b.jobs})
+    limits = {name: backend.jobs for name, backend in file.backends.items() if backend.jobs}
+    # In a cluster, "cuda" is another GPU on each worker.
+    scheduler = Scheduler(jobs, limits, () if options.scheduler else pools_of(file.backends))
     with closing(place), _interruptible(scheduler, place):
         cache = Cache(pipeline, place.scratch, options.cache and not options.scheduler)
         referee = Referee(file, options.baseline, options.reduce)
@@ -94,7 +97,7 @@ def plan_on(place: Place, cache: Cache, pipeline: Pipeline, selection: Selection
 
 def _place(pipeline: Pipeline, options: Options, terminal: Terminal) -> tuple[Place, int]:
     if options.scheduler is None:
-        return Machine(pipeline, terminal.announce), options.jobs or _cores()
+        return SharingGpus(Machine(pipeline, terminal.announce)), options.jobs or _cores()
     try:
         from orchestrator.run.cluster import Cluster
     except ModuleNotFoundError as error:

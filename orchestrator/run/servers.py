@@ -61,7 +61,7 @@ class Server:
                 self.announce(
                     f"warming up {self.warm_up.compiler} failed, tests start cold: {said}"
                 )
-                plain = WarmUp(FUNCTION)
+                plain = WarmUp(FUNCTION, device=self.warm_up.device)
                 self.warm_up = replace(plain, compiler=None) if self.warm_up == plain else plain
 
     def ask(self, make_request: Callable[[], Request], waiting: Callable[[], None]) -> Any:
@@ -157,7 +157,7 @@ class Server:
 
     def _last_words(self) -> str:
         lines = self.log.read_text(errors="replace").strip().splitlines() or ["it said nothing"]
-        errors = [line for line in lines if re.match(r"[\w.]+Error\b", line)]
+        errors = [line for line in lines if re.match(r"[\w.]+(Error|Wanted)\b", line)]
         return redact((errors or lines)[-1][:500])
 
 

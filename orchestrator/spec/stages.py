@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ValidationError
 
 from orchestrator.errors import no_such
+from orchestrator.spec.devices import check_device
 from orchestrator.spec.problems import Problem, explain
 from orchestrator.spec.tables import Backend, Stage, StageChecks
 from orchestrator.spec.values import IMPORTABLE, Importable, Positive, Table, listed
@@ -132,6 +133,7 @@ def check_compiler(backend: Backend) -> Iterator[Problem]:
         text = no_such("compiler", backend.compiler, ORDER)
         yield Problem(("compiler",), f'{text} One of your own is "module:function".')
         return
+    yield from check_device(backend)
     for compiler, keys in ONLY_FOR.items():
         for name in keys:
             if name in backend.model_fields_set and backend.compiler != compiler:

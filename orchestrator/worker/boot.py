@@ -1,7 +1,8 @@
-"""The script that a backend's interpreter runs: `boot.py serve FD`, `job FILE` or `debug FILE`."""
+"""What a backend's interpreter runs: `serve FD`, `eager FD`, `job FILE` or `debug FILE`."""
 
 import importlib.util
 import sys
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 
@@ -22,5 +23,9 @@ if __name__ == "__main__":
     mode, argument = sys.argv[1:]
     if mode == "serve":
         server.serve(int(argument))
+    elif mode == "eager":
+        from orchestrator.worker.reduce import device_eager
+
+        device_eager.serve(Connection(int(argument)))
     else:
         jobs.run_saved(Path(argument), debug=mode == "debug")

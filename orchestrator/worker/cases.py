@@ -11,6 +11,7 @@ from orchestrator.worker.portable.case import Case
 
 # Cases that are no PyTorch model have a module of their own, with `examine` and `subject`.
 OTHER_FORMATS = {"relax": "relax", "fuzzer": "relax", "operator_list": "operator_list"}
+NOTES: list[str] = []  # on the cases that this process has opened, for its one report
 
 
 def format_module(trial: Trial) -> Any:
@@ -32,4 +33,4 @@ def case_file(trial: Trial, scratch: Path) -> Path:
 
 def open_case(trial: Trial, scratch: Path, device: str) -> Case:
     settings = {"parameters": trial.case.parameters, "training": trial.training, "device": device}
-    return Case.from_file(case_file(trial, scratch), **settings)
+    return Case.from_file(case_file(trial, scratch), notes=NOTES, **settings)

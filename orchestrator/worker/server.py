@@ -13,11 +13,23 @@ import select
 import socket
 import threading
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
+from orchestrator.device_names import is_cpu
 from orchestrator.protocol import WarmUp
-from orchestrator.worker import jobs, processes, reads
+from orchestrator.worker import devices, jobs, processes, reads
+
+# What a first compile would import. To run one, a server would have to look at the GPU.
+TRACING = ["torch._dynamo", "torch.export._trace", "torch.export._unlift"]
+INDUCTOR = [
+    f"torch._inductor.{name}"
+    for name in (
+        *("compile_fx", "codegen.triton", "codegen.cuda_combined_scheduling", "async_compile"),
+        *("runtime.triton_heuristics", "fx_passes.fuse_attention", "fx_passes.pad_mm"),
+    )
+]
 
 
 def serve(descriptor: int) -> NoReturn:
@@ -59,6 +71,7 @@ def _warm_up_while_host_lives(request: WarmUp, control: socket.socket) -> None:
 
 
 def _warm_up(request: WarmUp) -> None:
+    devices.count_gpus_without_driver()
     if request.compiler is None:
         return
     gc.disable()
@@ -66,17 +79,40 @@ def _warm_up(request: WarmUp) -> None:
 
     # A child hangs if its parent ever ran an operator on several threads.
     torch.set_num_threads(1)
-    importlib.import_module("orchestrator.worker.reduce.job")
-    for name in request.preload:
-        importlib.import_module(name)
-    importlib.import_module("orchestrator.worker.compilers").warm_up(request.compiler)
-    for name in request.sources:
-        source = importlib.import_module(f"orchestrator.worker.sources.{name}")
-        getattr(source, "preload", lambda: None)()
+    if is_cpu(request.device):
+        devices.hide_gpus()
+        with devices.driver_blindfolded():
+            _import_all(request)
+            importlib.import_module("orchestrator.worker.compilers").warm_up(request.compiler)
+            _load_sources(request)
+    else:
+        _import_all(request)
+        _import_compiler(request.compiler)
+    if devices.cuda_is_initialised():
+        raise RuntimeError("an import initialised CUDA, which forked tests could then not use")
     reads.note_loaded_code()
     # Frozen objects are never visited by the collector, so children do not copy their pages.
     gc.freeze()
     gc.enable()
+
+
+def _import_all(request: WarmUp) -> None:
+    for name in ("orchestrator.worker.reduce.job", *request.preload):
+        importlib.import_module(name)
+
+
+def _import_compiler(compiler: str) -> None:
+    importlib.import_module("orchestrator.worker.compilers").compiler_class(compiler)
+    for name in TRACING + (INDUCTOR if compiler in ("inductor", "aoti") else []):
+        # These only save time, so one that another release of torch lacks is no loss.
+        with suppress(ImportError):
+            importlib.import_module(name)
+
+
+def _load_sources(request: WarmUp) -> None:
+    for name in request.sources:
+        source = importlib.import_module(f"orchestrator.worker.sources.{name}")
+        getattr(source, "preload", lambda: None)()
 
 
 def _serve_lane(descriptor: int) -> NoReturn:

@@ -6,13 +6,15 @@ import os
 import pdb
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from orchestrator import diagnostics
-from orchestrator.protocol import WRITTEN, Backend, Report, RunTrial, Trial
-from orchestrator.worker import cases, reads
+from orchestrator.protocol import WRITTEN, Report, RunTrial, Trial
+from orchestrator.worker import cases, devices, jobs, reads
+from orchestrator.worker.device_failures import reassigned
 from orchestrator.worker.failures import CannotRun, Failed, failure_from
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge.examination import Examination
@@ -26,18 +28,27 @@ def run_request(request: RunTrial, journal: Journal) -> Report:
         folder=journal.folder / WRITTEN,
         lazy=not request.expect_failure,
     )
-    return _reported(request.trial, journal, collecting)
+    return _reported(request, journal, collecting)
 
 
 def run_probe(trial: Trial, journal: Journal) -> Report:
-    return _reported(trial, journal, nullcontext())
+    return _reported(probe_request(trial, journal.folder), journal, nullcontext())
 
 
-def _reported(trial: Trial, journal: Journal, collecting: AbstractContextManager[Any]) -> Report:
+def probe_request(trial: Trial, folder: Path) -> RunTrial:
+    return RunTrial(trial, str(folder), diagnostics="never")
+
+
+def _reported(
+    request: RunTrial, journal: Journal, collecting: AbstractContextManager[Any]
+) -> Report:
     report, collection, pid = journal.report, None, os.getpid()
     try:
         with collecting as collection:
-            _examine(trial, journal)
+            _examine(request.trial, journal)
+    except devices.GpuWanted:
+        # The case says .cuda() itself, and this process was warmed up as if there were no GPU.
+        jobs.start_afresh(request)
     except Failed as failed:
         if journal.debug and failed.__cause__ is None:
             pdb.post_mortem(failed.__traceback__)
@@ -47,6 +58,9 @@ def _reported(trial: Trial, journal: Journal, collecting: AbstractContextManager
         report.skipped = str(reason)
     except Exception as error:
         report.failure = failure_from(error, "infrastructure", journal.stage)
+    report.notes += cases.NOTES
+    if report.failure:
+        report.failure = reassigned(report.failure, report)
     if collection:
         report.callers = sorted(collection.callers)
     # A process that the case forked, and that came back here, has no say.
@@ -56,22 +70,9 @@ def _reported(trial: Trial, journal: Journal, collecting: AbstractContextManager
 
 
 def _examine(trial: Trial, journal: Journal) -> None:
-    _require_device(trial.backend)
+    devices.open_device(trial.backend)
     torch.set_num_threads(trial.backend.threads)
     if module := cases.format_module(trial):
         module.examine(trial, journal)
     else:
         Examination(trial, journal).run()
-
-
-def _require_device(backend: Backend) -> None:
-    kind, _, index = backend.device.partition(":")
-    module: Any = getattr(torch, kind, None)
-    if kind == "cpu" or (
-        hasattr(module, "device_count") and module.device_count() > int(index or 0)
-    ):
-        return
-    reason = f'there is no device "{backend.device}" for torch {torch.__version__} here'
-    if backend.required:
-        raise Failed.because("infrastructure", None, f"{reason}, and the backend requires it")
-    raise CannotRun(reason)

@@ -13,13 +13,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.export import Dim
 from torch.utils import _pytree as pytree
 
+if TYPE_CHECKING or __package__:
+    from orchestrator.worker.portable.placement import Mover, synchronize, turn_off_tf32
+else:
+    from placement import Mover, synchronize, turn_off_tf32
+
 MOST_CALLS = 1000
+TF32_NOTE = "the case turns TF32 on, and was judged with it off"
 WIDEST_SIZE_RANGE = 64
 
 
@@ -28,7 +34,9 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
 
     def on(self, function: Callable[..., Any]) -> Any:
-        return function(*self.args, **self.kwargs)
+        output = function(*self.args, **self.kwargs)
+        synchronize()
+        return output
 
 
 @dataclass
@@ -38,13 +46,15 @@ class Case:
     parameters: dict[str, Any] = field(default_factory=dict)
     training: bool = False
     device: str = "cpu"
+    notes: list[str] = field(default_factory=list)
     _sequences: dict[int, list[Call]] = field(default_factory=dict, init=False)
 
     @classmethod
     def from_file(cls, path: str | Path, **settings: Any) -> Case:
         path = Path(path).absolute()
         seed_all(0)
-        definitions = _exported(path) if path.suffix == ".pt2" else import_file(path)
+        device = settings.get("device", "cpu")
+        definitions = _exported(path, device) if path.suffix == ".pt2" else import_file(path)
         return cls(definitions, path.stem, **settings)
 
     @property
@@ -68,7 +78,7 @@ class Case:
         # An exported program has its mode built in, and refuses to be given another.
         if not isinstance(model, torch.fx.GraphModule):
             model.train(self.training)
-        return model if self.device == "cpu" else model.to(self.device)
+        return self._placed(model)
 
     def calls(self, run: int = 0) -> list[Call]:
         if self.has_sequence:
@@ -79,7 +89,7 @@ class Case:
             raise AttributeError("the case defines neither get_inputs() nor get_calls()")
         sizes = self._sizes(run)
         seed_all(run + 1)
-        call = self._to_device(_as_call(self._ask("get_inputs", **self._offer(sizes, run))))
+        call = self._placed(_as_call(self._ask("get_inputs", **self._offer(sizes, run))))
         if run and sizes and "sizes" not in _parameters(self.definitions.get_inputs):
             call = self._resized(call, sizes)
         return [call]
@@ -132,7 +142,7 @@ class Case:
         output = None
         for count in range(MOST_CALLS + 1):
             try:
-                call = self._to_device(_as_call(sequence.send(output)))
+                call = self._placed(_as_call(sequence.send(output)))
             except StopIteration:
                 if count == 0:
                     raise ValueError("get_calls() yielded no call") from None
@@ -172,12 +182,14 @@ class Case:
                 resized[id(tensor)] = new.requires_grad_(tensor.requires_grad)
         return pytree.tree_map(lambda value: resized.get(id(value), value), call)
 
-    def _to_device(self, call: Call) -> Call:
-        if self.device == "cpu":
-            return call
-        return pytree.tree_map_only(
-            torch.Tensor, lambda x: x.detach().to(self.device).requires_grad_(x.requires_grad), call
-        )
+    def _placed(self, value: Any) -> Any:
+        """What the case has just made, on the device, with whatever it did to TF32 undone."""
+        if torch.cuda.is_available() and turn_off_tf32() and TF32_NOTE not in self.notes:
+            self.notes.append(TF32_NOTE)
+        if not (self.device.startswith("cpu") or getattr(self.definitions, "keep_devices", False)):
+            value = Mover(self.device)(value)
+        synchronize()
+        return value
 
     def _ask(self, name: str, **extra: Any) -> Any:
         function = getattr(self.definitions, name)
@@ -189,10 +201,11 @@ class Case:
 
 
 def seed_all(seed: int) -> None:
-    # torch.manual_seed also queues work for every kind of accelerator, which is slow.
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(seed)
+    if torch.cuda.is_available() or torch.xpu.is_available() or torch.mps.is_available():
+        torch.manual_seed(seed)
+    else:
+        # torch.manual_seed also queues work for every kind of accelerator, which is slow.
+        torch.default_generator.manual_seed(seed)
     random.seed(seed)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed(seed)
@@ -208,7 +221,7 @@ def register_dataclasses(classes: set[type]) -> None:
 
 def import_file(path: Path, **names: Any) -> ModuleType:
     """Dynamo imports a function's module by name, so it must be a real entry in sys.modules."""
-    name = "case_" + re.sub(r"\W", "_", path.stem)
+    name = module_name(path)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
@@ -219,15 +232,26 @@ def import_file(path: Path, **names: Any) -> ModuleType:
     return module
 
 
-def _exported(path: Path) -> SimpleNamespace:
+def module_name(path: Path) -> str:
+    return "case_" + re.sub(r"\W", "_", path.stem)
+
+
+def _exported(path: Path, device: str) -> SimpleNamespace:
+    def get_model() -> Any:
+        program = torch.export.load(path)
+        if device != "cpu":
+            from torch.export.passes import move_to_device_pass
+
+            # Its graph names devices too.
+            program = move_to_device_pass(program, torch.empty(0, device=device).device)
+        return program.module()
+
     def get_inputs() -> Call:
         if (example := torch.export.load(path).example_inputs) is None:
             raise ValueError(f"{path.name} was saved without example inputs")
         return Call(*example)
 
-    return SimpleNamespace(
-        get_model=lambda: torch.export.load(path).module(), get_inputs=get_inputs
-    )
+    return SimpleNamespace(get_model=get_model, get_inputs=get_inputs)
 
 
 def _parameters(function: Any) -> dict[str, inspect.Parameter]:

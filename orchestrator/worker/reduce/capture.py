@@ -35,7 +35,8 @@ class Capture:
     def programs(self) -> Iterator[Program]:
         has_history = self.failure.call > 0 or self.failure.run > 0
         attempts: list[Callable[[], list[Program]]] = [lambda: [self._exported(history=False)]]
-        attempts += [lambda: [self._exported(history=True)]] * has_history
+        if has_history:
+            attempts.append(lambda: [self._exported(history=True)])
         for attempt in (*attempts, self._dynamo_graphs):
             try:
                 with torch.no_grad():

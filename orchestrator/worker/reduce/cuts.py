@@ -133,9 +133,10 @@ class Cutter:
         if varies or (op.name in self._from_inputs) != swap:
             changing = {i for i in range(first.dim()) if len({x.shape[i] for x in flowed}) > 1}
             dynamic = frozenset(changing | {axis for axis in op.dynamic if axis < first.dim()})
-            return Leaf(name, "input", tuple(map(tensors.snapshot, flowed)), gradient, dynamic)
+            values = tuple(map(tensors.snapshot, flowed))
+            return Leaf(name, "input", values, gradient, dynamic, op.device)
         role: Role = "parameter" if is_float else "buffer"
-        return Leaf(name, role, (tensors.snapshot(first),), gradient)
+        return Leaf(name, role, (tensors.snapshot(first),), gradient, device=op.device)
 
     def _stand_in(self, ref: Ref, removed: Collection[str], any_shape: bool) -> Ref | None:
         """The nearest kept value of the same type that `ref` is computed from."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import pkgutil
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -11,11 +12,13 @@ from typing import Any
 
 import torch
 
+from orchestrator.worker.portable.placement import Mover, is_using_gpu, synchronize
 from orchestrator.worker.reduce import tensors
-from orchestrator.worker.reduce.program import Flow, Op, Program, Ref, mapped
+from orchestrator.worker.reduce.program import Flow, Leaf, Op, Program, Ref, leaves_of, mapped
 
 RESHAPES = {"view", "reshape", "_unsafe_view", "view_copy"}
 LARGEST_COPIED_WEIGHT = 2**16
+BAD_INDEX = re.compile("out of (bounds|range)")
 
 
 @cache
@@ -41,6 +44,8 @@ def flow_of(program: Program) -> Flow | None:
             for ours, theirs in zip(flow, other, strict=True):
                 results = [[ref.within(x) for ref in program.outputs] for x in (ours, theirs)]
                 torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
+        if is_using_gpu():
+            flow = [{name: mapped(x, _on_cpu) for name, x in values.items()} for values in flow]
     except Exception:
         return None
     return flow
@@ -58,26 +63,51 @@ def _run(program: Program, garbage: int, refit: bool = False) -> tuple[tuple[Op,
     ops, flow = list(program.ops), []
     # Otherwise a later operator could overwrite the value that is on record.
     record = _snapshots if any(op.mutates for op in ops) else lambda value: value
-    weights = {x.name: _own(x.first) for x in program.leaves.values() if x.role != "input"}
+    leaves = program.leaves.values()
+    weights = {x.name: _placed(_own(x.first), x) for x in leaves if x.role != "input"}
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         for call in range(program.calls):
             torch.default_generator.manual_seed(call)
-            inputs = (x for x in program.leaves.values() if x.role == "input")
-            live = weights | {x.name: tensors.snapshot(x.values[call]) for x in inputs}
-            flow.append(
-                {name: x.values[call % len(x.values)] for name, x in program.leaves.items()}
-            )
+            if is_using_gpu():
+                torch.cuda.manual_seed_all(call)
+            inputs = (x for x in leaves if x.role == "input")
+            live = weights | {x.name: _placed(tensors.snapshot(x.values[call]), x) for x in inputs}
+            flow.append(program.leaf_values(call))
             for index, op in enumerate(ops):
                 if refit and call == 0:
                     ops[index] = op = _refit(op, live)
                 bound = op.mapped(lambda x: x.within(live) if isinstance(x, Ref) else x)  # noqa: B023
+                if op.device != "cpu":
+                    _check_indices(bound)
                 live[op.name] = value = function_of(op.target)(*bound.args, **bound.kwargs)
                 if "empty" in op.short_name and isinstance(value, torch.Tensor):
                     value.fill_(garbage)
                 flow[-1][op.name] = record(value)
             for ref in program.outputs:
                 ref.within(live)
+    synchronize()
     return tuple(ops), flow
+
+
+def _placed(x: torch.Tensor, leaf: Leaf) -> torch.Tensor:
+    return x if leaf.device == "cpu" else Mover(leaf.device)(x)
+
+
+def _on_cpu(value: Any) -> Any:
+    is_away = isinstance(value, torch.Tensor) and not value.is_cpu
+    return Mover("cpu")(tensors.snapshot(value)) if is_away else value
+
+
+def _check_indices(op: Op) -> None:
+    """On the CPU a bad index is an exception. On a GPU it costs the process, or goes unseen."""
+    given = filter(torch.is_tensor, leaves_of((op.args, op.kwargs)))
+    if op.target.startswith("aten.") and any(x.dtype in (torch.int64, torch.int32) for x in given):
+        twin = op.mapped(_on_cpu)
+        try:
+            function_of(op.target)(*twin.args, **twin.kwargs)
+        except Exception as error:
+            if BAD_INDEX.search(str(error)):
+                raise
 
 
 def _own(weight: torch.Tensor) -> torch.Tensor:

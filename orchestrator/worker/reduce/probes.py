@@ -16,11 +16,10 @@ from orchestrator.protocol import (
     Failure,
     Reduce,
     Report,
-    RunTrial,
     Signature,
     Trial,
 )
-from orchestrator.worker import jobs, trial
+from orchestrator.worker import devices, jobs, trial
 from orchestrator.worker.children import Child, pause
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.journal import Journal, current_stage, read_report
@@ -104,12 +103,14 @@ class Prober:
             raise OutOfTime
         pending.folder = folder = self.scratch / "probes" / str(next(self.folders))
         (folder / "case").mkdir(parents=True)
+        # A compiler of the user's own may do this as it is imported.
+        is_tainted = devices.cuda_is_initialised()
 
         def work() -> None:
             probe = pending.write(folder / "case")
             probe = replace(probe, backend=only_the_broken_check(probe.backend, self.signature))
-            if probe.backend.isolation == "fresh":
-                jobs.start_afresh(RunTrial(probe, str(folder), diagnostics="never"))
+            if probe.backend.isolation == "fresh" or is_tainted:
+                jobs.start_afresh(trial.probe_request(probe, folder))
             trial.run_probe(probe, Journal(folder))
 
         self.count += 1

@@ -40,6 +40,7 @@ class Leaf:
     values: tuple[torch.Tensor, ...]  # an input has one for each call
     requires_grad: bool = False
     dynamic: frozenset[int] = frozenset()
+    device: str = "cpu"  # where it belongs; the values are held on the CPU
 
     @property
     def first(self) -> torch.Tensor:
@@ -50,12 +51,12 @@ class Leaf:
 
     @cached_property
     def fingerprint(self) -> object:
-        facts = self.role, self.requires_grad, sorted(self.dynamic)
+        facts = self.role, self.requires_grad, sorted(self.dynamic), self.device
         return facts, [tensors.fingerprint(x) for x in self.values]
 
     @cached_property
     def oddness(self) -> int:
-        extras = self.requires_grad * (self.role == "input") + len(self.dynamic)
+        extras = int(self.requires_grad and self.role == "input") + len(self.dynamic)
         return extras + sum(map(tensors.oddness, self.values))
 
 
@@ -70,6 +71,7 @@ class Op:
     source: str | None = None  # the user's file:line
     module: str | None = None
     dynamic: frozenset[int] = frozenset()  # of its result
+    device: str = "cpu"  # likewise
 
     @cached_property
     def refs(self) -> list[Ref]:
@@ -109,6 +111,12 @@ class Program:
         return tuple(op.target for op in self.ops)
 
     @property
+    def uses_device(self) -> bool:
+        return bool(
+            {x.device for x in self.leaves.values()}.union(op.device for op in self.ops) - {"cpu"}
+        )
+
+    @property
     def elements(self) -> int:
         return sum(x.numel() for leaf in self.leaves.values() for x in leaf.values)
 
@@ -135,6 +143,9 @@ class Program:
 
     def names(self) -> list[str]:
         return [*self.leaves, *(op.name for op in self.ops)]
+
+    def leaf_values(self, call: int) -> dict[str, Any]:
+        return {name: x.values[call % len(x.values)] for name, x in self.leaves.items()}
 
     def with_leaves(self, leaves: Iterable[Leaf]) -> Program:
         return replace(self, leaves=self.leaves | {leaf.name: leaf for leaf in leaves})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -9,17 +10,18 @@ from pathlib import Path
 
 import torch
 
+from orchestrator.device_names import is_cpu
 from orchestrator.protocol import Backend, CaseRef, Failure, Reduce, Trial
-from orchestrator.worker import cases
+from orchestrator.worker import cases, devices
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.compilers.script import Traits, call, literal
 from orchestrator.worker.judge.elements import bounds
 from orchestrator.worker.judge.examination import IMPORTING
-from orchestrator.worker.judge.observe import wants_gradients
-from orchestrator.worker.portable.case import Case
-from orchestrator.worker.reduce import evaluate, layout
-from orchestrator.worker.reduce.capture import Capture
+from orchestrator.worker.portable.case import module_name
+from orchestrator.worker.reduce import layout
+from orchestrator.worker.reduce.device_eager import DeviceEager
+from orchestrator.worker.reduce.eager import Captured, Eager
 from orchestrator.worker.reduce.luggage import Luggage
 from orchestrator.worker.reduce.program import Flow, Program, leaves_of
 from orchestrator.worker.reduce.reproducer import Model, Writer, time_limit
@@ -28,6 +30,11 @@ from orchestrator.worker.reduce.source import Source
 CANDIDATE = "candidate.py"
 BUILT_IN = ("aten", "prims", "torch", "operator", "math", "builtins", "Tensor")
 ANY_TRAITS = Traits(True, True, True, True, True, original=True)
+# A probe that did not inherit the case loads it, for the operators that it defines.
+LOADING_CASE = """import pathlib, sys
+from orchestrator.worker.portable.case import import_file
+if {module!r} not in sys.modules:
+    import_file(pathlib.Path({path!r}))"""
 
 
 class PyTorchSubject:
@@ -37,6 +44,8 @@ class PyTorchSubject:
         self.request, self.original, self.scratch = request, request.trial, Path(request.scratch)
         self.file = cases.case_file(self.original, self.scratch)
         self.notes: list[str] = []
+        if is_cpu(self.original.backend.device):
+            devices.hide_gpus()
         failure = request.report.failure
         self.gradients = self.original.training or bool(
             failure and "gradients" in failure.signature.cause
@@ -52,27 +61,27 @@ class PyTorchSubject:
         # What crashed or hung while it was loaded would take this process with it.
         if self.request.report.failure.signature.stage in self._own_stages():
             return
-        case = self._case()
-        self.gradients = wants_gradients(case.calls()[0], self.original.training)
-        self.gradients &= "gradients" in self.compiler.promises()
-        # The source of a generated case lies in the scratch folder, and travels in the bundle.
-        root = self.file.parent if self.original.case.format == "source" else self.original.root
-        capture = Capture(case, self.request.report.failure, str(root), self.gradients)
-        for program in capture.programs():
-            self.operators = capture.operators
-            yield program
-        self.notes += [f"a graph could not be captured: {text}" for text in capture.obstacles]
+        for number in itertools.count():
+            found = self._captured(number)
+            self.gradients, self.operators = found.gradients, found.operators
+            if found.program is None:
+                break
+            yield found.program
+        self.notes += [f"a graph could not be captured: {text}" for text in found.obstacles]
 
     def flow(self, program: Program) -> Flow | None:
-        return evaluate.flow_of(program)
+        return self._eager.flow(program)
 
     def refitted(self, program: Program) -> Program | None:
-        return evaluate.refitted(program)
+        return self._eager.refitted(program)
 
     def trial(self, program: Program, folder: Path) -> Trial:
-        source = Source(program, self.original.backend.device)
+        source = Source(program)
         source.save_data(folder)
-        text = "\n".join([*sorted(source.imports), source.definitions, ""])
+        head = [*sorted(source.imports), "keep_devices = True"]
+        if _has_own_operators(program):
+            head.append(LOADING_CASE.format(module=module_name(self.file), path=str(self.file)))
+        text = "\n".join([*head, source.definitions, ""])
         (folder / CANDIDATE).write_text(text, encoding="utf-8")
         case = CaseRef("python", str(folder / CANDIDATE))
         return replace(self.original, case=case, runs=1, training=self.gradients)
@@ -82,13 +91,12 @@ class PyTorchSubject:
             self._write_import(failure, folder)
             return
         (folder / CANDIDATE).unlink(missing_ok=True)
-        has_own_operators = program and any(
-            x.split(".")[0] not in BUILT_IN for x in program.operators
-        )
-        model = self._reduced(program, bool(has_own_operators)) if program else self._whole()
+        model = self._reduced(program) if program else self._whole()
         writer = Writer(self.original, self.compiler, model, failure)
-        needs_case = program is None or bool(has_own_operators)
+        needs_case = program is None or _has_own_operators(program)
         modules = writer.script.portable | ({"case"} if needs_case else set())
+        if "case" in modules:
+            modules.add("placement")
         project = writer.script.needs_project or needs_case
         left_out = self._luggage.pack(folder, modules, project, whole=program is None)
         if left_out and program is None:
@@ -101,7 +109,7 @@ class PyTorchSubject:
         return self.compiler.blame(shows)
 
     def _own_stages(self) -> list[str]:
-        return [IMPORTING, "load", *["reference"] * (self.original.backend.reference is None)]
+        return [IMPORTING, "load", *([] if self.original.backend.reference else ["reference"])]
 
     def _write_import(self, failure: Failure, folder: Path) -> None:
         self._luggage.pack(folder, (), project=True, whole=False)
@@ -111,11 +119,19 @@ class PyTorchSubject:
         parts = [layout.docstring(compiler, failure.message), imports, "\n".join(lines)]
         (folder / "repro.py").write_text("\n\n".join(parts), encoding="utf-8")
 
-    def _case(self) -> Case:
-        case = cases.open_case(self.original, self.scratch, "cpu")
-        # Probes are forked from here, and would hang if an operator had run on several threads.
-        torch.set_num_threads(1)
-        return case
+    @cached_property
+    def _eager(self) -> Eager | DeviceEager:
+        kind = Eager if is_cpu(self.original.backend.device) else DeviceEager
+        return kind(self.request, "gradients" in self.compiler.promises())
+
+    def _captured(self, number: int) -> Captured:
+        if isinstance(self._eager, Eager):
+            try:
+                with devices.driver_blindfolded():
+                    return self._eager.captured(number)
+            except devices.GpuWanted:
+                self._eager = DeviceEager(self.request, self._eager.judges_gradients)
+        return self._eager.captured(number)
 
     @cached_property
     def _luggage(self) -> Luggage:
@@ -133,10 +149,10 @@ class PyTorchSubject:
         limits = bounds(torch.float32, trial.tolerance)
         return Model("\n".join(lines), imports, ANY_TRAITS, limits, self.gradients)
 
-    def _reduced(self, program: Program, has_own_operators: bool) -> Model:
-        source = Source(program, self.original.backend.device)
+    def _reduced(self, program: Program) -> Model:
+        source = Source(program)
         definitions, imports = source.definitions, set(source.imports)
-        if has_own_operators:
+        if _has_own_operators(program):
             imports.add("from case import import_file")
             path = f"HERE / {literal(self._luggage.case_path)}"
             definitions = (
@@ -166,4 +182,9 @@ class PyTorchSubject:
             dynamic_axes=tuple(
                 (i, axis) for i, x in enumerate(inputs) for axis in sorted(x.dynamic)
             ),
+            uses_device=program.uses_device,
         )
+
+
+def _has_own_operators(program: Program) -> bool:
+    return any(target.split(".")[0] not in BUILT_IN for target in program.operators)

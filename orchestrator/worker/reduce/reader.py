@@ -13,6 +13,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from orchestrator.worker import reads
+from orchestrator.worker.portable.placement import Mover
 from orchestrator.worker.reduce.evaluate import function_of
 from orchestrator.worker.reduce.program import Leaf, Op, Program, Ref, Role, mapped
 
@@ -28,6 +29,7 @@ class Reader:
     calls: int
     leaves: dict[str, Leaf] = field(default_factory=dict)
     ops: list[Op] = field(default_factory=list)
+    to_cpu: Mover = field(default_factory=lambda: Mover("cpu"))
 
     def leaf(self, node: Any, role: Role, values: tuple[Any, ...]) -> Any:
         first = values[0]
@@ -36,7 +38,8 @@ class Reader:
         role = "parameter" if isinstance(first, torch.nn.Parameter) else role
         name, gradient = f"{node.name}_{len(self.leaves)}", self.gradients and first.requires_grad
         dynamic = _symbolic_axes(node) if role == "input" else frozenset()
-        self.leaves[name] = Leaf(name, role, tuple(x.detach() for x in values), gradient, dynamic)
+        held = tuple(self.to_cpu(x.detach()) for x in values)
+        self.leaves[name] = Leaf(name, role, held, gradient, dynamic, str(first.device))
         return Ref(name)
 
     def program(self, module: Any, arguments: list[Any]) -> Program:
@@ -74,7 +77,7 @@ class Reader:
         if isinstance(node.target, torch._ops.OpOverload):
             args, kwargs = _by_schema(node.target._schema, args, kwargs)
         name, where = f"{node.name}_op{len(self.ops)}", self._origin(node)
-        self.ops.append(Op(name, target, args, kwargs, *where, _symbolic_axes(node)))
+        self.ops.append(Op(name, target, args, kwargs, *where, _symbolic_axes(node), _device(node)))
         return Ref(name)
 
     def _origin(self, node: Any) -> tuple[str | None, str | None]:
@@ -126,6 +129,11 @@ def _by_schema(schema: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tu
 
 def _example(node: Any) -> Any:
     return node.meta.get("val", node.meta.get("example_value"))
+
+
+def _device(node: Any) -> str:
+    results = filter(torch.is_tensor, pytree.tree_leaves(_example(node)))
+    return next((str(x.device) for x in results), "cpu")
 
 
 def _symbolic_axes(node: Any) -> frozenset[int]:

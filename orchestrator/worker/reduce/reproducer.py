@@ -13,6 +13,7 @@ from orchestrator.worker.reduce.assertions import GRADIENTS, TENSORS, Assertions
 from orchestrator.worker.reduce.layout import block, docstring, import_block, indented
 
 LONGEST_WAIT, START_UP_SECONDS = 60, 15
+WITHOUT_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Model:
     calls: int = 1
     example: int = 0  # the call to compile with
     dynamic_axes: tuple[tuple[int, int], ...] = ()  # input and axis
+    uses_device: bool = False  # its definitions name a device, and no Case sees to TF32
 
 
 @dataclass
@@ -71,14 +73,20 @@ class Writer:
             return {name: name for name in ("inputs", "keywords", "dynamic_shapes")}
         inputs = "get_inputs()" if model.calls == 1 else f"list(get_calls())[{model.example}]"
         shapes = {"dynamic_shapes": "get_dynamic_shapes()"} if model.traits.dynamic else {}
-        return {"inputs": f"tuple({self._moved(inputs)})", **shapes}
+        return {"inputs": f"tuple({inputs})", **shapes}
 
     def _main(self) -> list[str]:
         example, is_original = self._example().values(), self.model.traits.original
-        new = "case.model()" if is_original else f"Model(){self._to_device()}"
+        new = "case.model()" if is_original else "Model()"
         in_run = self.failure.signature.stage == "run" and not self.compiler.compiles_on_first_call
         lines = [f"torch.set_num_threads({self.trial.backend.threads})"]
-        lines += ["torch.set_grad_enabled(False)"] * (not self.model.gradients)
+        kind, _, index = self.trial.backend.device.partition(":")
+        if kind == "cuda" and index:
+            lines.append(f"torch.cuda.set_device({index})")
+        if self.model.uses_device:
+            lines.append(WITHOUT_TF32)
+        if not self.model.gradients:
+            lines.append("torch.set_grad_enabled(False)")
         lines += [] if in_run else self._time_limit(START_UP_SECONDS)
         lines.append(f"eager, model = {new}, {new}")
         if is_original and example:
@@ -95,15 +103,14 @@ class Writer:
             f"torch._dynamo.maybe_mark_dynamic(inputs[{index}], {axis})"
             for index, axis in self.model.dynamic_axes * self.compiler.compiles_on_first_call
         ]
-        checks, fresh = self._checks(), self._moved("get_inputs()")
+        checks, fresh = self._checks(), "get_inputs()"
         if self.model.calls == 1 and not any("inputs" in line for line in marks + checks):
             return self._both(f"eager(*{fresh})", f"compiled(*{fresh})") + checks
         body = marks + self._both("eager(*eager_inputs)", "compiled(*inputs)") + checks
         if self.model.calls == 1:
             return [f"eager_inputs, inputs = {fresh}, {fresh}", *body]
-        moves = [f"{x} = {self._moved(x)}" for x in ("eager_inputs", "inputs") if self._to_device()]
         loop = "for eager_inputs, inputs in zip(get_calls(), get_calls()):"
-        return [loop, *indented(moves + body)]
+        return [loop, *indented(body)]
 
     def _original_calls(self) -> list[str]:
         self.script.use("torch.utils._pytree", "tree_leaves")
@@ -138,13 +145,6 @@ class Writer:
             return []
         self.script.imports.append("import faulthandler")
         return [time_limit(self.trial, allowance)]
-
-    def _to_device(self) -> str:
-        device = self.trial.backend.device
-        return "" if device == "cpu" else f'.to("{device}")'
-
-    def _moved(self, inputs: str) -> str:
-        return f"[x{self._to_device()} for x in {inputs}]" if self._to_device() else inputs
 
 
 def time_limit(trial: Trial, allowance: int = START_UP_SECONDS) -> str:

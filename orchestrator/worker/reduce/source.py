@@ -22,6 +22,9 @@ STEMS = {"input": "x", "parameter": "weight", "buffer": "buffer", "constant": "c
 TAKEN = {"self", "torch", "aten", "operator", "math", "builtins", "load", "float", "slice"}
 LOADER = f'''def load(name):
     return torch.load(Path(__file__).with_name("{DATA}"), weights_only=True, mmap=True)[name]'''
+DEVICE_LOADER = f'''def load(name, device="cpu"):
+    path = Path(__file__).with_name("{DATA}")
+    return torch.load(path, device, weights_only=True, mmap=True)[name]'''
 
 
 def short_names(program: Program) -> dict[str, str]:
@@ -38,7 +41,6 @@ def short_names(program: Program) -> dict[str, str]:
 @dataclass
 class Source:
     program: Program
-    device: str = "cpu"
     imports: set[str] = field(default_factory=lambda: {"import torch"})
     data: dict[str, torch.Tensor] = field(default_factory=dict)
 
@@ -52,7 +54,7 @@ class Source:
             blocks.insert(0, "aten = torch.ops.aten")
         if self.data:
             self.imports.add("from pathlib import Path")
-            blocks.insert(-3, LOADER)
+            blocks.insert(-3, DEVICE_LOADER if self.program.uses_device else LOADER)
         self.definitions = "\n\n\n".join(filter(None, blocks))
 
     def save_data(self, folder: Path) -> None:
@@ -70,27 +72,27 @@ class Source:
         used = {ref.name for op in ops for ref in op.refs} | {ref.name for ref in outputs}
         is_tail = bool(ops) and outputs == (Ref(ops[-1].name),)
         for op in ops[:-1] if is_tail else ops:
-            assignment = f"{self.names[op.name]} = " * (op.name in used)
+            assignment = f"{self.names[op.name]} = " if op.name in used else ""
             lines.append(f"        {assignment}{self._operation(op)}")
         result = self._operation(ops[-1]) if is_tail else ", ".join(map(self._value, outputs))
         return "\n".join([*lines, f"        return {result or '()'}"])
 
     def _weight(self, leaf: Leaf) -> str:
         name = self.names[leaf.name]
-        value = self._tensor(leaf.first, name)
+        value = self._tensor(leaf.first, name, leaf.device)
         if leaf.role == "parameter":
-            frozen = ", requires_grad=False" * (not leaf.requires_grad)
+            frozen = "" if leaf.requires_grad else ", requires_grad=False"
             return f"self.{name} = torch.nn.Parameter({value}{frozen})"
         if leaf.role == "buffer":
             return f'self.register_buffer("{name}", {value})'
-        return f"self.{name} = {value}" + f'.to("{self.device}")' * (self.device != "cpu")
+        return f"self.{name} = {value}"
 
     def _calls(self) -> str:
         def inputs(call: int) -> str:
-            suffix = f"_call_{call}" * (self.program.calls > 1)
+            suffix = f"_call_{call}" if self.program.calls > 1 else ""
             values = [
-                self._tensor(leaf.values[call], self.names[leaf.name] + suffix)
-                + ".requires_grad_()" * leaf.requires_grad
+                self._tensor(leaf.values[call], self.names[leaf.name] + suffix, leaf.device)
+                + (".requires_grad_()" if leaf.requires_grad else "")
                 for leaf in self.inputs
             ]
             if len(", ".join(values)) < 85:
@@ -130,61 +132,61 @@ class Source:
     def _value(self, value: Any) -> str:
         if isinstance(value, Ref):
             leaf = self.program.leaves.get(value.name)
-            owner = "self." * bool(leaf and leaf.role != "input")
+            owner = "self." if leaf and leaf.role != "input" else ""
             return owner + self.names[value.name] + "".join(f"[{index}]" for index in value.path)
         if isinstance(value, list):
             return f"[{', '.join(map(self._value, value))}]"
         if isinstance(value, tuple):
-            return f"({', '.join(map(self._value, value))}{',' * (len(value) == 1)})"
+            return f"({', '.join(map(self._value, value))}{',' if len(value) == 1 else ''})"
         if isinstance(value, slice):
             return f"slice{self._value((value.start, value.stop, value.step))}"
         if isinstance(value, torch.device):
-            return f'torch.device("{self.device if value.type == "cpu" else value}")'
+            return f'torch.device("{value}")'
         if isinstance(value, complex):
             return f"complex({literal(value.real)}, {literal(value.imag)})"
         return "..." if value is Ellipsis else literal(value)
 
-    def _tensor(self, x: torch.Tensor, name: str) -> str:
-        if self.sharers[_storage_of(x)] == 1 and (text := _written_out(x)):
+    def _tensor(self, x: torch.Tensor, name: str, device: str) -> str:
+        if self.sharers[_storage_of(x)] == 1 and (text := _written_out(x, device)):
             return text
         self.data[name] = x
-        return f'load("{name}")'
+        return f'load("{name}")' if device == "cpu" else f'load("{name}", "{device}")'
 
 
 def _storage_of(x: torch.Tensor) -> int:
     return int(x.untyped_storage()._cdata) if x.layout == torch.strided else id(x)
 
 
-def _written_out(x: torch.Tensor) -> str | None:
+def _written_out(x: torch.Tensor, device: str) -> str | None:
     if x.layout != torch.strided or x.is_quantized or x.is_conj() or x.is_neg():
         return None
     if tensors.is_packed(x):
-        return _dense(x)
+        return _dense(x, device)
     order = sorted(range(x.dim()), key=lambda axis: (-x.stride(axis), x.shape[axis] == 1))
     if tensors.is_packed(x.permute(order)):
         back = ", ".join(str(order.index(axis)) for axis in range(x.dim()))
-        return (text := _dense(x.permute(order))) and f"{text}.permute({back})"
+        return (text := _dense(x.permute(order), device)) and f"{text}.permute({back})"
     whole = x.as_strided((x.storage_offset() + tensors.span(x).numel(),), (1,), 0)
-    offset = f", {x.storage_offset()}" * bool(x.storage_offset())
-    return (
-        text := _dense(whole)
-    ) and f"{text}.as_strided({list(x.shape)}, {list(x.stride())}{offset})"
+    offset = f", {x.storage_offset()}" if x.storage_offset() else ""
+    text = _dense(whole, device)
+    return text and f"{text}.as_strided({list(x.shape)}, {list(x.stride())}{offset})"
 
 
-def _dense(x: torch.Tensor) -> str | None:
+def _dense(x: torch.Tensor, device: str) -> str | None:
     shape, grade = ", ".join(map(str, x.shape)) or "()", tensors.grade(x)
-    dtype = f", dtype={x.dtype}" * (x.dtype != torch.float32)
+    dtype = "" if x.dtype == torch.float32 else f", dtype={x.dtype}"
+    place = "" if device == "cpu" else f', device="{device}"'
+    reshape = "" if x.dim() == 1 else f".reshape({shape})"
     if grade == tensors.UNIFORM:
-        return f"torch.{'ones' if x.numel() and x.any() else 'zeros'}({shape}{dtype})"
+        return f"torch.{'ones' if x.numel() and x.any() else 'zeros'}({shape}{dtype}{place})"
     if grade == tensors.COUNTING and x.dtype in (torch.float32, torch.int64):
         start = "1.0" if x.is_floating_point() else "1"
-        return f"torch.arange({start}, {x.numel() + 1})" + f".reshape({shape})" * (x.dim() != 1)
+        return f"torch.arange({start}, {x.numel() + 1}{place}){reshape}"
     if x.numel() > MOST_LITERAL_ELEMENTS:
         return None
     values = [_number(value, x.dtype) for value in x.flatten().tolist()]
     inferred = x.dtype in (torch.int64, torch.bool)
-    text = f"torch.tensor([{', '.join(values)}]{'' if inferred else dtype})"
-    return text + f".reshape({shape})" * (x.dim() != 1)
+    return f"torch.tensor([{', '.join(values)}]{'' if inferred else dtype}{place}){reshape}"
 
 
 def _number(value: Any, dtype: torch.dtype) -> str:

@@ -1,0 +1,92 @@
+"""Keep CUDA out of the processes that fork, and open it in those that run a test.
+
+A fork cannot use CUDA once its parent has initialised the driver. Tracing does that wherever torch
+sees a GPU, even for a model on the CPU.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from orchestrator.device_names import is_cpu
+from orchestrator.protocol import Backend
+from orchestrator.worker.failures import CannotRun, Failed
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+class GpuWanted(BaseException):
+    """A process that sees no GPU was told to use one. No `except Exception` stops this."""
+
+
+def count_gpus_without_driver() -> None:
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+
+
+def hide_gpus() -> None:
+    """From torch alone, here and in all forks, so that work for the CPU takes no room on a GPU."""
+    import torch
+
+    if torch.cuda.is_available():
+        torch.cuda.is_available = lambda: False
+        torch.cuda.device_count = lambda: 0
+        torch.cuda._lazy_init = _want_gpu
+
+
+def _want_gpu() -> NoReturn:
+    raise GpuWanted("CUDA was asked for in a process that forks")
+
+
+@contextmanager
+def driver_blindfolded() -> Iterator[None]:
+    """For native code, which asks the driver itself."""
+    before, os.environ[VISIBLE] = os.environ.get(VISIBLE), ""
+    try:
+        yield
+    finally:
+        os.environ.pop(VISIBLE, None)
+        if before is not None:
+            os.environ[VISIBLE] = before
+
+
+def cuda_is_initialised() -> bool:
+    """By torch or by any other library."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        return True
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    # Until cuInit has succeeded, this call fails, and changes nothing.
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+
+
+def forks_can_use_gpu() -> bool:
+    import torch
+
+    return torch.cuda._lazy_init is not _want_gpu and not cuda_is_initialised()
+
+
+def open_device(backend: Backend) -> None:
+    """Before the case loads: its seeds then reach the device, and its `.cuda()` means this one."""
+    import torch
+
+    if is_cpu(backend.device):
+        return
+    kind, _, index = backend.device.partition(":")
+    module: Any = getattr(torch, kind, None)
+    if not hasattr(module, "device_count") or module.device_count() <= int(index or 0):
+        reason = f'there is no device "{backend.device}" for torch {torch.__version__} here'
+        if backend.required:
+            raise Failed.because("infrastructure", None, f"{reason}, and the backend requires it")
+        raise CannotRun(reason)
+    if index and hasattr(module, "set_device"):
+        module.set_device(int(index))
+    # A device that is full or broken says so here, where no case or compiler takes the blame.
+    torch.ones(1, device=backend.device).cpu()
