@@ -1,0 +1,37 @@
+"""CUDA's errors, in its own words, raised by a compiler on the CPU."""
+
+import pytest
+
+COMPILER = """
+def failing(program, text):
+    raise RuntimeError(text)
+"""
+NO_ROOM = {
+    "torch": "CUDA out of memory. Tried to allocate 1024.00 GiB.",
+    "context": "CUDA error: out of memory",
+    "cublas": "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    "triton": "Triton Error [CUDA]: out of memory",
+}
+# A kernel that asks for more than any block may have is the compiler's own fault.
+TOO_GREEDY = "out of resource: shared memory, Required: 300000, Hardware limit: 232448."
+
+
+@pytest.fixture(scope="module")
+def run(shared_warm):
+    shared_warm.case("net")
+    shared_warm.write("mine.py", COMPILER)
+    table = '[backends.{}]\ncompiler = "mine:failing"\noptions.text = "{}"\n'
+    texts = NO_ROOM | {"greedy": TOO_GREEDY}
+    shared_warm.pipeline(backends="".join(table.format(*pair) for pair in texts.items()))
+    return shared_warm.run("--no-reduce", "--jobs", 1)
+
+
+@pytest.mark.parametrize("backend", NO_ROOM)
+def test_a_gpu_without_room_is_not_the_compilers_bug(run, backend):
+    result = run[f"s/net@{backend}"]
+    assert (result["outcome"], result["kind"]) == ("error", "infrastructure")
+    assert NO_ROOM[backend] in result["message"]
+
+
+def test_a_kernel_that_cannot_fit_is(run):
+    assert (run["s/net@greedy"]["outcome"], run["s/net@greedy"]["kind"]) == ("failed", "compile")
