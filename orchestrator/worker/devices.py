@@ -23,6 +23,8 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 class GpuWanted(BaseException):
     """A process that sees no GPU was told to use one. No `except Exception` stops this."""
 
+    was_raised = False
+
 
 def count_gpus_without_driver() -> None:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
@@ -39,6 +41,7 @@ def hide_gpus() -> None:
 
 
 def _want_gpu() -> NoReturn:
+    GpuWanted.was_raised = True
     raise GpuWanted("CUDA was asked for in a process that forks")
 
 
@@ -65,6 +68,11 @@ def cuda_is_initialised() -> bool:
         return False
     # Until cuInit has succeeded, this call fails, and changes nothing.
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+
+
+def is_tainted() -> bool:
+    """By CUDA, or by a case that broke off where it asked for it. Forks must then start afresh."""
+    return GpuWanted.was_raised or cuda_is_initialised()
 
 
 def forks_can_use_gpu() -> bool:

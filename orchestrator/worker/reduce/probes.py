@@ -103,8 +103,7 @@ class Prober:
             raise OutOfTime
         pending.folder = folder = self.scratch / "probes" / str(next(self.folders))
         (folder / "case").mkdir(parents=True)
-        # A compiler of the user's own may do this as it is imported.
-        is_tainted = devices.cuda_is_initialised()
+        is_tainted = devices.is_tainted()
 
         def work() -> None:
             probe = pending.write(folder / "case")
