@@ -90,18 +90,24 @@ class Fingerprint(Signature):
     stage: str | None = None
     cause: str = ""
     details: str = ""  # the operators, dtypes and codes of the message that `cause` leaves out
+    run: int = 0
+    call: int = 0
     wrong: tuple[Wrong, ...] = ()
 
     @classmethod
     def of(cls, failure: Failure) -> Fingerprint:
         kind, stage = failure.kind, failure.signature.stage
-        if failure.mismatches:
+        wrong = tuple(map(Wrong.of, failure.mismatches))
+        if wrong and kind == "compute":
             # Their signature's cause is the first one's aspect, and the first may be marginal.
-            return cls(kind, stage, wrong=tuple(map(Wrong.of, failure.mismatches)))
+            return cls(kind, stage, wrong=wrong)
         cause = without_lists(failure.signature.cause, failure.listed)
         # Here the counts say how far it is broken. Bytes move with every release.
         counts = kind in ("check", "compute") and "bytes" not in failure.message
-        return cls(kind, stage, cause, details_of(failure.message, failure.listed, cause, counts))
+        details = details_of(failure.message, failure.listed, cause, counts)
+        # How far a slow test gets depends on the machine.
+        run, call = (0, 0) if kind == "timeout" else (failure.run, failure.call)
+        return cls(kind, stage, cause, details, run, call, wrong)
 
     @property
     def varies(self) -> bool:
@@ -161,8 +167,8 @@ class Fingerprint(Signature):
         cause, details = sealed(self.cause, redacted.cause), sealed(self.details, redacted.details)
         return replace(self, cause=cause, details=details, wrong=wrong)
 
-    def _heading(self) -> tuple[str | None, ...]:
-        return self.kind, self.stage, _key(self.cause), _key(self.details)
+    def _heading(self) -> tuple[object, ...]:
+        return self.kind, self.stage, _key(self.cause), _key(self.details), self.run, self.call
 
     def _by_key(self) -> dict[Key, Wrong]:
         found, repeats = {}, Counter[object]()

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -142,6 +143,11 @@ SHAPE = Mismatch("shape", "output 1", "shape is (1, 2), expected (2,)")
 )
 def test_every_output_aspect_and_call_counts(one, other):
     assert not same(of(*one), of(*other))
+
+
+def test_an_error_in_another_call_is_another_failure():
+    failure = failure_from(RuntimeError("gave up"), "run", "run")
+    assert not same(Fingerprint.of(failure), Fingerprint.of(replace(failure, call=9)))
 
 
 def test_of_stray_memory_only_the_steady_part_is_kept():
