@@ -157,7 +157,7 @@ class Server:
 
     def _last_words(self) -> str:
         lines = self.log.read_text(errors="replace").strip().splitlines() or ["it said nothing"]
-        errors = [line for line in lines if re.match(r"[\w.]+(Error|Wanted)\b", line)]
+        errors = [line for line in lines if re.match(r"[\w.]+Error\b", line)]
         return redact((errors or lines)[-1][:500])
 
 

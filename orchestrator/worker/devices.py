@@ -18,12 +18,8 @@ from orchestrator.protocol import Backend
 from orchestrator.worker.failures import CannotRun, Failed
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
-
-
-class GpuWanted(BaseException):
-    """A process that sees no GPU was told to use one. No `except Exception` stops this."""
-
-    was_raised = False
+HIDDEN = "CUDA is hidden from this process"
+_is_spoilt = False
 
 
 def count_gpus_without_driver() -> None:
@@ -41,8 +37,13 @@ def hide_gpus() -> None:
 
 
 def _want_gpu() -> NoReturn:
-    GpuWanted.was_raised = True
-    raise GpuWanted("CUDA was asked for in a process that forks")
+    # As on a machine with no GPU. Inductor asks for one to see if it is there, and catches this.
+    raise RuntimeError(f"{HIDDEN}, which forks or was forked")
+
+
+def missed_gpu(*errors: str) -> bool:
+    """Whether these texts tell of something that failed only because the GPUs are hidden."""
+    return any(HIDDEN in text for text in errors)
 
 
 @contextmanager
@@ -70,9 +71,15 @@ def cuda_is_initialised() -> bool:
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
 
 
+def spoil_forks() -> None:
+    """A case broke off here where it asked for CUDA, so a fork could not load it again."""
+    global _is_spoilt
+    _is_spoilt = True
+
+
 def is_tainted() -> bool:
-    """By CUDA, or by a case that broke off where it asked for it. Forks must then start afresh."""
-    return GpuWanted.was_raised or cuda_is_initialised()
+    """Whether forks must start afresh."""
+    return _is_spoilt or cuda_is_initialised()
 
 
 def forks_can_use_gpu() -> bool:

@@ -46,9 +46,6 @@ def _reported(
     try:
         with collecting as collection:
             _examine(request.trial, journal)
-    except devices.GpuWanted:
-        # The case says .cuda() itself, and this process was warmed up as if there were no GPU.
-        jobs.start_afresh(request)
     except Failed as failed:
         if journal.debug and failed.__cause__ is None:
             pdb.post_mortem(failed.__traceback__)
@@ -59,8 +56,11 @@ def _reported(
     except Exception as error:
         report.failure = failure_from(error, "infrastructure", journal.stage)
     report.notes += cases.NOTES
-    if report.failure:
-        report.failure = reassigned(report.failure, report)
+    if failure := report.failure:
+        # The case says .cuda() itself, and this process was warmed up as if there were no GPU.
+        if devices.missed_gpu(failure.message, failure.traceback) and os.getpid() == pid:
+            jobs.start_afresh(request)
+        report.failure = reassigned(failure, report)
     if collection:
         report.callers = sorted(collection.callers)
     # A process that the case forked, and that came back here, has no say.

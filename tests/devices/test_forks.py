@@ -70,3 +70,18 @@ def test_a_preload_that_opens_the_gpu_is_left_to_the_tests(project, diary):
     assert run["s/net@b"]["outcome"] == "passed"
     assert "tests start cold" in run.output and "CUDA" in run.output
     assert "forked" not in diary.read_text()
+
+
+def test_a_server_for_a_gpu_warms_up_without_it(project, diary):
+    project.case("net")
+    backends = '[backends.b]\ncompiler = "inductor"\ndevice = "cuda:1"'
+    run = on_machine_with_gpu(project, diary, backends)
+    assert 'there is no device "cuda:1"' in run["s/net@b"]["reason"]
+    assert "start cold" not in run.output and not diary.read_text()
+
+
+def test_inductor_on_the_cpu_passes_there(project, diary):
+    project.case("net")
+    run = on_machine_with_gpu(project, diary, '[backends.b]\ncompiler = "inductor"')
+    assert run["s/net@b"]["outcome"] == "passed"
+    assert "start cold" not in run.output and not diary.read_text()

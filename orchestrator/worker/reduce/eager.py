@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from pathlib import Path
 import torch
 
 from orchestrator.protocol import Reduce
-from orchestrator.worker import cases
+from orchestrator.worker import cases, devices
 from orchestrator.worker.judge.observe import wants_gradients
 from orchestrator.worker.portable.case import Case
 from orchestrator.worker.reduce import evaluate
@@ -37,6 +38,18 @@ class Eager:
         program = next(itertools.islice(self._programs, number - self.taken, None), None)
         self.taken, capture = number + 1, self._capture
         return Captured(program, capture.gradients, capture.operators, capture.obstacles)
+
+    def captured_without_gpu(self, number: int) -> Captured | None:
+        """None if the case turns out to use one."""
+        try:
+            with devices.driver_blindfolded():
+                found = self.captured(number)
+        except Exception:
+            if devices.missed_gpu(traceback.format_exc()):
+                return None
+            raise
+        uses_device = found.program and found.program.uses_device
+        return None if uses_device or devices.missed_gpu(*found.obstacles) else found
 
     def flow(self, program: Program) -> Flow | None:
         return evaluate.flow_of(program)

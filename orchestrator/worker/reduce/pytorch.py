@@ -126,11 +126,10 @@ class PyTorchSubject:
 
     def _captured(self, number: int) -> Captured:
         if isinstance(self._eager, Eager):
-            try:
-                with devices.driver_blindfolded():
-                    return self._eager.captured(number)
-            except devices.GpuWanted:
-                self._eager = DeviceEager(self.request, self._eager.judges_gradients)
+            if found := self._eager.captured_without_gpu(number):
+                return found
+            devices.spoil_forks()
+            self._eager = DeviceEager(self.request, self._eager.judges_gradients)
         return self._eager.captured(number)
 
     @cached_property
