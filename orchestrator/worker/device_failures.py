@@ -23,9 +23,6 @@ KERNEL_FAULT = re.compile(
 
 def reassigned(failure: Failure, report: Report) -> Failure:
     signature = failure.signature
-    if NO_ROOM.search(failure.message) or _ran_out_unseen():
-        signature = replace(signature, kind="infrastructure", cause=OUT_OF_MEMORY)
-        return replace(failure, signature=signature, message=f"{OUT_OF_MEMORY}: {failure.message}")
     if fault := KERNEL_FAULT.search(failure.message):
         # Kernels run behind the program, so who raised the error says nothing of it. After a graph
         # break, it may be the compiler, at work on the next graph.
@@ -33,9 +30,15 @@ def reassigned(failure: Failure, report: Report) -> Failure:
         if failure.kind in ("compile", "infrastructure") and "run" in report.stage_seconds:
             signature = replace(signature, kind="run", stage="run")
         return replace(failure, signature=signature)
+    if NO_ROOM.search(failure.message) or _ran_out_unseen():
+        signature = replace(signature, kind="infrastructure", cause=OUT_OF_MEMORY)
+        return replace(failure, signature=signature, message=f"{OUT_OF_MEMORY}: {failure.message}")
     return failure
 
 
 def _ran_out_unseen() -> bool:
     """Whoever caught that error went on another way, such as the judge without its float64 run."""
-    return is_using_gpu() and bool(torch.cuda.memory_stats().get("num_ooms"))
+    try:
+        return is_using_gpu() and bool(torch.cuda.memory_stats().get("num_ooms"))
+    except RuntimeError:  # the failure itself has ruined the CUDA context
+        return False

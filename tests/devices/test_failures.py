@@ -2,6 +2,10 @@
 
 import pytest
 
+from orchestrator.protocol import Report
+from orchestrator.worker.device_failures import reassigned
+from orchestrator.worker.failures import failure_from
+
 COMPILER = """
 def failing(program, text):
     raise RuntimeError(text)
@@ -35,3 +39,17 @@ def test_a_gpu_without_room_is_not_the_compilers_bug(run, backend):
 
 def test_a_kernel_that_cannot_fit_is(run):
     assert (run["s/net@greedy"]["outcome"], run["s/net@greedy"]["kind"]) == ("failed", "compile")
+
+
+def test_a_kernels_assert_is_one_failure_whoever_notices_it():
+    ran = Report(stage_seconds={"run": 1.0})
+    waited = RuntimeError("CUDA error: device-side assert triggered")
+    next_graph = RuntimeError("Triton Error [CUDA]: device-side assert triggered")
+    first = reassigned(failure_from(waited, "run", "run"), ran)
+    assert (
+        reassigned(failure_from(next_graph, "compile", "inductor"), ran).signature
+        == first.signature
+    )
+    # Autotuning runs kernels too, and eager's asserts are the case's.
+    assert reassigned(failure_from(next_graph, "compile", "inductor"), Report()).kind == "compile"
+    assert reassigned(failure_from(waited, "parse", "reference"), ran).kind == "parse"
