@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from orchestrator.protocol import Node
-from orchestrator.worker.portable import views
+from orchestrator.worker.portable import inspection
 
 RELAX_PARAMETER = re.compile(r"(\w+): R\.Tensor\((.*?\"\w+\")\)")
 RELAX_BINDING = re.compile(r"^\s+(\w+)(?:: (.*?))? = (R\.[\w.]+|cls\.\w+)?(.*)$", re.MULTILINE)
@@ -28,14 +28,14 @@ def picture_nodes(artifact: Any) -> list[Node]:
         return _relax_nodes(artifact.script())
     return [
         _fx_node(node, f"{index}:")
-        for index, module in enumerate(views.modules_of(artifact))
+        for index, module in enumerate(inspection.modules_of(artifact))
         for node in module.graph.nodes
     ]
 
 
 def _fx_node(node: Any, prefix: str) -> Node:
     roles: Any = {"placeholder": "input", "get_attr": "weight", "output": "output"}
-    label = node.name if node.op in roles else views.name_of(node)
+    label = node.name if node.op in roles else inspection.name_of(node)
     value = node.meta.get("val", node.meta.get("example_value"))
     inputs = tuple(prefix + source.name for source in node.all_input_nodes)
     return Node(prefix + node.name, label, roles.get(node.op, "operator"), type_text(value), inputs)

@@ -1,5 +1,6 @@
 from orchestrator.protocol import Backend
-from orchestrator.worker.compilers.tvm import LEVELS, Tvm
+from orchestrator.worker.compilers.live import LiveScript
+from orchestrator.worker.compilers.tvm.compiler import LEVELS, Tvm
 from orchestrator.worker.relax.loading import parse
 
 # Each level has something to do here that the one below it leaves.
@@ -17,6 +18,12 @@ def main(
 """
 
 
+def optimized(level):
+    script = LiveScript(module=parse(SAMPLE))
+    Tvm(Backend("tvm", opt_level=level)).define_optimize(script)
+    script.run()
+    return script.variables["module"].script()
+
+
 def test_every_level_gives_another_module():
-    compilers = [Tvm(Backend("tvm", opt_level=level)) for level in range(len(LEVELS))]
-    assert len({x.do_optimize(parse(SAMPLE)).script() for x in compilers}) == 5
+    assert len({optimized(level) for level in range(len(LEVELS))}) == 5

@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
-import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
 from orchestrator import diagnostics, picture
-from orchestrator.errors import no_such
 from orchestrator.protocol import DUMPS, Backend, Checks, Fault, Kind, Promise, Stage
 from orchestrator.worker.compilers.checks import only_the_broken_check
+from orchestrator.worker.compilers.names import missing
+from orchestrator.worker.compilers.planting import Planting
 from orchestrator.worker.compilers.script import Script, call
-from orchestrator.worker.failures import Failed, failure_from
+from orchestrator.worker.failures import Failed
 from orchestrator.worker.graphs import picture_nodes
 from orchestrator.worker.journal import Journal
-from orchestrator.worker.portable import views
+from orchestrator.worker.portable import inspection
 from orchestrator.worker.portable.case import Case
-from orchestrator.worker.portable.planted import PlantedFault
 
 Function = Callable[..., Any]
 
 
 class Compiler:
-    """How its errors are worded is in `compilers.WORDING`, which needs no compiler loaded."""
+    """A compiler is the lines that `write` adds to a script. `compile` runs those very lines.
+
+    How its errors are worded is in `compilers.WORDING`, which needs no compiler loaded.
+    """
 
     promised: frozenset[Promise] = frozenset()
     has_eager_stream: ClassVar[bool] = False
     compiles_on_first_call: ClassVar[bool] = False
+    planting_class: ClassVar[type[Planting]] = Planting
 
     def __init__(self, backend: Backend, fault: Fault | None = None) -> None:
-        self.backend, self.fault = backend, fault
+        self.backend = backend
         self.stages = self.declared_stages()
-        self.planted = (
-            PlantedFault(None if fault.native else fault.fault, fault.op) if fault else None
-        )
+        self.running = self.stages[: backend.stop]
+        self.planting = self.planting_class(fault, backend) if fault else None
+        self.planted = self.planting.planted if self.planting else None
         self.reference: Function | None = None  # takes eager's place, as a quantized graph does
         self.steps: list[float] = []  # of quantization, for each output
 
@@ -52,7 +55,7 @@ class Compiler:
         """Tells a compiler that compiles on its first call that this size will vary."""
 
     def mark_dynamic_lines(self, tensor: str, axis: str | int) -> list[str]:
-        """The same in a script. None, for a compiler that needs no marks."""
+        """The same in a script. Empty for a compiler that needs no marks."""
         return []
 
     def declared_stages(self) -> tuple[Stage, ...]:
@@ -89,17 +92,17 @@ class Compiler:
         return False
 
     def failed_while_running(self, error: Exception, journal: Journal) -> Failed:
-        return journal.failed(error, "run")
+        return missing(error) or journal.failed(error, "run")
 
     def failed_while_compiling(self, error: Exception, journal: Journal) -> Failed:
         kind: Kind = "unsupported" if self.is_unsupported(error) else "compile"
-        return journal.failed(error, kind)
+        return missing(error) or journal.failed(error, kind)
 
     def checks_of(self, stage: Stage) -> dict[str, Any]:
         return _stated(self.backend, stage)
 
     def keep(self, stage: str, artifact: Any) -> None:
-        diagnostics.write(f"stages/{stage}.txt", lambda: views.text_of(artifact))
+        diagnostics.write(f"stages/{stage}.txt", lambda: inspection.text_of(artifact))
 
     def inspect(self, stage: Stage, artifact: Any, journal: Journal, breaks: int = 0) -> None:
         self.keep(stage.name, artifact)
@@ -109,7 +112,7 @@ class Compiler:
         self.hold_to(stage, checks, artifact, breaks)
 
     def hold_to(self, stage: Stage, checks: dict[str, Any], artifact: Any, breaks: int) -> None:
-        for broken in views.broken_checks(artifact, breaks, **checks):
+        for broken in inspection.broken_checks(artifact, breaks, **checks):
             failed = Failed.because("check", stage.name, ": ".join(broken[:2]), broken.cause)
             raise Failed(replace(failed.failure, reducible=broken.too_much))
 
@@ -117,42 +120,8 @@ class Compiler:
         checks = _stated(only_the_broken_check(self.backend, script.failure.signature), stage)
         if not checks:
             return []
-        script.use_portable("views", "assert_checks")
+        script.use_portable("inspection", "assert_checks")
         return [call("assert_checks", *arguments, **checks)]
-
-    def write_fault(self, script: Script) -> None:
-        if self.fault and self.fault.native:
-            name = f"{self._kernel_language()}.inject_relu_bug_TESTING_ONLY"
-            script.imports.append("import torch._inductor.config")
-            script.add(f'torch._inductor.config.{name} = "{self.fault.fault}"')
-        elif self.fault:
-            script.use_portable("planted", "PlantedFault")
-            script.add(call("fault = PlantedFault", fault=self.fault.fault, op=self.fault.op))
-
-    def plant_natively(self) -> None:
-        if self.fault and self.fault.native:
-            from torch._inductor import config
-
-            section = getattr(config, self._kernel_language())
-            section.inject_relu_bug_TESTING_ONLY = self.fault.fault
-
-    def _kernel_language(self) -> str:
-        return "cpp" if self.backend.device == "cpu" else "triton"
-
-
-def resolve(reference: str) -> Any:
-    """Code that a pipeline names but that does not load says nothing of any compiler."""
-    try:
-        return pkgutil.resolve_name(reference)
-    except Exception as error:
-        failure = failure_from(error, "infrastructure", None)
-        message = f'cannot load "{reference}": {failure.message}'
-        raise Failed(replace(failure, message=message)) from error
-
-
-def unknown(what: str, name: str, known: Iterable[str]) -> Failed:
-    """A name that only the compiler's own environment can check."""
-    return Failed.because("infrastructure", None, no_such(what, name, known))
 
 
 def _stated(backend: Backend, stage: Stage) -> dict[str, Any]:
@@ -163,7 +132,7 @@ def _stated(backend: Backend, stage: Stage) -> dict[str, Any]:
 def _dump(name: str, artifact: Any, journal: Journal) -> None:
     folder = journal.folder / DUMPS
     folder.mkdir(exist_ok=True)
-    text, data = views.text_of(artifact), views.bytes_of(artifact)
+    text, data = inspection.text_of(artifact), inspection.bytes_of(artifact)
     (folder / f"{name}.txt").write_text(text, encoding="utf-8")
     if data != text.encode():
         suffix = "pte" if data[4:6] == b"ET" else "so" if data[1:4] == b"ELF" else "bin"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from orchestrator.protocol import Stage
-from orchestrator.worker.compilers.base import Function, resolve
+from orchestrator.worker.compilers.base import Function
+from orchestrator.worker.compilers.names import resolve
 from orchestrator.worker.compilers.script import Script, call
 from orchestrator.worker.compilers.staged import FLAT_INPUTS, StagedCompiler, named_by
 from orchestrator.worker.failures import Failed, root_cause
@@ -42,63 +43,53 @@ class Plugin(StagedCompiler):
     def is_unsupported(self, error: Exception) -> bool:
         return any(isinstance(x, NotImplementedError) for x in (error, root_cause(error)))
 
-    def returns_list(self) -> bool:
-        return self._is_flat(self.stages)
+    def is_users(self, stage: Stage) -> bool:
+        return stage.name != "export" or super().is_users(stage)
 
-    def load(self, artifact: Any) -> Function:
-        stages = self.stages[: self.backend.stop]
-        if self._is_whole(stages) and isinstance(artifact, torch.export.ExportedProgram):
-            raise TypeError("the compiler must give a callable, such as program.module()")
-        if not (self._is_whole(stages) or self.backend.stop or callable(artifact)):
-            raise self._misdeclared(f'has nothing to run after its stage "{stages[-1].name}"')
-        run = super().load(artifact)
-        if not self._is_flat(stages):
-            return run
-
-        def compiled(*args: Any, **kwargs: Any) -> Any:
-            tensors = filter(torch.is_tensor, self.flat_inputs(args, kwargs))
-            return self.structured(pytree.tree_leaves(run(*tensors)))
-
-        return compiled
-
-    def write_load(self, script: Script) -> str:
-        name = script.artifact
-        if self._is_flat(self.stages):
-            script.use("torch.utils._pytree", "tree_leaves")
-            if not script.traits.keywords:
-                return f"lambda *inputs: tree_leaves({name}(*inputs))"
-            script.add("", "def run(*inputs, **given):")
-            script.add(f"    tensors = filter(torch.is_tensor, {FLAT_INPUTS})")
-            script.add(f"    return tree_leaves({name}(*tensors))", "")
-            return "run"
-        if self._is_whole(self.stages) or name == "exported":
-            return super().write_load(script)
-        return f"{name}.module() if isinstance({name}, torch.export.ExportedProgram) else {name}"
-
-    def _is_whole(self, stages: tuple[Stage, ...]) -> bool:
-        return stages[-1].name == list(self.functions)[-1]
-
-    def _is_flat(self, stages: tuple[Stage, ...]) -> bool:
-        return bool(getattr(self.functions.get(stages[-1].name), "flat", False))
-
-    def _do(self, stage: Stage, artifact: Any) -> Any:
+    def define_stage(self, stage: Stage, script: Script) -> None:
         if stage.function or stage.name == "export":
-            return super()._do(stage, artifact)
-        return self.functions[stage.name](artifact, **self._options(stage))
-
-    def _write(self, stage: Stage, script: Script) -> None:
-        if stage.function or stage.name == "export":
-            super()._write(stage, script)
+            super().define_stage(stage, script)
             return
-        name = script.use_own(self.backend.compiler)
-        if isinstance(self.found, list | tuple):
-            function, module = self.functions[stage.name], self.backend.compiler.partition(":")[0]
-            is_named = getattr(resolve(module), stage.name, None) is function
-            name = f"{module}.{stage.name}" if is_named else f"{name}[{self.found.index(function)}]"
-        script.assign("compiled", call(name, script.artifact, **self._options(stage)))
+        function, module = self.functions[stage.name], self.backend.compiler.partition(":")[0]
+        if function is self.found:
+            name = script.use_own(self.backend.compiler)
+        elif getattr(sys.modules[module], stage.name, None) is function:
+            name = script.use_own(f"{module}:{stage.name}")
+        else:
+            name = f"{script.use_own(self.backend.compiler)}[{self.found.index(function)}]"
+        line = call(name, script.artifact, **self._taken_by(function) | stage.options)
+        script.assign(self.variable_after(stage.name, script), line)
 
-    def _options(self, stage: Stage) -> dict[str, Any]:
-        return self._taken_by(self.functions[stage.name]) | stage.options
+    def variable_after(self, stage: str, script: Script) -> str:
+        return "run" if self._is_flat(stage) else super().variable_after(stage, script)
+
+    def define_call(self, script: Script) -> str:
+        name, self.is_flat = script.artifact, self._is_flat(self.running[-1].name)
+        if not (self._is_whole() or name == "exported"):
+            script.add(f"if isinstance({name}, torch.export.ExportedProgram):")
+            script.add(f"    {name} = {name}.module()")
+        if not self.is_flat:
+            return super().define_call(script)
+        script.use("torch.utils._pytree", "tree_leaves")
+        if not script.traits.keywords:
+            return "lambda *inputs: tree_leaves(run(*inputs))"
+        script.add("", "def compiled(*inputs, **given):")
+        script.add(f"    tensors = filter(torch.is_tensor, {FLAT_INPUTS})")
+        script.add("    return tree_leaves(run(*tensors))", "")
+        return "compiled"
+
+    def load(self, artifact: Any) -> None:
+        if self._is_whole() and isinstance(artifact, torch.export.ExportedProgram):
+            raise TypeError("the compiler must give a callable, such as program.module()")
+        if not (self._is_whole() or self.backend.stop or callable(artifact)):
+            raise self._misdeclared(f'has nothing to run after its stage "{self.stages[-1].name}"')
+        super().load(artifact)
+
+    def _is_whole(self) -> bool:
+        return self.running[-1].name == list(self.functions)[-1]
+
+    def _is_flat(self, stage: str) -> bool:
+        return bool(getattr(self.functions.get(stage), "flat", False))
 
     def _taken_by(self, function: Function) -> dict[str, Any]:
         """One function gets all of the backend's options. A stage gets those that it names."""

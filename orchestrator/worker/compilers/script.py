@@ -1,12 +1,25 @@
-"""The lines of a reproducer that compile its model, gathered stage by stage."""
+"""The lines that compile a model. A reproducer shows them, and the gate runs them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import datetime
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from keyword import iskeyword
+from typing import Any, ClassVar
 
 from orchestrator.protocol import Failure
+
+# A script's own variables, which would hide a user's module of the same name.
+VARIABLES = (
+    "aten buffer call case compile_model compile_reference compiled config data dynamic_shapes edge"
+    " examples execute executable exir exported fault given gradients initial inputs keywords"
+    " layout loaded main method model module mutated package packed partitioner partitioners"
+    " passes path prepared program recorder reference relax result run signature state tensors"
+    " to_torch watched"
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,8 @@ class Script:
     With `keywords` or `dynamic` in its traits, those names and `dynamic_shapes` are at hand too.
     """
 
+    is_live: ClassVar[bool] = False  # the gate's own, whose lines run as they are written
+
     traits: Traits
     failure: Failure
     imports: list[str] = field(default_factory=list)
@@ -37,7 +52,7 @@ class Script:
     portable: set[str] = field(default_factory=set)  # modules of worker/portable to carry
     needs_project: bool = False
     sets_reference: bool = False  # to a global `reference` that takes eager's place
-    artifact: str = "model"
+    artifact: str = "model"  # the variable that holds what the last stage made
 
     def add(self, *lines: str) -> None:
         self.lines += lines
@@ -46,8 +61,25 @@ class Script:
         self.add(f"{name} = {expression}")
         self.artifact = name
 
+    def given(self, name: str, expression: str, in_gate: Callable[[], Any]) -> None:
+        """A variable for which the gate has a value of its own, such as a scratch file."""
+        self.add(f"{name} = {expression}")
+
+    def finish(self, expression: str) -> None:
+        self.add(f"return {expression}")
+
+    def watched(self, watcher: Callable[[Any], Any]) -> AbstractContextManager[None]:
+        """The gate runs the block's lines inside the context `watcher(script)`."""
+        return nullcontext()
+
     def use(self, module: str, *names: str) -> None:
         self.imports.append(f"from {module} import {', '.join(names)}")
+
+    def use_name(self, reference: str) -> str:
+        """Imports a compiler's `module:name`, and returns the name."""
+        module, _, name = reference.partition(":")
+        self.use(module, name)
+        return name
 
     def use_portable(self, module: str, *names: str) -> None:
         self.portable.add(module)
@@ -56,21 +88,17 @@ class Script:
     def use_own(self, reference: str) -> str:
         """Imports the user's `module:attribute`, and returns how the script names it."""
         module, _, attribute = reference.partition(":")
-        self.imports.append(f"import {module}")
         self.needs_project = True
+        if _is_hidden(module) or any(map(iskeyword, f"{module}.{attribute}".split("."))):
+            self.imports.append("import pkgutil")
+            return call("pkgutil.resolve_name", literal(reference))
+        self.imports.append(f"import {module}")
         return f"{module}.{attribute}"
 
 
-def call(function: str, *arguments: str, **options: Any) -> str:
+def call(function: str, /, *arguments: str, **options: Any) -> str:
     """`arguments` are source text, and `options` are values."""
-    return f"{function}({', '.join([*arguments, *keywords(options)])})"
-
-
-def keywords(options: Mapping[str, Any]) -> list[str]:
-    return [
-        f"{name}={literal(value)}" if name.isidentifier() else f"**{literal({name: value})}"
-        for name, value in options.items()
-    ]
+    return f"{function}({', '.join([*arguments, *(_keyword(*x) for x in options.items())])})"
 
 
 def literal(value: Any) -> str:
@@ -82,4 +110,22 @@ def literal(value: Any) -> str:
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, datetime.date | datetime.time):
+        return f'__import__("datetime").{type(value).__name__}.fromisoformat("{value}")'
     return repr(value)
+
+
+def _keyword(name: str, value: Any) -> str:
+    if name.isascii() and name.isidentifier() and not iskeyword(name):
+        return f"{name}={literal(value)}"
+    return f"**{literal({name: value})}"
+
+
+def _is_hidden(module: str) -> bool:
+    """By a variable, or by its package, as after `from .compile import compile`."""
+    package, _, name = module.rpartition(".")
+    if not package:
+        return module in VARIABLES.split()
+    loaded = sys.modules.get(module)
+    is_shadowed = loaded and getattr(sys.modules.get(package), name, None) is not loaded
+    return bool(is_shadowed) or _is_hidden(package)

@@ -35,8 +35,9 @@ def make_pass(name: str, program: Any, **options: Any) -> Any:
     found = find_pass(name)
     if not isinstance(found, type):
         return found
-    takes_program = "exported_program" in inspect.signature(found).parameters
-    return found(*[program] * takes_program, **options)
+    if "exported_program" in inspect.signature(found).parameters:
+        return found(program, **options)
+    return found(**options)
 
 
 def run_pass(artifact: Any, name: str, **options: Any) -> Any:

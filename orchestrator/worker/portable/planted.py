@@ -27,6 +27,8 @@ class PlantedFault:
 
     def in_program(self, program: Any) -> Any:
         """Plant the fault in an exported program, on its way into the compiler."""
+        if not hasattr(program, "graph_signature"):
+            return program
         graph = program.graph
         with program.graph_module._set_replace_hook(program.graph_signature.get_replace_hook()):
             self._plant([node for node in graph.nodes if self._is_mine(node)])

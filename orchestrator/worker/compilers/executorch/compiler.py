@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import copy
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import torch
+import executorch.runtime  # noqa: F401  (so that the warm server pays for it)
 from executorch import exir
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from torch.utils import _pytree as pytree
 
 from orchestrator.protocol import DUMPS, Stage
-from orchestrator.worker.compilers.base import Function, resolve
-from orchestrator.worker.compilers.executorch import runtime as edge_runtime
+from orchestrator.worker.compilers.executorch import golden, private, quantization, runtime
+from orchestrator.worker.compilers.live import LiveScript
+from orchestrator.worker.compilers.names import missing, require
 from orchestrator.worker.compilers.script import Script, call, literal
-from orchestrator.worker.compilers.staged import StagedCompiler
+from orchestrator.worker.compilers.staged import StagedCompiler, flat_inputs
 from orchestrator.worker.failures import Failed
-from orchestrator.worker.portable import edge_passes, views
-from orchestrator.worker.portable.case import Call
+from orchestrator.worker.portable import edge_passes, inspection
 
 LACKS_OPERATOR = re.compile(r"not in Core ATen|not Aten Canonical|Missing out variants|0x:?14\b")
-# As in ExecuTorch's own harness: many operators outside the core set have kernels all the same.
-EDGE_CONFIG = {"_check_ir_validity": False}
 VARIABLES = {"quantize": "model", "export": "exported", "to_executorch": "program"}
+PARTITIONING = ("partition", "to_edge_transform_and_lower")
 
 Options = dict[str, Any] | None
 Passes = list[dict[str, Any]]
@@ -31,8 +34,6 @@ Passes = list[dict[str, Any]]
 
 class ExecuTorch(StagedCompiler):
     promised = frozenset({"mutation"})
-    on_runtime = False  # in its script
-    etrecord = golden = False
 
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
@@ -44,100 +45,40 @@ class ExecuTorch(StagedCompiler):
     def is_unsupported(self, error: Exception) -> bool:
         return bool(LACKS_OPERATOR.search(str(error)))
 
-    def returns_list(self) -> bool:
-        return self.on_runtime
+    def define_start(self, script: Script) -> None:
+        runtime.define_arrangement(script)
 
-    def arranged(self, example: Call) -> Call:
-        if isinstance(self.dynamic_shapes, torch.export.ShapesCollection):
-            return example
-        return edge_runtime.arranged(example)
-
-    def write_arrangement(self, script: Script) -> None:
-        edge_runtime.write_arrangement(script)
-
-    def after_stage(self, stage: Stage, artifact: Any) -> None:
-        """Here, so that it holds as well for a function in the stage's place."""
-        if stage.name == "quantize":
-            from orchestrator.worker.compilers.executorch.quantization import output_steps
-
-            self.reference, self.steps = copy.deepcopy(artifact), output_steps(artifact)
-        if isinstance(artifact, exir.EdgeProgramManager):
-            self.journal.report.metrics["delegated"] = views.delegated_in(artifact)
-            self.journal.report.metrics["undelegated"] = len(views.operators_of(artifact))
-        if stage.name == "to_executorch" and self.etrecord:
-            (self.journal.folder / DUMPS).mkdir(exist_ok=True)
-            artifact.get_etrecord().save(str(self.journal.folder / DUMPS / "etrecord.bin"))
-
-    def write_after_stage(self, stage: Stage, script: Script) -> None:
+    def define_stage(self, stage: Stage, script: Script) -> None:
+        super().define_stage(stage, script)
+        # Here, so that it holds as well for a function in the stage's place.
         if stage.name == "quantize":
             script.imports.append("import copy")
             script.add("global reference", "reference = copy.deepcopy(model)")
             script.sets_reference = True
 
-    def do_quantize(self, model: Any, **options: Any) -> Any:
-        from orchestrator.worker.compilers.executorch import quantization
+    def define_quantize(self, script: Script, **options: Any) -> None:
+        self.define_export(script)
+        quantization.define(script, **options)
 
-        self.exported = self.do_export(model)
-        return quantization.quantize(self.exported.module(), self.case, **options)
-
-    def write_quantize(self, script: Script, **options: Any) -> None:
-        from orchestrator.worker.compilers.executorch import quantization
-
-        self.write_export(script)
-        quantization.write_quantize(script, **options)
-
-    def do_run_passes(self, artifact: Any, passes: Passes) -> Any:
-        for one in passes:
-            _find_pass(one["name"])
-            artifact = edge_passes.run_pass(artifact, one["name"], **one["options"])
-        return artifact
-
-    def write_run_passes(self, script: Script, passes: Passes) -> None:
-        script.use_portable("edge_passes", "run_pass")
-        script.needs_project = True
+    def define_run_passes(self, script: Script, passes: Passes) -> None:
+        _use_passes(script, "run_pass")
         for one in passes:
             line = call("run_pass", script.artifact, literal(one["name"]), **one["options"])
             script.assign(script.artifact, line)
 
-    def do_to_edge(self, exported: Any, etrecord: bool) -> Any:
-        self.etrecord, config = etrecord, exir.EdgeCompileConfig(**EDGE_CONFIG)
-        return exir.to_edge(exported, compile_config=config, generate_etrecord=etrecord)
+    def define_to_edge(self, script: Script, etrecord: bool) -> None:
+        script.assign("edge", call("exir.to_edge", *_edge_arguments(script, etrecord)))
 
-    def write_to_edge(self, script: Script, etrecord: bool) -> None:
-        script.assign("edge", call("exir.to_edge", script.artifact, _write_config(script)))
-
-    def do_partition(self, edge: Any, partitioner: str, options: Options = None) -> Any:
-        for one in _partitioners(partitioner, options):
-            edge = edge.to_backend(one)
-        return edge
-
-    def write_partition(self, script: Script, partitioner: str, options: Options = None) -> None:
-        if partitioner != "none":
-            script.assign(
-                "edge", f"edge.to_backend({_write_partitioner(script, partitioner, options)})"
+    def define_partition(self, script: Script, partitioner: str, options: Options = None) -> None:
+        if partitioner == "xnnpack":
+            script.assign("edge", f"edge.to_backend({_xnnpack(script, options)})")
+        elif partitioner != "none":
+            _define_partitioners(script, partitioner, options)
+            script.add(
+                "for partitioner in partitioners:", "    edge = edge.to_backend(partitioner)"
             )
 
-    def do_to_edge_transform_and_lower(
-        self,
-        exported: Any,
-        etrecord: bool,
-        partitioner: str,
-        options: Options = None,
-        passes: Passes | None = None,
-    ) -> Any:
-        self.etrecord = etrecord
-        for one in passes or ():
-            _find_pass(one["name"])
-        made = [edge_passes.make_pass(x["name"], exported, **x["options"]) for x in passes or ()]
-        return exir.to_edge_transform_and_lower(
-            exported,
-            transform_passes=made or None,
-            partitioner=_partitioners(partitioner, options),
-            compile_config=exir.EdgeCompileConfig(**EDGE_CONFIG),
-            generate_etrecord=etrecord,
-        )
-
-    def write_to_edge_transform_and_lower(
+    def define_to_edge_transform_and_lower(
         self,
         script: Script,
         etrecord: bool,
@@ -145,91 +86,152 @@ class ExecuTorch(StagedCompiler):
         options: Options = None,
         passes: Passes | None = None,
     ) -> None:
-        arguments = [script.artifact, _write_config(script)]
+        arguments = _edge_arguments(script, etrecord)
         if partitioner != "none":
-            script.add(f"partitioners = [{_write_partitioner(script, partitioner, options)}]")
+            _define_partitioners(script, partitioner, options)
             arguments.append("partitioner=partitioners")
         if passes:
-            script.use_portable("edge_passes", "make_pass")
-            script.needs_project = True
+            _use_passes(script, "make_pass")
             made = [
                 call("make_pass", literal(x["name"]), "exported", **x["options"]) for x in passes
             ]
             arguments.append(f"transform_passes=[{', '.join(made)}]")
         script.assign("edge", call("exir.to_edge_transform_and_lower", *arguments))
 
-    def do_to_executorch(self, edge: Any) -> Any:
+    def define_to_executorch(self, script: Script) -> None:
+        if not script.traits.has_state:
+            script.assign("program", "edge.to_executorch()")
+            return
         # Without this pass a mutated buffer loses its initial value.
-        state = list(edge.exported_program().graph_signature.buffers_to_mutate.values())
-        passes = [InitializedMutableBufferPass([""])] if state else []
-        return edge.to_executorch(exir.ExecutorchBackendConfig(passes=passes))
+        script.use("executorch", "exir")
+        script.add("mutated = edge.exported_program().graph_signature.buffers_to_mutate")
+        script.add(f'passes = [{script.use_name(private.KEEP_STATE)}([""])] if mutated else []')
+        script.assign("program", "edge.to_executorch(exir.ExecutorchBackendConfig(passes=passes))")
 
-    def write_to_executorch(self, script: Script) -> None:
-        config = ""
-        if script.traits.has_state:
-            script.use(InitializedMutableBufferPass.__module__, "InitializedMutableBufferPass")
-            config = 'exir.ExecutorchBackendConfig(passes=[InitializedMutableBufferPass([""])])'
-        script.assign("program", f"edge.to_executorch({config})")
+    def define_serialize(self, script: Script, golden: bool) -> None:
+        """The program has its bytes already."""
 
-    def do_serialize(self, program: Any, golden: bool) -> Any:
-        self.golden = golden
-        return program
-
-    def write_serialize(self, script: Script, golden: bool) -> None:
-        pass
-
-    def load(self, artifact: Any) -> Function:
-        if isinstance(artifact, exir.EdgeProgramManager):
-            # A delegate runs only on the runtime.
-            if not (views.delegated_in(artifact) if self.backend.stop else self._partitions()):
-                return artifact.exported_program().module()
-            artifact = self.do_to_executorch(artifact)
-        if not isinstance(artifact, exir.ExecutorchProgramManager | bytes):
-            return super().load(artifact)
-        return edge_runtime.load(self, views.bytes_of(artifact))
-
-    def write_load(self, script: Script) -> str:
-        if script.artifact in ("model", "exported"):
-            return super().write_load(script)
+    def define_call(self, script: Script) -> str:
         if script.artifact == "edge":
-            if not self._partitions():
+            if not self._delegates(script):
                 return "edge.exported_program().module()"
-            self.write_to_executorch(script)
-        self.on_runtime = True
-        return edge_runtime.write_load(script, self.backend.runner)
+            self.define_to_executorch(script)
+        if script.artifact != "program":
+            return super().define_call(script)
+        self.is_flat, data = True, "program.buffer"
+        if any(x.function for x in self.running if x.name in ("to_executorch", "serialize")):
+            data = 'getattr(program, "buffer", program)'
+        with script.watched(self._starting):
+            if runner := self.backend.runner:
+                script.use("pathlib", "Path")
+                script.given("path", 'Path("model.pte").absolute()', self._path)
+                script.add(f"path.write_bytes({data})")
+                script.add(f"execute = {script.use_own(runner)}(str(path))")
+                run = "execute(*inputs)"
+            else:
+                run = runtime.define_method(script, data, self.backend.threads)
+        return runtime.define_call(script, run, is_list=not runner)
 
     def variable_after(self, stage: str, script: Script) -> str:
         if stage in ("run_passes", "serialize"):
-            return script.artifact if stage == "run_passes" else "data"
+            return script.artifact
         return VARIABLES.get(stage, "edge")
 
-    def _partitions(self) -> bool:
-        stages = (x for x in self.stages if x.name in ("partition", "to_edge_transform_and_lower"))
+    def before_stage(self, stage: Stage) -> None:
+        require(*private.NAMES)
+        for one in () if stage.function else stage.options.get("passes", ()):
+            try:
+                edge_passes.find_pass(one["name"])
+            except (ImportError, AttributeError) as error:
+                message = f'cannot load "{one["name"]}": {error}'
+                raise Failed.because("infrastructure", None, message) from error
+
+    def after_stage(self, stage: Stage, script: LiveScript, artifact: Any) -> None:
+        metrics = self.journal.report.metrics
+        if stage.name == "quantize":
+            self.reference = script.variables["reference"]
+            self.steps = quantization.output_steps(artifact)
+        # Naming the mutated inputs is slow, so the gate leaves those lines out where it can.
+        if stage.name == "export" and not private.may_mutate(artifact):
+            script.traits = replace(script.traits, mutates_inputs=False)
+        if isinstance(artifact, exir.EdgeProgramManager):
+            metrics["delegated"] = inspection.delegated_in(artifact)
+            metrics["undelegated"] = len(inspection.operators_of(artifact))
+        if stage.name == "to_executorch" and self._asks_for("etrecord"):
+            artifact.get_etrecord().save(str(self._dumps() / "etrecord.bin"))
+
+    def can_run(self, artifact: Any) -> bool:
+        kinds = (exir.EdgeProgramManager, exir.ExecutorchProgramManager, bytes)
+        return isinstance(artifact, kinds) or callable(artifact)
+
+    def _delegates(self, script: Script) -> bool:
+        """A delegate runs only on the runtime."""
+        if self.backend.stop and isinstance(script, LiveScript):
+            return bool(inspection.delegated_in(script.run()))
+        stages = (x for x in self.running if x.name in PARTITIONING)
         return any(stage.options.get("partitioner") != "none" for stage in stages)
 
+    @contextmanager
+    def _starting(self, script: LiveScript) -> Iterator[None]:
+        journal, data = self.journal, inspection.bytes_of(script.run())
+        journal.report.metrics["bytes"] = len(data)
+        if self._asks_for("golden"):
+            self._write_golden_files(data)
+        script.frame = "_runner" if self.backend.runner else "_method"
+        if self.backend.runner:
+            journal.enter("run")
+        try:
+            yield
+        except Failed:
+            raise
+        except Exception as error:
+            if not self.backend.runner and (self.is_unsupported(error) or missing(error)):
+                raise
+            journal.enter("run")
+            raise journal.failed(error, "run") from error
 
-def _partitioners(name: str, options: Options) -> list[Any]:
-    if name == "none":
-        return []
-    made = (XnnpackPartitioner if name == "xnnpack" else resolve(name))(**(options or {}))
-    return made if isinstance(made, list) else [made]
+    def _write_golden_files(self, data: bytes) -> None:
+        """The first call's inputs, and the reference's outputs, in the order of the .pte's."""
+        pte = self._path()
+        pte.write_bytes(data)
+        with self.journal.step("reference", "parse"):
+            first = self.case.calls()[0]
+            golden.write(pte, "input", flat_inputs(self.exported, self.example, first))
+            reference = copy.deepcopy(self.reference) or self.case.model()
+            golden.write(pte, "expected_output", pytree.tree_leaves(first.on(reference)))
+        self.journal.enter(self.stages[-1].name)
+
+    def _asks_for(self, option: str) -> bool:
+        return any(x.options.get(option) for x in self.running if not x.function)
+
+    def _path(self) -> Path:
+        folder = self._dumps() if self._asks_for("golden") else self.journal.folder
+        return folder / f"{self.case.name}.pte"
+
+    def _dumps(self) -> Path:
+        (self.journal.folder / DUMPS).mkdir(exist_ok=True)
+        return self.journal.folder / DUMPS
 
 
-def _write_partitioner(script: Script, name: str, options: Options) -> str:
-    if name != "xnnpack":
-        return call(script.use_own(name), **(options or {}))
+def _edge_arguments(script: Script, etrecord: bool) -> list[str]:
+    script.use("executorch", "exir")
+    script.add(call("config = exir.EdgeCompileConfig", **private.EDGE_CONFIG))
+    return ["exported", "compile_config=config", *(["generate_etrecord=True"] if etrecord else [])]
+
+
+def _define_partitioners(script: Script, name: str, options: Options) -> None:
+    if name == "xnnpack":
+        script.add(f"partitioners = [{_xnnpack(script, options)}]")
+        return
+    script.add(f"partitioners = {call(script.use_own(name), **(options or {}))}")
+    script.add("partitioners = partitioners if isinstance(partitioners, list) else [partitioners]")
+
+
+def _xnnpack(script: Script, options: Options) -> str:
     script.use(XnnpackPartitioner.__module__, "XnnpackPartitioner")
     return call("XnnpackPartitioner", **(options or {}))
 
 
-def _write_config(script: Script) -> str:
-    script.use("executorch", "exir")
-    script.add(call("config = exir.EdgeCompileConfig", **EDGE_CONFIG))
-    return "compile_config=config"
-
-
-def _find_pass(name: str) -> None:
-    try:
-        edge_passes.find_pass(name)
-    except (ImportError, AttributeError) as error:
-        raise Failed.because("infrastructure", None, f'cannot load "{name}": {error}') from error
+def _use_passes(script: Script, function: str) -> None:
+    script.use_portable("edge_passes", function)
+    script.needs_project = True

@@ -2,61 +2,18 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
-from executorch.backends.transforms.duplicate_dynamic_quant_chain import (
-    DuplicateDynamicQuantChainPass,
-)
-from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-
-from orchestrator.worker.compilers.base import resolve
+from orchestrator.worker.compilers.executorch import private
 from orchestrator.worker.compilers.script import Script, call
-from orchestrator.worker.portable.case import Case
-from orchestrator.worker.portable.views import name_of
+from orchestrator.worker.portable.inspection import name_of
 
+XNNPACK = "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"
 # For what no delegate claims. The kernels' library links to the runtime's, which must come first.
 KERNELS = ("executorch.extension.pybindings.portable_lib", "executorch.kernels.quantized")
-for library in KERNELS:
-    importlib.import_module(library)
 
 
-def quantize(
-    module: Any,
-    case: Case,
-    quantizer: str,
-    dynamic: bool,
-    per_channel: bool,
-    calibration: int,
-    options: dict[str, Any] | None = None,
-) -> Any:
-    if quantizer == "xnnpack":
-        settings = {"is_per_channel": per_channel, "is_dynamic": dynamic, **(options or {})}
-        config = xnnpack_quantizer.get_symmetric_quantization_config(**settings)
-        chosen = xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
-    else:
-        chosen = resolve(quantizer)(**(options or {}))
-    state = [(x, x.clone()) for x in module.buffers()]
-    prepared = prepare_pt2e(module, chosen)
-    for run in range(calibration):
-        for inputs in case.calls(run):
-            inputs.on(prepared)
-        _restore(state)
-    converted = convert_pt2e(prepared)
-    # Its constant folding runs operators that write to buffers.
-    _restore(state)
-    DuplicateDynamicQuantChainPass()(converted)
-    return converted
-
-
-def _restore(state: list[tuple[Any, Any]]) -> None:
-    """Quantizing must leave nothing behind in a KV cache."""
-    for buffer, initial in state:
-        buffer.copy_(initial)
-
-
-def write_quantize(
+def define(
     script: Script,
     quantizer: str,
     dynamic: bool,
@@ -64,32 +21,31 @@ def write_quantize(
     calibration: int,
     options: dict[str, Any] | None = None,
 ) -> None:
+    script.add(*(f"import {library}" for library in KERNELS))
     if quantizer == "xnnpack":
         settings = {"is_per_channel": per_channel, "is_dynamic": dynamic, **(options or {})}
-        script.use(
-            xnnpack_quantizer.__name__, "XNNPACKQuantizer", "get_symmetric_quantization_config"
-        )
+        script.use(XNNPACK, "XNNPACKQuantizer", "get_symmetric_quantization_config")
         script.add(call("config = get_symmetric_quantization_config", **settings))
         chosen = "XNNPACKQuantizer().set_global(config)"
     else:
         chosen = call(script.use_own(quantizer), **(options or {}))
-    script.use(prepare_pt2e.__module__, "convert_pt2e", "prepare_pt2e")
-    script.use(DuplicateDynamicQuantChainPass.__module__, "DuplicateDynamicQuantChainPass")
-    traits = script.traits
+    script.use("torchao.quantization.pt2e.quantize_pt2e", "convert_pt2e", "prepare_pt2e")
     script.add("module = exported.module()")
-    script.add(*["state = [(x, x.clone()) for x in module.buffers()]"] * traits.has_state)
+    restore = []
+    if script.traits.has_state:
+        # Quantizing must leave nothing behind in a KV cache, and constant folding writes too.
+        script.add("state = [(x, x.clone()) for x in module.buffers()]")
+        restore = ["for buffer, initial in state:", "    buffer.copy_(initial)"]
     script.add(f"prepared = prepare_pt2e(module, {chosen})", f"for run in range({calibration}):")
-    if traits.original:
+    if script.traits.original:
         script.add("    for call in case.calls(run):", "        call.on(prepared)")
-    elif traits.sequence:
+    elif script.traits.sequence:
         script.add("    for call in get_calls():", "        prepared(*call)")
     else:
         script.add("    prepared(*get_inputs())")
-    restore = ["for buffer, initial in state:", "    buffer.copy_(initial)"] * traits.has_state
     script.add(*(f"    {line}" for line in restore))
-    script.add(*(f"import {library}" for library in KERNELS))
     script.assign("model", "convert_pt2e(prepared)")
-    script.add(*restore, "DuplicateDynamicQuantChainPass()(model)")
+    script.add(*restore, f"{script.use_name(private.DUPLICATE_QUANTIZATION)}()(model)")
 
 
 def output_steps(module: Any) -> list[float]:

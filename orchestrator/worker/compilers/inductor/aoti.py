@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import pkgutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from orchestrator.worker.compilers.base import Function
-from orchestrator.worker.compilers.inductor.compiler import configure_inductor, inductor_options
+from orchestrator.protocol import Stage
+from orchestrator.worker.compilers.inductor import private
+from orchestrator.worker.compilers.inductor.compiler import InductorPlanting, inductor_options
+from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.script import Script, call
 from orchestrator.worker.compilers.staged import StagedCompiler
 
@@ -17,42 +18,39 @@ from orchestrator.worker.compilers.staged import StagedCompiler
 class AotInductor(StagedCompiler):
     promised = frozenset({"mutation"})
     has_eager_stream = True
+    planting_class = InductorPlanting
 
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
-        configure_inductor()
+        private.compile_in_this_process()
         with tempfile.TemporaryDirectory() as folder:
-            torch._inductor.aoti_compile_and_package(exported, package_path=f"{folder}/model.pt2")
+            pkgutil.resolve_name(private.PACKAGE)(exported, package_path=f"{folder}/model.pt2")
 
-    def do_package(self, exported: Any) -> Path:
-        configure_inductor()
-        path = self.journal.folder / "model.pt2"
-        torch._inductor.aoti_compile_and_package(
-            exported, package_path=str(path), inductor_configs=self._options()
-        )
-        self.journal.report.metrics["bytes"] = path.stat().st_size
-        return path
-
-    def write_package(self, script: Script) -> None:
+    def define_package(self, script: Script) -> None:
         script.use("pathlib", "Path")
-        options = {"inductor_configs": self._options()} if self._options() else {}
-        package = call("torch._inductor.aoti_compile_and_package", script.artifact, **options)
-        script.assign("package", f"Path({package})")
+        script.given("package", 'Path("model.pt2")', lambda: self.journal.folder / "model.pt2")
+        options = inductor_options(self.backend.options, self.eager_stream)
+        stated = {"inductor_configs": options} if options else {}
+        script.add(call(private.PACKAGE, "exported", "package_path=str(package)", **stated))
+        script.artifact = "package"
 
-    def do_load(self, package: Path) -> Function:
-        return torch._inductor.aoti_load_package(str(package))
+    def define_load(self, script: Script) -> None:
+        script.assign("compiled", call(private.LOAD_PACKAGE, "str(package)"))
 
-    def write_load(self, script: Script) -> str:
-        """Both the stage of that name and the end of a pipeline that stops before it."""
+    def define_call(self, script: Script) -> str:
         if script.artifact == "package":
-            script.assign("compiled", "torch._inductor.aoti_load_package(str(package))")
-        return super().write_load(script)
-
-    def load(self, artifact: Any) -> Function:
-        return super().load(self.do_load(artifact) if isinstance(artifact, Path) else artifact)
+            self.define_load(script)
+        return super().define_call(script)
 
     def variable_after(self, stage: str, script: Script) -> str:
         return "package" if stage == "package" else super().variable_after(stage, script)
 
-    def _options(self) -> dict[str, Any]:
-        return inductor_options(self.backend.options, self.eager_stream)
+    def before_stage(self, stage: Stage) -> None:
+        private.compile_in_this_process()
+
+    def after_stage(self, stage: Stage, script: LiveScript, artifact: Any) -> None:
+        if stage.name == "package" and not stage.function:
+            self.journal.report.metrics["bytes"] = artifact.stat().st_size
+
+    def can_run(self, artifact: Any) -> bool:
+        return isinstance(artifact, Path | str) or callable(artifact)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import importlib
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 import tvm
 from tvm import relax
 from tvm.relax.frontend.torch import from_exported_program
 
-from orchestrator.protocol import Backend
-from orchestrator.worker.compilers.base import Function, resolve, unknown
-from orchestrator.worker.compilers.script import Script, call, literal
-from orchestrator.worker.compilers.staged import StagedCompiler
+from orchestrator.protocol import Backend, Stage
+from orchestrator.worker.compilers.base import Function
+from orchestrator.worker.compilers.live import LiveScript
+from orchestrator.worker.compilers.names import require, resolve, unknown
+from orchestrator.worker.compilers.script import Script, Traits, call, literal
+from orchestrator.worker.compilers.staged import FLAT_INPUTS, StagedCompiler
 from orchestrator.worker.failures import Failed
 
 # TVM's own build runs the same passes at every opt_level, so the levels are spelled out here.
@@ -35,6 +35,17 @@ LEVELS = (
 )
 LACKS_OPERATOR = re.compile(r"unsupported|not supported|not implemented|only supports?", re.I)
 
+# Without these, checks would be held to the repr of an artifact.
+AS_TEXT = ("tvm:IRModule.script", "tvm.relax:VMExecutable.as_text")
+NESTED_TO_TORCH = (
+    "def to_torch(y):",
+    '    if hasattr(y, "__dlpack__"):',
+    "        return [torch.from_dlpack(y)]",
+    "    is_nested = isinstance(y, Sequence) and not isinstance(y, str)",
+    "    return [z for part in y for z in to_torch(part)] if is_nested else [y]",
+    "",
+)
+
 
 class Tvm(StagedCompiler):
     @classmethod
@@ -47,9 +58,6 @@ class Tvm(StagedCompiler):
         said_so = isinstance(error, NotImplementedError) or LACKS_OPERATOR.search(str(error)[:500])
         return self.journal.stage == "import" and bool(said_so)
 
-    def returns_list(self) -> bool:
-        return self.stages[-1].name != "export"
-
     def blame(self, shows: Callable[[Backend], bool | None]) -> str:
         """A Relax module runs only once it is built, so the passes are left out instead."""
         if self.optimizes() and shows(replace(self.backend, passes=(), opt_level=0)) is False:
@@ -59,13 +67,6 @@ class Tvm(StagedCompiler):
             "export" if exports and shows(replace(self.backend, stop=1)) else self.stages[-1].name
         )
 
-    def do_import(self, exported: Any) -> Any:
-        return from_exported_program(exported)
-
-    def write_import(self, script: Script) -> None:
-        script.use("tvm.relax.frontend.torch", "from_exported_program")
-        script.assign("module", f"from_exported_program({script.artifact})")
-
     def passes(self) -> Sequence[str]:
         given = self.backend.passes
         return LEVELS[self.backend.opt_level or 0] if given is None else given
@@ -73,86 +74,93 @@ class Tvm(StagedCompiler):
     def optimizes(self) -> bool:
         return bool(self.passes()) and any(stage.name == "optimize" for stage in self.stages)
 
-    def do_optimize(self, module: Any) -> Any:
-        passes = [make_pass(name) for name in self.passes()]
-        with self._context(), tvm.target.Target(self.backend.target):
-            for one in passes:
-                module = one(module)
-        return module
+    def define_import(self, script: Script) -> None:
+        script.use("tvm.relax.frontend.torch", "from_exported_program")
+        script.assign("module", "from_exported_program(exported)")
 
-    def write_optimize(self, script: Script) -> None:
+    def define_optimize(self, script: Script) -> None:
         if self.passes():
-            target = call("tvm.target.Target", literal(self.backend.target))
-            script.add(f"with {self._context_text()}, {target}:")
+            _use_tvm(script)
+            script.add(f"with {self._context()}, {self._target()}:")
         for name in self.passes():
             maker = script.use_own(name) if ":" in name else f"relax.transform.{name}"
             script.add(f"    module = {maker}()(module)")
 
-    def do_build(self, module: Any) -> Any:
-        with self._context():
-            return relax.build(module, tvm.target.Target(self.backend.target))
-
-    def write_build(self, script: Script) -> None:
-        target = literal(self.backend.target)
-        line = f"executable = relax.build(module, tvm.target.Target({target}))"
-        script.add(*([f"with {self._context_text()}:", f"    {line}"] if self._tuned() else [line]))
-        script.imports.append("import tvm")
-        script.use("tvm", "relax")
+    def define_build(self, script: Script) -> None:
+        _use_tvm(script)
+        line = f"executable = relax.build(module, {self._target()})"
+        if self._tuned():
+            script.add(f"with {self._context()}:", f"    {line}")
+        else:
+            script.add(line)
         script.artifact = "executable"
 
-    def load(self, artifact: Any) -> Function:
-        if isinstance(artifact, torch.export.ExportedProgram | tvm.IRModule):
-            return super().load(artifact)
-        run = self.machine(artifact)
+    def define_threads(self, script: Script) -> None:
+        script.imports.append("import os")
+        script.add(f'os.environ["TVM_NUM_THREADS"] = "{self.backend.threads}"')
 
-        def compiled(*args: Any, **kwargs: Any) -> Any:
-            inputs = [x for x in self.flat_inputs(args, kwargs) if isinstance(x, torch.Tensor)]
-            return self.structured(run(inputs))
-
-        return compiled
-
-    def machine(self, executable: Any) -> Function:
-        """From a list of tensors to a flat list of results."""
-        os.environ["TVM_NUM_THREADS"] = str(self.backend.threads)
-        device = tvm.device(self.backend.device)
-        main = relax.VirtualMachine(executable, device)["main"]
-        return lambda inputs: list(_to_torch(main(*(_to_tvm(x) for x in inputs))))
-
-    def write_load(self, script: Script) -> str:
-        if script.artifact == "exported":
-            return super().write_load(script)
-        script.imports.append("import tvm")
-        script.use("tvm", "relax")
-        device = (
-            "tvm.cpu()" if self.backend.device == "cpu" else f'tvm.device("{self.backend.device}")'
-        )
+    def define_call(self, script: Script) -> str:
+        self.is_flat = script.artifact == "executable"
+        if not self.is_flat:
+            return super().define_call(script)
+        _use_tvm(script)
+        self.define_threads(script)
+        device = self.backend.device
+        device = "tvm.cpu()" if device == "cpu" else call("tvm.device", literal(device))
         script.add(f'main = relax.VirtualMachine(executable, {device})["main"]', "")
+        results = '[torch.from_dlpack(y) if hasattr(y, "shape") else y for y in outputs]'
+        if script.traits.original:
+            script.use("collections.abc", "Sequence")
+            script.add(*NESTED_TO_TORCH)
+            results = "to_torch(outputs)"
         if script.traits.keywords:
-            script.add("def compiled(*inputs, **keywords):")
             script.use("torch.utils._pytree", "tree_leaves")
-            script.add("    inputs = filter(torch.is_tensor, tree_leaves((inputs, keywords)))")
+            script.add("def compiled(*inputs, **given):")
+            script.add(f"    inputs = filter(torch.is_tensor, {FLAT_INPUTS})")
         else:
             script.add("def compiled(*inputs):")
+        # A new copy is contiguous and aligned to 64 bytes, as from_dlpack needs.
         copy = "x.detach().clone(memory_format=torch.contiguous_format)"
         script.add(f"    copies = [{copy} for x in inputs]")
         script.add("    outputs = main(*map(tvm.runtime.from_dlpack, copies))")
-        script.add(
-            '    return [torch.from_dlpack(y) if hasattr(y, "shape") else y for y in outputs]', ""
-        )
+        script.add(f"    return {results}", "")
         return "compiled"
+
+    def machine(self, executable: Any) -> Function:
+        """From a list of tensors to a flat list of results, both on the CPU."""
+        script = LiveScript(Traits(original=True), executable=executable)
+        script.artifact = "executable"
+        script.finish(self.define_call(script))
+        compiled = script.run()
+
+        def run(inputs: list[Any]) -> list[Any]:
+            outputs = compiled(*(x.to(self.backend.device) for x in inputs))
+            return [y.cpu() if hasattr(y, "cpu") else y for y in outputs]
+
+        return run
 
     def variable_after(self, stage: str, script: Script) -> str:
         return {"export": "exported", "build": "executable"}.get(stage, "module")
+
+    def before_stage(self, stage: Stage) -> None:
+        if self.checks_of(stage):
+            require(*AS_TEXT)
+        if stage.name == "optimize" and not stage.function:
+            for name in self.passes():
+                make_pass(name)
+
+    def can_run(self, artifact: Any) -> bool:
+        return not isinstance(artifact, tvm.IRModule)
 
     def _tuned(self) -> dict[str, Any]:
         settings = {"opt_level": self.backend.opt_level, "config": self.backend.options or None}
         return {name: value for name, value in settings.items() if value is not None}
 
-    def _context(self) -> Any:
-        return tvm.transform.PassContext(**self._tuned())
-
-    def _context_text(self) -> str:
+    def _context(self) -> str:
         return call("tvm.transform.PassContext", **self._tuned())
+
+    def _target(self) -> str:
+        return call("tvm.target.Target", literal(self.backend.target))
 
 
 def make_pass(name: str) -> Any:
@@ -173,16 +181,6 @@ def _find_pass(name: str) -> Any:
     return getattr(relax.transform, name)
 
 
-def _to_tvm(x: torch.Tensor) -> Any:
-    # A new copy is contiguous and aligned to 64 bytes, as from_dlpack needs.
-    return tvm.runtime.from_dlpack(x.detach().clone(memory_format=torch.contiguous_format))
-
-
-def _to_torch(value: Any) -> Iterator[Any]:
-    if hasattr(value, "__dlpack__"):
-        yield torch.from_dlpack(value)
-    elif isinstance(value, Sequence) and not isinstance(value, str):
-        for part in value:
-            yield from _to_torch(part)
-    else:
-        yield value
+def _use_tvm(script: Script) -> None:
+    script.imports.append("import tvm")
+    script.use("tvm", "relax")

@@ -147,4 +147,6 @@ def _count(cause: str, found: int, wanted: int, artifact: Any) -> Iterator[Broke
 
 def _listed(names: list[str]) -> str:
     distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:12]) + ", ..." * (len(distinct) > 12) or "no operators"
+    if len(distinct) > 12:
+        distinct[12:] = ["..."]
+    return ", ".join(distinct) or "no operators"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -15,17 +16,13 @@ from torch._inductor import compile_fx
 from torch._inductor.graph import GraphLowering
 
 
-class Spy:
+class StageRecorder:
     """`last` is the stage to stop at. `enter` is told of each stage."""
 
-    def __init__(
-        self,
-        last: str,
-        options: dict[str, Any],
-        backend: Any = None,
-        enter: Callable[[str], None] = lambda stage: None,
-    ) -> None:
-        self.last, self.options, self.backend, self.enter = last, options, backend, enter
+    def __init__(self, last: str, options: dict[str, Any], backend: Any = None) -> None:
+        self.last, self.options, self.backend = last, options, backend
+        self.enter: Callable[[str], None] = lambda stage: None
+        self.silent: dict[str, str] = {}  # for a stage that went unseen, the hook that did not fire
         self.artifacts: dict[str, list[Any]] = defaultdict(list)
         self.runs = 0
         counters["graph_break"].clear()
@@ -56,8 +53,10 @@ class Spy:
         self.enter("aot")
         if self.last == "aot":
             backend = aot_autograd(fw_compiler=self._interpret, keep_inference_input_mutations=True)
-            return backend(module, inputs)
-        return compile_fx.compile_fx(module, inputs, self._lower, config_patches=self.options)
+            with self._expecting("aot", "fw_compiler"):
+                return backend(module, inputs)
+        with self._expecting("aot", "inner_compile"):
+            return compile_fx.compile_fx(module, inputs, self._lower, config_patches=self.options)
 
     def _interpret(self, module: Any, inputs: list[Any]) -> Any:
         self._keep("aot", module)
@@ -67,10 +66,20 @@ class Spy:
         self._keep("aot", module)
         self.enter("inductor")
         GraphLowering.save_output_code = self.artifacts["inductor"].append
-        compiled = compile_fx.compile_fx_inner(module, *arguments, **keywords)
+        # A graph that calls nothing gets no code.
+        calls = any(node.op.startswith("call") for node in module.graph.nodes)
+        with self._expecting("inductor", "save_output_code") if calls else nullcontext():
+            compiled = compile_fx.compile_fx_inner(module, *arguments, **keywords)
         # The backward graph is compiled when it first runs.
         self.enter("run" if keywords.get("is_backward") else "aot")
         return compiled
+
+    @contextmanager
+    def _expecting(self, stage: str, hook: str) -> Iterator[None]:
+        before = len(self.artifacts[stage])
+        yield
+        if len(self.artifacts[stage]) == before:
+            self.silent[stage] = hook
 
     def _keep(self, stage: str, module: Any) -> None:
         # Later passes rewrite the graph in place.

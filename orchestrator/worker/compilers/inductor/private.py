@@ -1,0 +1,99 @@
+"""All that is private to Dynamo and Inductor, and so may differ in another version of torch."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+from torch._dynamo import exc
+
+from orchestrator.worker.compilers.names import require
+
+# Those of portable/stage_recorder.py are among them: a bundle carries that file alone.
+NAMES = (
+    "torch._dynamo:maybe_mark_dynamic",
+    "torch._dynamo:lookup_backend",
+    "torch._dynamo:config.automatic_dynamic_local_pgo",
+    "torch._dynamo:config.fail_on_recompile_limit_hit",
+    "torch._dynamo:config.suppress_errors",
+    "torch._dynamo.backends.common:aot_autograd",
+    "torch._dynamo.backends.debugging:boxed_nop",
+    "torch._dynamo.utils:counters",
+    "torch._functorch.config:enable_autograd_cache",
+    "torch._inductor:config.fx_graph_cache",
+    "torch._inductor.compile_fx:compile_fx",
+    "torch._inductor.compile_fx:compile_fx_inner",
+    "torch._inductor.exc:OperatorIssue",
+    "torch._inductor.graph:GraphLowering.save_output_code",
+)
+# A cached graph would skip the very stages under test, and could carry a planted bug.
+NO_CACHES = (
+    "torch._dynamo.config.automatic_dynamic_local_pgo = False",
+    "torch._functorch.config.enable_autograd_cache = False",
+    "torch._inductor.config.fx_graph_cache = False",
+)
+# Where Dynamo would fall back to eager in silence, it must say so.
+NO_FALLBACK = (
+    "torch._dynamo.config.suppress_errors = False",
+    "torch._dynamo.config.fail_on_recompile_limit_hit = True",
+)
+COMPILED_GRAPHS = 'torch._dynamo.utils.counters["stats"]["unique_graphs"]'
+MARK_DYNAMIC = "torch._dynamo.maybe_mark_dynamic"
+PACKAGE = "torch._inductor.aoti_compile_and_package"
+LOAD_PACKAGE = "torch._inductor.aoti_load_package"
+SWITCHES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
+
+DynamoError, RecompileLimit = exc.TorchDynamoException, exc.FailOnRecompileLimitHit
+NOT_ERRORS = (exc.RestartAnalysis, exc.SkipFrame)
+reset = torch._dynamo.reset
+
+
+def compile_in_this_process() -> None:
+    """A pool of compile processes does not survive a fork."""
+    require("torch._inductor:config.compile_threads")
+    torch._inductor.config.compile_threads = 1
+
+
+def known_options() -> dict[str, Any]:
+    return torch._inductor.config._config
+
+
+def relu_bug(device: str) -> str:
+    """The setting that plants Inductor's own bug."""
+    name = f"config.{'cpp' if device == 'cpu' else 'triton'}.inject_relu_bug_TESTING_ONLY"
+    require(f"torch._inductor:{name}")
+    return f"torch._inductor.{name}"
+
+
+def suppresses_errors() -> bool:
+    return bool(torch._dynamo.config.suppress_errors)
+
+
+def lacks_operator(cause: BaseException) -> bool:
+    kinds = (NotImplementedError, torch._inductor.exc.OperatorIssue)
+    return isinstance(cause, kinds) and "Lowering" not in type(cause).__name__
+
+
+def break_a_graph() -> None:
+    """One break for Dynamo to count, since a counter that stays at 0 proves nothing."""
+
+    def broken(x: torch.Tensor) -> torch.Tensor:
+        y = x + 1
+        torch._dynamo.graph_break()
+        return y
+
+    torch.compile(broken, backend="eager")(torch.ones(1))
+    torch._dynamo.reset_code(broken.__code__)
+
+
+def why_nothing_was_compiled() -> str:
+    for name in SWITCHES:
+        if os.environ.get(name) == "1":
+            return f"{name}=1 disables torch.compile"
+    if torch._dynamo.config.disable:
+        return "torch._dynamo.config.disable is set"
+    counters = torch._dynamo.utils.counters
+    for reason in (*counters["graph_break"], *counters["unimplemented"]):
+        return f"Dynamo gave up: {reason.strip().splitlines()[0]}"
+    return "Dynamo captured no operator. The model has none, or the compiler is disabled for it"
