@@ -85,3 +85,23 @@ def test_a_list_of_stages_may_stop_early_but_must_make_sense(warm, keys, said):
     run = warm.run()
     assert run.status == (3 if said else 0)
     assert said is None or said in run["s/net@own"]["message"]
+
+
+def test_any_name_and_any_option_reaches_the_function(warm):
+    source = """
+        import datetime
+
+        def compile(program, **options):
+            day = datetime.date(2024, 2, 29)
+            assert options == {"class": 'a"\\n', "function": [day], "é-1": float("inf")}, options
+            return program.module()
+    """
+    warm.write("model.py", source)
+    warm.write("pkg/compile.py", source)
+    warm.write("pkg/__init__.py", "from .compile import compile")
+    warm.case("net")
+    options = r'options = { class = "a\"\n", function = [2024-02-29], "é-1" = inf }'
+    names = {"variable": "model:compile", "shadowed": "pkg.compile:compile"}
+    backends = (f'[backends.{x}]\ncompiler = "{name}"\n{options}\n' for x, name in names.items())
+    warm.pipeline(backends="".join(backends))
+    assert list(warm.run("--no-reduce").column("outcome").values()) == ["passed"] * 2
