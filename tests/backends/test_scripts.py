@@ -153,8 +153,8 @@ def runner(path):
     program = Runtime.get().load_program(path)
 
     def run(*inputs):
-        *others, last = program.load_method("forward").execute(inputs)
-        return [*others, last + ERROR]
+        *mutated, last = program.load_method("forward").execute(inputs)
+        return [*mutated, last + ERROR if mutated else last]
 
     return run
 """
@@ -207,5 +207,5 @@ def test_the_gates_traceback_shows_the_scripts_line(warm):
     warm.pipeline(backends=f'[backends.b]\ncompiler = "toy:buggy"\n{options}')
     run, test_id, result = reduced_or_not(warm, False)
     line = 'compiled = toy.buggy(exported, bug="compile")'
-    assert re.search(rf"<compile_model \d+>.*\n +{re.escape(line)}", result["traceback"])
+    assert re.search(rf"<compile_model \d+>.*\n +{re.escape(line)}", result["log"])
     assert line in run.bundle(test_id).read("repro.py").decode()

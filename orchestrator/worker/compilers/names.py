@@ -31,7 +31,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> Failed:
 
 
 def require(*references: str) -> None:
-    """Each is the `module:attribute` of a name that is private to a compiler."""
+    """Each is a module, or the `module:attribute` of a name that is private to a compiler."""
     for reference in references:
         try:
             pkgutil.resolve_name(reference)

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import executorch.runtime  # noqa: F401  (so that the warm server pays for it)
 from executorch import exir
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch.utils import _pytree as pytree
@@ -41,6 +40,7 @@ class ExecuTorch(StagedCompiler):
         exir.to_edge_transform_and_lower(
             exported, partitioner=[XnnpackPartitioner()]
         ).to_executorch()
+        require(*private.NAMES, private.KEEP_STATE, private.RESET_THREADS, "executorch.runtime")
 
     def is_unsupported(self, error: Exception) -> bool:
         return bool(LACKS_OPERATOR.search(str(error)))

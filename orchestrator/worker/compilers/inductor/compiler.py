@@ -44,6 +44,7 @@ class Inductor(Compiler):
         exec("\n".join(private.NO_CACHES), {"torch": torch})
         torch.compile(model)(*inputs)
         private.reset()
+        require(*private.NAMES, "orchestrator.worker.portable.stage_recorder")
 
     def mark_dynamic(self, tensor: Any, axis: int) -> None:
         pkgutil.resolve_name(private.MARK_DYNAMIC)(tensor, axis)
