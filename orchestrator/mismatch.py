@@ -5,13 +5,38 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+SPREAD = " spread"  # ends the aspect of a random value
+ON_EAGER_STREAM = " on eager's random stream"  # ends the aspect of a value that was judged there
+
+
+@dataclass(frozen=True)
+class Address:
+    """How a script reaches a value."""
+
+    path: str = ""  # Python, as in `[0].cache["key"]`. For a model's own tensor, its name
+    root: str = "output"  # or "args", "kwargs", "parameter" or "buffer"
+    position: int | None = None  # of an output, in the flat list that a runtime gives
+
+
+@dataclass(frozen=True)
+class Bound:
+    """What a value broke. With an `index`, only that element is held to it."""
+
+    atol: float = 0.0
+    rtol: float = 0.0
+    index: tuple[int, ...] | None = None
+    statistic: tuple[str, float, float] | None = None  # of a random value: its name and its range
+
 
 @dataclass(frozen=True)
 class Mismatch:
     aspect: str
     name: str
     text: str
-    run: int = 0
+    run: int = 0  # negative for an input that the judge made up
     call: int = 0
     footprint: dict[str, Any] = field(default_factory=dict)  # of wrong values; else `text` says all
-    bounds: tuple[float, float] | None = None  # the atol and rtol that a wrong value broke
+    address: Address = Address()
+    bound: Bound | None = None
+    outputs: tuple[Address, ...] = ()  # of all tensors of its call, as are `inputs`
+    inputs: tuple[Address, ...] = ()

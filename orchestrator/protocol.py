@@ -19,7 +19,7 @@ Kind = Literal[
     "infrastructure",
 ]
 FaultName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang"]
-Promise = Literal["mutation", "buffers", "aliasing", "strides", "gradients"]
+Promise = Literal["mutation", "buffers", "aliasing", "strides", "gradients", "survival"]
 CaseFormat = Literal["python", "exported", "relax", "fuzzer", "operator_list", "source"]
 
 FUNCTION = "function"  # what a server for compilers of the users' own warms up
@@ -111,6 +111,7 @@ class Trial:
     memory: int | None = None
     runs: int = 1
     training: bool = False
+    unseen_inputs: bool = True
     fault: Fault | None = None
     stirred: bool = False  # fill unused memory, to learn whether a wrong result comes from it
 
@@ -150,7 +151,6 @@ class Failure:
     run: int = 0
     call: int = 0
     output: int | None = None  # position among the flattened outputs
-    bounds: tuple[float, float] | None = None  # the atol and rtol that a wrong value broke
     mismatches: tuple[Mismatch, ...] = ()  # all of a wrong result; the message tells of the first
     listed: str = ""  # the operators and items that its exception names after the first line
     reducible: bool = True  # False if something is missing, as it would be from any smaller graph

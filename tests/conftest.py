@@ -1,3 +1,6 @@
+import sys
+from unittest import mock
+
 import pytest
 from support import Project
 from warm import WarmProject, close_servers
@@ -28,3 +31,20 @@ def warm(tmp_path, _servers):
 @pytest.fixture(scope="module")
 def shared_warm(tmp_path_factory, _servers):
     return WarmProject(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture
+def examine(tmp_path):
+    """The judge in this very process: a case's text and a function compiler in, a report out."""
+    from orchestrator.protocol import Backend, CaseRef, Trial
+    from orchestrator.worker import trial
+    from orchestrator.worker.journal import Journal
+
+    def examine(text, compiler, options=None, **settings):
+        (tmp_path / "subject.py").write_text(text)
+        backend = Backend(compiler, options=options or {})
+        test = Trial(str(tmp_path), CaseRef("python", "subject.py"), backend, **settings)
+        return trial.run_probe(test, Journal(tmp_path))
+
+    with mock.patch.object(sys, "dont_write_bytecode", True):
+        yield examine

@@ -89,6 +89,9 @@ class Settings(Table):
     timeout: Seconds | None = key("Seconds for one test. Default: 300.")
     memory: ByteSize | None = key('Memory for one test, such as "8GiB".')
     runs: Positive | None = key("Seeded inputs to try on one compiled artifact. Default: 1.")
+    unseen_inputs: bool | None = key(
+        "Also judge an input that the compiler did not see. Default: true."
+    )
     training: bool | None = key("Run in training mode, and judge gradients.")
 
 

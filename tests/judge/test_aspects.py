@@ -89,8 +89,8 @@ def test_statistics_are_right_and_passing_tests_have_them_too(judged):
         "l2_norm": 0.5,
         "sqnr": pytest.approx(20),
     }
-    passing = judged("f(*a) + 2**-12", "x * 1", inputs)
-    assert (passing["outcome"], passing["statistics"][0]["max_error"]) == ("passed", 2**-12)
+    passing = judged("f(*a) + 2**-14", "x * 1", inputs)
+    assert (passing["outcome"], passing["statistics"][0]["max_error"]) == ("passed", 2**-14)
 
 
 def test_a_dataclass_and_keywords_need_no_wrapper(judged):
@@ -134,10 +134,10 @@ def test_further_runs_try_new_sizes_within_bounds_on_one_artifact(judged):
 
 def test_only_outputs_that_vary_with_the_seed_are_exempt_and_the_report_says_so(judged):
     forward = "x + torch.randn_like(x), x * 2"
-    result = judged("(torch.rand(2, 3), f(*a)[1])", forward)
+    result = judged("(f(*a), f(*a))[1]", forward)
     assert result["outcome"] == "passed"
-    assert result["notes"] == ["random, so judged by shape and dtype alone: output 0"]
-    assert "output 1" in judged("(torch.rand(2, 3), f(*a)[1] + 1)", forward)["message"]
+    assert result["notes"] == ["output 0 is random, so it was held only to eager's spread"]
+    assert "output 1" in judged("(f(*a)[0], f(*a)[1] + 1)", forward)["message"]
     assert "shape is (3,)" in judged("(torch.rand(3), f(*a)[1])", forward)["message"]
 
 

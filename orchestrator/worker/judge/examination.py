@@ -1,27 +1,31 @@
-"""Take a PyTorch case through its reference and its compiler, and raise at the first failure."""
+"""Take a PyTorch case through its reference and its compiler, and raise if anything is wrong."""
 
 from __future__ import annotations
 
 import copy
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from orchestrator.protocol import Failure, Signature, Trial
+from orchestrator.mismatch import ON_EAGER_STREAM, Mismatch
+from orchestrator.protocol import Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.journal import Journal
-from orchestrator.worker.judge.compare import Comparison, Mismatch
-from orchestrator.worker.judge.observe import Observation, observe, wants_gradients
-from orchestrator.worker.judge.reference import Reference, seed_call
+from orchestrator.worker.judge import blind_spots
+from orchestrator.worker.judge.compare import Comparison
+from orchestrator.worker.judge.observe import Observation, Observer, judged_aspects, wants_gradients
+from orchestrator.worker.judge.oracle import Run
+from orchestrator.worker.judge.reference import Made, Reference, seed_call
+from orchestrator.worker.judge.verdict import wrong_result
 from orchestrator.worker.portable.case import Call
+from orchestrator.worker.portable.unseen import UNSEEN_RUNS
 
-ON_EAGER_STREAM = " on eager's random stream"
 IMPORTING = "import_compiler"
-MOST_NAMED = 3
 
 
 class Examination:
@@ -35,82 +39,127 @@ class Examination:
             self.case = cases.open_case(trial, journal.folder, trial.backend.device)
             self.spare_models = [self.case.model(), self.case.model()]
             self.shares_model = self.spare_models[0] is self.spare_models[1]
-            gradients = wants_gradients(self.case.calls()[0], trial.training)
-        self.aspects = self.compiler.promises() - (set() if gradients else {"gradients"})
+            self.first_calls = self.case.calls()
+            gradients = wants_gradients(self.first_calls[0], trial.training)
+        self.aspects = judged_aspects(self.compiler.promises(), trial.backend.promises)
+        if not gradients:
+            self.aspects.discard("gradients")
         self.judge_by: Compiler | None = None
         if other := trial.backend.reference:
             self.judge_by = compiler_class(other.compiler)(other)
-            self.aspects &= self.judge_by.promises()
+            self.aspects &= judged_aspects(self.judge_by.promises(), other.promises)
         self.compiled: dict[bool, tuple[Function, Any, Compiler]] = {}
+        self.found: list[Mismatch] = []
+        self.outputs: list[str] = []  # of the first wrong call
 
     def run(self) -> None:
+        """Goes on after a wrong result, so that a known one hides no other."""
         try:
             with torch.set_grad_enabled("gradients" in self.aspects):
                 for run in range(self.trial.runs):
                     self._run(run)
+        except Failed as failed:
+            later = failed.failure
+            if not self.found or later.kind in ("parse", "infrastructure"):
+                raise
+            self.found.append(
+                Mismatch(later.kind, "a later call", later.signature.cause, *self.journal.position)
+            )
         finally:
             if planted := self.compiler.planted:
                 self.report.planted = planted.sites
+        if self.found:
+            self.journal.position = self.found[0].run, self.found[0].call
+            raise wrong_result(self.found, self.outputs, self.case.has_sequence)
 
     def _run(self, run: int) -> None:
         self.journal.position = (run, 0)
-        reference = Reference(self.case, run, self.aspects, self._eager)
         with self.journal.step("reference", "parse"):
-            reference.take()
-            exempt = reference.varying
-        self._hold_to(reference, exempt, eager_stream=False)
-        if any(exempt) and self.compiler.has_eager_stream and not self.judge_by:
+            eager = self._eager_run(run) if run else self._first_eager_run()
+        random = self._hold_to(eager, eager_stream=False)
+        if random and self.compiler.has_eager_stream and not self.judge_by:
             self._note("the model is random, so its values were judged" + ON_EAGER_STREAM)
-            self._hold_to(reference, [set() for _ in exempt], eager_stream=True)
-        elif names := sorted(set().union(*exempt)):
-            self._note(f"random, so judged by shape and dtype alone: {', '.join(names)}")
-        if reference.changes_state or self.case.has_sequence:
+            self._hold_to(eager, eager_stream=True)
+        else:
+            for name, changes_form in random.items():
+                how = "not compared" if changes_form else "held only to eager's spread"
+                self._note(f"{name} is random, so it was {how}")
+        if eager.changes_state or self.case.has_sequence:
             self.compiled.clear()
 
-    def _eager(self) -> tuple[Function, Any]:
-        model = self._model()
-        return model, model
+    def _first_eager_run(self) -> Reference:
+        eager = None
+        if self.trial.unseen_inputs and len(self.first_calls) == 1:
+            eager = self._with_unseen_input()
+        eager = eager or self._eager_run(0)
+        if self.trial.unseen_inputs and not blind_spots.differ(eager.observations):
+            self._note("no second input gave another result, so a constant would have passed")
+        for text in blind_spots.blind_spots(eager.observations):
+            self._note(text)
+        return eager
+
+    def _with_unseen_input(self) -> Reference | None:
+        """The first that eager takes, and that changes the result without making it NaN."""
+        fallback = None
+        for unseen in UNSEEN_RUNS:
+            with suppress(Exception):
+                eager = self._eager_run(0, unseen)
+                if not blind_spots.has_new_nan(eager.observations):
+                    if blind_spots.differ(eager.observations):
+                        return eager
+                    fallback = eager
+        return fallback
+
+    def _eager_run(self, *runs: int) -> Reference:
+        def make() -> Made:
+            model = self._model()
+            return model, model
+
+        reference = Reference(self.case, runs, self.aspects, make)
+        reference.take()
+        return reference
 
     def _model(self) -> Any:
         """A new one each time, even if get_model() hands out the same."""
         model = self.spare_models.pop() if self.spare_models else self.case.model()
         return copy.deepcopy(model) if self.shares_model else model
 
-    def _hold_to(self, eager: Reference, exempt: list[set[str]], eager_stream: bool) -> None:
-        journal, run = self.journal, eager.run
+    def _hold_to(self, eager: Reference, eager_stream: bool) -> dict[str, bool]:
+        """Returns the values that are random."""
+        journal = self.journal
         if eager_stream not in self.compiled:
             with journal.step("load", "parse"):
                 model = self._model()
             compiler = self.compiler if not eager_stream else copy.copy(self.compiler)
-            journal.expected = eager.observations[0]
+            journal.expected, journal.position = eager.observations[0], (eager.runs[0], 0)
             function = compiler.compile(self.case, model, journal, eager_stream)
             self.compiled[eager_stream] = function, model, compiler
         function, model, compiler = self.compiled[eager_stream]
-        reference = self._reference(eager, compiler)
+        oracle = self._quantized(eager, compiler) if compiler.reference else eager
+        expected = self._other_backend(eager) if self.judge_by else oracle.observations
         with journal.step("load", "parse"):
-            calls = self.case.calls(run)
-        for index, call in enumerate(calls):
-            journal.position = (run, index)
-            actual = self._call(compiler, function, model, call)
+            calls = eager.calls()
+        observer, actual = Observer(function, model, self.aspects), []
+        try:
+            for journal.position, call in calls:
+                actual.append(self._call(compiler, observer, call))
+        finally:
+            # Also when a later call fails: those before it have their say first.
             journal.enter("judge")
-            comparison = self._comparison(eager, index, exempt[index], eager_stream)
-            mismatches = comparison.mismatches(actual, reference.observations[index])
-            if mismatches or not (run or index or eager_stream):
-                self.report.statistics = comparison.statistics
-            for name in comparison.excused:
-                self._note(f"{name} is out of tolerance, but about as close to float64 as eager")
-            if mismatches:
-                raise self._wrong(mismatches, reference, eager_stream)
+            oracle.on_one_stream = eager_stream
+            comparison = Comparison(actual, expected, self.trial.tolerance, oracle)
+            self._weigh(comparison, oracle, [place for place, _ in calls], eager_stream)
+        return comparison.random
 
-    def _call(self, compiler: Compiler, function: Function, model: Any, call: Call) -> Observation:
+    def _call(self, compiler: Compiler, observer: Observer, call: Call) -> Observation:
         if compiler.compiles_on_first_call:
             with self.journal.step("load", "parse"):
-                for tensor, axis, _ in self.case.dynamic_dimensions(model, call):
-                    torch._dynamo.maybe_mark_dynamic(tensor, axis)
+                for tensor, axis, _ in self.case.dynamic_dimensions(observer.model, call):
+                    compiler.mark_dynamic(tensor, axis)
         seed_call(*self.journal.position)
         self.journal.enter("run")
         try:
-            actual = observe(function, model, call, self.aspects)
+            actual = observer.observe(call)
         except Failed:
             raise
         except Exception as error:
@@ -118,60 +167,46 @@ class Examination:
         compiler.after_call(self.journal)
         return actual
 
-    def _reference(self, eager: Reference, compiler: Compiler) -> Reference:
-        """Eager, unless a quantized graph or another backend takes its place."""
-        if not (self.judge_by or compiler.reference):
-            return eager
+    def _weigh(
+        self, comparison: Comparison, oracle: Reference, places: list, eager_stream: bool
+    ) -> None:
+        mismatches = comparison.mismatches()
+        with self.journal.step("reference", "parse"):
+            if key := comparison.doubted and oracle.unrepeatable(comparison.doubted):
+                message = f"{key[2]} differs between two runs of the reference"
+                raise Failed.because("parse", "reference", message)
+        for text in (*comparison.notes, *oracle.notes):
+            self._note(text)
+        if not self.found and (mismatches or not (oracle.runs[0] or eager_stream)):
+            call = mismatches[0].call if mismatches else 0
+            self.report.statistics = comparison.statistics.get(call, [])
+            self.outputs = list(comparison.expected[call].outputs)
+        for mismatch in mismatches:
+            (run, call), aspect = places[mismatch.call], mismatch.aspect
+            aspect += ON_EAGER_STREAM if eager_stream else ""
+            self.found.append(replace(mismatch, run=run, call=call, aspect=aspect))
 
-        def make() -> tuple[Function, Any]:
-            if self.judge_by:
-                model, quiet = self._model(), Journal(self.journal.folder, fixed_stage="reference")
-                quiet.expected = self.journal.expected
-                return self.judge_by.compile(self.case, model, quiet, False), model
+    def _quantized(self, eager: Reference, compiler: Compiler) -> Reference:
+        def make() -> Made:
             quantized = copy.deepcopy(compiler.reference)
             assert quantized
             return quantized, quantized
 
-        reference = Reference(self.case, eager.run, self.aspects, make)
+        return self._taken(Reference(self.case, eager.runs, self.aspects, make))
+
+    def _other_backend(self, eager: Reference) -> Run:
+        def make() -> Made:
+            assert self.judge_by
+            model, quiet = self._model(), Journal(self.journal.folder, fixed_stage="reference")
+            quiet.expected = self.journal.expected
+            return self.judge_by.compile(self.case, model, quiet, False), model
+
+        return self._taken(Reference(self.case, eager.runs, self.aspects, make)).observations
+
+    def _taken(self, reference: Reference) -> Reference:
         with self.journal.step("reference", "run"):
             reference.take()
         return reference
-
-    def _comparison(
-        self, eager: Reference, index: int, exempt: set[str], eager_stream: bool
-    ) -> Comparison:
-        tolerance, steps = self.trial.tolerance, self.compiler.steps
-        names = eager.observations[index].outputs
-        qtol = 1 if tolerance.qtol is None else tolerance.qtol
-        slack = {name: qtol * step for name, step in zip(names, steps, strict=False)}
-
-        def second_opinion() -> Observation | None:
-            # In float64 the random stream is another, and a stated qtol is meant to the step.
-            if eager_stream or (steps and tolerance.qtol is not None) or not eager.in_float64:
-                return None
-            return eager.in_float64[index]
-
-        return Comparison(tolerance, second_opinion, exempt, slack)
-
-    def _wrong(self, found: list[Mismatch], reference: Reference, eager_stream: bool) -> Failed:
-        run, index = self.journal.position
-        first = found[0]
-        with self.journal.step("reference", "parse"):
-            if first.name in reference.unrepeatable(index):
-                message = f"{first.name} differs between two runs of the reference"
-                return Failed.because("parse", "reference", message)
-        where = f"run {run}, " * bool(run) + f"call {index}, " * self.case.has_sequence
-        message = f"{where}{first.name}: {first.text}"
-        if others := [f"{x.name} ({x.aspect})" for x in found[1:]]:
-            more = f" and {len(others) - MOST_NAMED} more" * (len(others) > MOST_NAMED)
-            message += f"; also wrong: {', '.join(others[:MOST_NAMED])}{more}"
-        signature = Signature("compute", "run", first.aspect + ON_EAGER_STREAM * eager_stream)
-        details = "\n".join(f"{x.name}: {x.text}" for x in found[1:])
-        outputs = list(reference.observations[index].outputs)
-        output = outputs.index(first.name) if first.name in outputs else None
-        every = tuple(replace(x, run=run, call=index) for x in found)
-        failure = Failure(signature, message, details, output=output, bounds=first.bounds)
-        return Failed(replace(failure, mismatches=every))
 
     def _note(self, text: str) -> None:
         if text not in self.report.notes:

@@ -1,88 +1,172 @@
-"""What a case should do: its eager run, which parts of it are random, and its float64 run."""
+"""What a case should do: its eager run, and the other runs that may explain a difference."""
 
 from __future__ import annotations
 
+import itertools
 import random
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
-from orchestrator.protocol import Tolerance
-from orchestrator.worker.judge.compare import Comparison
+from orchestrator.worker.judge import elements, quantization
 from orchestrator.worker.judge.float64 import InFloat64, Widener
-from orchestrator.worker.judge.observe import Observation, observe
+from orchestrator.worker.judge.observe import Observer
+from orchestrator.worker.judge.oracle import Key, Oracle, Run, value_at
+from orchestrator.worker.judge.rounding import Rounding
 from orchestrator.worker.portable.case import Call, Case, seed_all
+from orchestrator.worker.portable.unseen import calls_of
 
 FIRST_SEED = 1000
-OTHER_SEEDS = 3
-EXACTLY = Tolerance(atol=0, rtol=0)
+MOST_FAILED_SAMPLES = 8
+FEWEST_DRAWS, DRAWING_SECONDS = 24, 20
+Made = tuple[Callable[..., Any], Any]  # a function to call, and the model that holds its state
+Placed = tuple[tuple[int, int], Call]  # a call, with its run and its place in that
+
+
+def seed_of(run: int, index: int, variation: int = 0) -> int:
+    return FIRST_SEED * (1 + variation) + 31 * run + index
 
 
 def seed_call(run: int, index: int, variation: int = 0) -> None:
-    seed_all(FIRST_SEED * (1 + variation) + 31 * run + index)
+    seed_all(seed_of(run, index, variation))
 
 
 @dataclass
-class Reference:
-    """One run of a case. `make` gives a function to call, and the model that holds its state."""
+class Reference(Oracle):
+    """The calls of `runs`, one after another on one model."""
 
     case: Case
-    run: int
+    runs: tuple[int, ...]
     aspects: Collection[str]
-    make: Callable[[], tuple[Callable[..., Any], Any]]
+    make: Callable[[], Made]
+    sees_operators: bool = True
     is_random: bool = False
+    on_one_stream: bool = False  # with the compiled side, so that other seeds explain nothing
     changes_state: bool = False
-    observations: list[Observation] = field(default_factory=list)
+    observations: Run = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def calls(self) -> list[Placed]:
+        numbered = ((run, enumerate(calls_of(self.case, run))) for run in self.runs)
+        return [((run, index), call) for run, calls in numbered for index, call in calls]
 
     def take(self) -> None:
-        self.observations = self._observe()
+        self.made = self.make()
+        before = _state(self.made[1])
+        self.observations = self._observe(self.made, self.calls())
+        self.changes_state = _state(self.made[1]) != before
 
-    @cached_property
-    def varying(self) -> list[set[str]]:
-        """For each call, the names of the values that change with the seed."""
-        found: list[set[str]] = [set() for _ in self.observations]
-        for variation in range(1, 1 + OTHER_SEEDS) if self.is_random else ():
-            for names, differing in zip(found, self._differences(variation), strict=True):
-                names |= differing
-        return found
-
-    def unrepeatable(self, index: int) -> set[str]:
-        """The names of the values that change although nothing else does."""
-        return self._differences(0, Tolerance())[index]
-
-    @cached_property
-    def in_float64(self) -> list[Observation] | None:
-        """None for a model that has no float64 form."""
-        try:
-            widener = Widener()
-            model, calls = widener.model(self.case.model()), self.case.calls(self.run)
-            with InFloat64():
-                return self._calls(model, model, [widener.call(call) for call in calls], 0)
-        except Exception:
+    def unrepeatable(self, keys: list[Key]) -> Key | None:
+        """A value that changes although nothing else does, by more than a parallel sum would."""
+        if all(_is_alike(self._again, self.observations, key, exactly=True) for key in keys):
             return None
+        again = self._observe(self.make(), self.calls())
+        return next((key for key in keys if not _is_alike(again, self.observations, key)), None)
 
-    def _observe(self, variation: int = 0) -> list[Observation]:
+    def rounded(self) -> Iterator[Run]:
+        yield self._again
+        failed = 0
+        for seed in itertools.count():
+            try:
+                run = self._sample(seed)
+            except Exception as error:
+                # A moved value may leave a domain that the model checks.
+                if (failed := failed + 1) == MOST_FAILED_SAMPLES and not self._moves_inputs(error):
+                    return
+            else:
+                yield run
+            failed %= MOST_FAILED_SAMPLES
+
+    def in_float64(self) -> Run | None:
+        """None for a model that has no float64 form."""
+        with suppress(Exception):
+            widener = Widener()
+            model = widener.model(self.case.model())
+            calls = [(place, widener.call(call)) for place, call in self.calls()]
+            with InFloat64():
+                return self._observe((model, model), calls)
+        return None
+
+    def one_step_off(self) -> list[Run]:
+        if not quantization.is_quantized(self.made[0]):
+            return []
+        modules = (quantization.one_step_off(self.make()[0], sign) for sign in quantization.SIGNS)
+        return [self._observe((module, module), self.calls()) for module in modules]
+
+    def drawn(self) -> Iterator[Run]:
+        deadline = time.monotonic() + DRAWING_SECONDS
+        for variation in itertools.count(1) if self.is_random and not self.on_one_stream else ():
+            if variation > FEWEST_DRAWS and time.monotonic() > deadline:
+                return
+            yield self._observe(self._model(), self.calls(), variation)
+
+    @cached_property
+    def _again(self) -> Run:
+        """As it is, with its selections. If it comes out otherwise, the model hides a state."""
+        for _ in range(2):
+            try:
+                run = self._observe(self._model(), self.calls(), mode=Rounding(None))
+            except Exception as error:
+                self._moves_inputs(error)
+                run = self._observe(self._model(), self.calls())
+            if self.changes_state or all(
+                _is_alike(run, self.observations, (call, "values", name), exactly=True)
+                for call, seen in enumerate(run)
+                for name in seen.outputs
+            ):
+                break
+            self.changes_state = True
+        return run
+
+    def _moves_inputs(self, error: Exception) -> bool:
+        """Falls back on moving inputs and weights alone. False if it already has."""
+        what = "by moving inputs and weights alone" if self.sees_operators else "in part at most"
+        self.notes.append(f"rounding was measured {what}: {type(error).__name__}: {error!s:.100}")
+        had, self.sees_operators = self.sees_operators, False
+        return had
+
+    def _sample(self, seed: int) -> Run:
+        rounding, calls = Rounding(seed), self.calls()
+        if self.sees_operators:
+            return self._observe(self._model(), calls, mode=rounding)
         function, model = self.make()
-        before = _state(model)
-        observations = self._calls(function, model, self.case.calls(self.run), variation)
-        self.changes_state = _state(model) != before
-        return observations
+        for weight in model.parameters():
+            weight.data = rounding.input(weight).detach()
+        calls = pytree.tree_map_only(torch.Tensor, rounding.input, calls)
+        return self._observe((function, model), calls)
 
-    def _calls(self, function: Any, model: Any, calls: list[Call], variation: int) -> list:
-        observations = []
-        for index, call in enumerate(calls):
-            seed_call(self.run, index, variation)
-            before = _generators()
-            observations.append(observe(function, model, call, self.aspects))
-            self.is_random = self.is_random or _generators() != before
-        return observations
+    def _model(self) -> Made:
+        """A large model takes longer to make than to run."""
+        return self.make() if self.changes_state else self.made
 
-    def _differences(self, variation: int, tolerance: Tolerance = EXACTLY) -> list[set[str]]:
-        pairs = zip(self._observe(variation), self.observations, strict=True)
-        return [{found.name for found in Comparison(tolerance).mismatches(*pair)} for pair in pairs]
+    def _observe(
+        self, made: Made, calls: list[Placed], variation: int = 0, mode: Rounding | None = None
+    ) -> Run:
+        observer, run = Observer(*made, self.aspects), []
+        for place, call in calls:
+            seed_call(*place, variation)
+            before = None if self.observations else _generators()
+            with mode or nullcontext():
+                run.append(observer.observe(call))
+            self.is_random |= before is not None and _generators() != before
+            if mode:
+                run[-1].selections, mode.selections = mode.selections, []
+        return run
+
+
+def _is_alike(run: Run, other: Run, key: Key, exactly: bool = False) -> bool:
+    x, y = value_at(run, key), value_at(other, key)
+    if not (torch.is_tensor(x) and torch.is_tensor(y)):
+        return type(x) is type(y) and bool(x == y)
+    if x.shape != y.shape or x.is_meta:
+        return bool(x.shape == y.shape)
+    return elements.is_near(x, y, 0 if exactly else elements.relative_tolerance(y.dtype, True))
 
 
 def _generators() -> list[object]:

@@ -88,9 +88,9 @@ class Case:
         if not hasattr(self.definitions, "get_inputs"):
             raise AttributeError("the case defines neither get_inputs() nor get_calls()")
         sizes = self._sizes(run)
-        seed_all(run + 1)
+        seed_all(_seed(run))
         call = self._placed(_as_call(self._ask("get_inputs", **self._offer(sizes, run))))
-        if run and sizes and "sizes" not in _parameters(self.definitions.get_inputs):
+        if run > 0 and sizes and "sizes" not in _parameters(self.definitions.get_inputs):
             call = self._resized(call, sizes)
         return [call]
 
@@ -135,7 +135,7 @@ class Case:
     def _record_sequence(self, run: int) -> Iterator[Call]:
         # Every side gets these same inputs, so one side's error cannot grow from call to call.
         model, sizes = self.model(), self._sizes(run)
-        seed_all(run + 1)
+        seed_all(_seed(run))
         sequence = self._ask("get_calls", **self._offer(sizes, run))
         if not hasattr(sequence, "send"):
             raise TypeError("get_calls() must be a generator: output = yield inputs")
@@ -153,7 +153,7 @@ class Case:
         raise ValueError(f"get_calls() yielded more than {MOST_CALLS} calls")
 
     def _sizes(self, run: int) -> dict[str, int]:
-        chance, sizes = random.Random(run), {}
+        chance, sizes = random.Random(max(run, 0)), {}
         for leaf in pytree.tree_leaves(self.dynamic_shapes()):
             dim = getattr(leaf, "root", leaf)
             if hasattr(dim, "__name__") and dim.__name__ not in sizes:
@@ -166,7 +166,7 @@ class Case:
         """The first run keeps a function's own default sizes, if it has them."""
         name = "get_calls" if self.has_sequence else "get_inputs"
         wanted = _parameters(getattr(self.definitions, name)).get("sizes")
-        if wanted is None or (wanted.default is not wanted.empty and not (run and sizes)):
+        if wanted is None or (wanted.default is not wanted.empty and not (run > 0 and sizes)):
             return {}
         return {"sizes": sizes}
 
@@ -198,6 +198,11 @@ class Case:
     def _named_by(self, function: Any, but: list[str] | None = None) -> dict[str, Any]:
         names = _parameters(function).keys() - set(but or ())
         return {name: value for name, value in self.parameters.items() if name in names}
+
+
+def _seed(run: int) -> int:
+    """A negative run is a new draw at the sizes of run 0."""
+    return run + 1 if run >= 0 else 2**31
 
 
 def seed_all(seed: int) -> None:

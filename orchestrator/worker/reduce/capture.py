@@ -13,9 +13,10 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 from orchestrator.protocol import Failure
-from orchestrator.worker.judge.observe import dataclasses_in
+from orchestrator.worker.judge.leaves import dataclasses_in
 from orchestrator.worker.judge.reference import seed_call
 from orchestrator.worker.portable.case import Call, Case, register_dataclasses
+from orchestrator.worker.portable.unseen import calls_of
 from orchestrator.worker.reduce import tensors
 from orchestrator.worker.reduce.program import Program, Role
 from orchestrator.worker.reduce.reader import Reader
@@ -33,7 +34,7 @@ class Capture:
     obstacles: list[str] = field(default_factory=list)
 
     def programs(self) -> Iterator[Program]:
-        has_history = self.failure.call > 0 or self.failure.run > 0
+        has_history = self.failure.call > 0 or self.failure.run != 0
         attempts: list[Callable[[], list[Program]]] = [lambda: [self._exported(history=False)]]
         if has_history:
             attempts.append(lambda: [self._exported(history=True)])
@@ -47,7 +48,7 @@ class Capture:
             yield from found
 
     def _before_the_failure(self) -> tuple[Any, Call]:
-        model, calls = self.case.model(), self.case.calls(self.failure.run)
+        model, calls = self.case.model(), calls_of(self.case, self.failure.run)
         for index, call in enumerate(calls[: self.failure.call]):
             seed_call(self.failure.run, index)
             call.on(model)
@@ -56,8 +57,8 @@ class Capture:
     def _exported(self, history: bool) -> Program:
         if history:
             model, (example, shapes) = self.case.model(), self.case.example()
-            calls = self.case.calls(self.failure.run)[: self.failure.call + 1]
-            calls = calls if self.case.has_sequence else [example, *calls]
+            calls = calls_of(self.case, self.failure.run)[: self.failure.call + 1]
+            calls = calls if self.failure.call else [example, *calls]
         else:
             model, example = self._before_the_failure()
             calls, shapes = [example], self.case.dynamic_shapes() or _marked_shapes(example)

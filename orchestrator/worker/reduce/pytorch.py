@@ -8,22 +8,19 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-import torch
-
 from orchestrator.device_names import is_cpu
 from orchestrator.protocol import Backend, CaseRef, Failure, Reduce, Trial
 from orchestrator.worker import cases, devices
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.compilers.script import Traits, call, literal
-from orchestrator.worker.judge.elements import bounds
 from orchestrator.worker.judge.examination import IMPORTING
 from orchestrator.worker.portable.case import module_name
 from orchestrator.worker.reduce import layout
 from orchestrator.worker.reduce.device_eager import DeviceEager
 from orchestrator.worker.reduce.eager import Captured, Eager
 from orchestrator.worker.reduce.luggage import Luggage
-from orchestrator.worker.reduce.program import Flow, Program, leaves_of
+from orchestrator.worker.reduce.program import Flow, Program
 from orchestrator.worker.reduce.reproducer import Model, Writer, time_limit
 from orchestrator.worker.reduce.source import Source
 
@@ -84,7 +81,9 @@ class PyTorchSubject:
         text = "\n".join([*head, source.definitions, ""])
         (folder / CANDIDATE).write_text(text, encoding="utf-8")
         case = CaseRef("python", str(folder / CANDIDATE))
-        return replace(self.original, case=case, runs=1, training=self.gradients)
+        return replace(
+            self.original, case=case, runs=1, training=self.gradients, unseen_inputs=False
+        )
 
     def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
         if failure.signature.stage == IMPORTING:
@@ -145,8 +144,7 @@ class PyTorchSubject:
         imports = frozenset({"import os", "from case import Case"})
         if self.request.report.failure and self.request.report.failure.kind == "timeout":
             lines.insert(0, time_limit(trial))
-        limits = bounds(torch.float32, trial.tolerance)
-        return Model("\n".join(lines), imports, ANY_TRAITS, limits, self.gradients)
+        return Model("\n".join(lines), imports, ANY_TRAITS, self.gradients)
 
     def _reduced(self, program: Program) -> Model:
         source = Source(program)
@@ -166,16 +164,12 @@ class PyTorchSubject:
             has_state=mutates and any(x.role == "buffer" for x in program.leaves.values()),
             sequence=program.calls > 1,
         )
-        flowed = leaves_of([list(values.values()) for values in self.flow(program) or ()])
-        dtypes = {x.dtype for x in flowed if isinstance(x, torch.Tensor)} or {torch.float32}
         sizes = [sum(x.values[call].numel() for x in inputs) for call in range(program.calls)]
         return Model(
             definitions,
             frozenset(imports),
             traits,
-            max(bounds(dtype, self.original.tolerance) for dtype in dtypes),
             self.gradients,
-            outputs=len(program.outputs),
             calls=program.calls,
             example=sizes.index(max(sizes)),
             dynamic_axes=tuple(

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from orchestrator.mismatch import ON_EAGER_STREAM
 from orchestrator.protocol import Failure, Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.compilers.script import Script, Traits, call
-from orchestrator.worker.judge.examination import ON_EAGER_STREAM
-from orchestrator.worker.reduce.assertions import GRADIENTS, TENSORS, Assertions
+from orchestrator.worker.judge.reference import seed_of
+from orchestrator.worker.reduce.assertions import Assertions, Names
 from orchestrator.worker.reduce.layout import block, docstring, import_block, indented
 
 LONGEST_WAIT, START_UP_SECONDS = 60, 15
@@ -23,9 +24,7 @@ class Model:
     definitions: str
     imports: frozenset[str]
     traits: Traits
-    bounds: tuple[float, float]
     gradients: bool
-    outputs: int | None = None  # None for the original case, whose structure may be anything
     calls: int = 1
     example: int = 0  # the call to compile with
     dynamic_axes: tuple[tuple[int, int], ...] = ()  # input and axis
@@ -40,8 +39,7 @@ class Writer:
     failure: Failure
 
     def __post_init__(self) -> None:
-        self.aspect = self.failure.signature.cause.removesuffix(ON_EAGER_STREAM)
-        self.eager_stream = self.aspect != self.failure.signature.cause
+        self.eager_stream = self.failure.signature.cause.endswith(ON_EAGER_STREAM)
         self.script = Script(self.model.traits, self.failure)
         self.functions = [self._function("compile_model", self.compiler, self.script)]
         self.other: Compiler | None = None
@@ -92,53 +90,72 @@ class Writer:
         if is_original and example:
             lines.append("(inputs, keywords), dynamic_shapes = case.example()")
         lines.append(call("compiled = compile_model", "model", *example))
-        lines += [call("eager = compile_reference", "eager", *example)] * bool(self.other)
-        lines += ["eager = reference"] * self.script.sets_reference
+        if self.other:
+            lines.append(call("eager = compile_reference", "eager", *example))
+        elif self.script.sets_reference:
+            lines.append("eager = reference")
         lines += self._time_limit(0) if in_run else []
-        lines += self._original_calls() if is_original else self._calls()
-        return lines + self.script.after_calls
+        checks = self._checks()
+        lines += checks.before_calls
+        lines += self._original_calls(checks) if is_original else self._calls(checks)
+        return lines + checks.at_the_end + self.script.after_calls
 
-    def _calls(self) -> list[str]:
+    def _calls(self, checks: Assertions) -> list[str]:
+        """Up to the one that failed, whose results the checks then look at."""
         marks = [
-            f"torch._dynamo.maybe_mark_dynamic(inputs[{index}], {axis})"
-            for index, axis in self.model.dynamic_axes * self.compiler.compiles_on_first_call
+            line
+            for index, axis in self.model.dynamic_axes
+            for line in self.compiler.mark_dynamic_lines(f"inputs[{index}]", axis)
         ]
-        checks, fresh = self._checks(), "get_inputs()"
-        if self.model.calls == 1 and not any("inputs" in line for line in marks + checks):
-            return self._both(f"eager(*{fresh})", f"compiled(*{fresh})") + checks
-        body = marks + self._both("eager(*eager_inputs)", "compiled(*inputs)") + checks
+        later = checks.after_each_call
+        if self.model.calls == 1 and "inputs" not in "".join(marks + later + checks.at_the_end):
+            return self._both("eager(*get_inputs())", "compiled(*get_inputs())") + later
+        body = marks + self._both("eager(*eager_inputs)", "compiled(*inputs)") + later
         if self.model.calls == 1:
-            return [f"eager_inputs, inputs = {fresh}, {fresh}", *body]
-        loop = "for eager_inputs, inputs in zip(get_calls(), get_calls()):"
-        return [loop, *indented(body)]
+            return ["eager_inputs, inputs = get_inputs(), get_inputs()", *body]
+        pairs = "zip(get_calls(), get_calls())"
+        if self.failure.mismatches and self.failure.call + 1 < self.model.calls:
+            pairs = f"list({pairs})[:{self.failure.call + 1}]"
+        return [f"for eager_inputs, inputs in {pairs}:", *indented(body)]
 
-    def _original_calls(self) -> list[str]:
-        self.script.use("torch.utils._pytree", "tree_leaves")
-        self.functions.append(TENSORS)
-        runs = dict.fromkeys([self.failure.run] if self.failure.call else [0, self.failure.run])
-        calls, checks = " + ".join(f"case.calls({run})" for run in runs), self._checks()
-        body = [
-            "for x, axis, _ in case.dynamic_dimensions(model, call):",
-            "    torch._dynamo.maybe_mark_dynamic(x, axis)",
-        ] * self.compiler.compiles_on_first_call
-        body += self._both("eager_call.on(eager)", "call.on(compiled)")
-        if any("inputs" in line for line in checks):
-            body.append("eager_inputs, inputs = tensors(eager_call), tensors(call)")
-        return [f"for eager_call, call in zip({calls}, {calls}):", *indented(body + checks)]
+    def _original_calls(self, checks: Assertions) -> list[str]:
+        run, index = self.failure.run, self.failure.call
+        calls = f"case.calls({run})[:{index + 1}]" if index else "case.calls(0)[:1]"
+        if run < 0:
+            self.script.use_portable("unseen", "calls_of")
+            calls = f"case.calls(0) + calls_of(case, {run})"
+        elif run and not index:
+            calls += f" + case.calls({run})[:1]"
+        body = []
+        if marks := self.compiler.mark_dynamic_lines("x", "axis"):
+            body = ["for x, axis, _ in case.dynamic_dimensions(model, call):", *indented(marks)]
+        body += self._both("eager_call.on(eager)", "call.on(compiled)") + checks.after_each_call
+        return [f"for eager_call, call in zip({calls}, {calls}):", *indented(body)]
 
     def _both(self, expected: str, actual: str) -> list[str]:
-        seed = ["torch.manual_seed(0)"] * self.eager_stream
-        return [*seed, f"expected = {expected}", *seed, f"actual = {actual}"]
+        seeds = []
+        if self.eager_stream:
+            seeds = [f"torch.manual_seed({seed_of(self.failure.run, self.failure.call)})"]
+        return [*seeds, f"expected = {expected}", *seeds, f"actual = {actual}"]
 
-    def _checks(self) -> list[str]:
-        """A script for an error compares too, so that it goes on to test a compiler's fix."""
-        aspects = ["values", *["gradients"] * self.model.gradients]
-        aspects = [self.aspect] if self.failure.kind == "compute" else aspects
-        self.functions += [GRADIENTS] * ("gradients" in aspects)
-        makers = {"actual": self.compiler, "expected": self.other}
-        listed = {side for side, maker in makers.items() if maker and maker.returns_list()}
-        assertions = Assertions(self.script, self.model.bounds, self.model.outputs, listed)
-        return [line for aspect in aspects for line in assertions.lines(aspect)]
+    def _checks(self) -> Assertions:
+        def names(output: str, model: str, prefix: str, maker: Compiler | None) -> Names:
+            inputs = f"{prefix}inputs", "{}"
+            if self.model.traits.original:
+                inputs = f"{prefix}call.args", f"{prefix}call.kwargs"
+            is_listed = bool(maker and maker.returns_list())
+            return Names(output, model, *inputs, f"{prefix}kept", is_listed)
+
+        compiled = names("actual", "model", "", self.compiler)
+        checks = Assertions((compiled, names("expected", "eager", "eager_", self.other)))
+        if self.failure.mismatches:
+            checks.hold(self.failure.mismatches[0])
+        elif self.model.gradients:
+            checks.run_backward()
+        if "tree_leaves" in "".join(checks.after_each_call + checks.at_the_end):
+            self.script.use("torch.utils._pytree", "tree_leaves")
+        self.functions += checks.functions
+        return checks
 
     def _time_limit(self, allowance: int) -> list[str]:
         if self.failure.kind != "timeout":

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 
+from orchestrator.worker.judge.leaves import Leaves
+from orchestrator.worker.judge.observe import Observation
+from orchestrator.worker.judge.oracle import Oracle
+from orchestrator.worker.judge.rounding import Rounding
 from orchestrator.worker.reduce.program import Leaf, Op, Program, Ref, leaves_of
 from orchestrator.worker.relax import inference, tracing
 from orchestrator.worker.relax.compiler import Run
@@ -16,27 +22,34 @@ from orchestrator.worker.relax.loading import Loaded, type_of
 from orchestrator.worker.relax.reading import Unreadable, read_program
 
 NARROW_FLOATS = ("float16", "bfloat16", "float32")
-NUDGES, NUDGE_STEPS = 8, 2
 
 
-def unsettled(
-    reference: Run, inputs: list[torch.Tensor], actual: list[Any], expected: list[Any]
-) -> list[Any]:
-    """`actual`, made right where the reference is NaN, or moves as far on inputs a hair away.
+def observed(outputs: list[Any]) -> list[Observation]:
+    named = {f"output {index}": value for index, value in enumerate(outputs)}
+    return [Observation(f"{len(outputs)} outputs", {"values": Leaves(values=named)})]
 
-    A floor, a comparison or an argmax turns the last digit of a value into a whole step.
-    """
-    generator = torch.Generator().manual_seed(0)
-    nearby = [reference([_nudged(x, generator) for x in inputs]) for _ in range(NUDGES)]
-    settled = list(actual)
-    for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-        others = [outputs[index] for outputs in nearby]
-        if all(torch.is_tensor(x) and x.shape == wanted.shape for x in (got, *others)):
-            spread = torch.stack([wanted, *others]).double()
-            within = (spread.amin(0) <= got.double()) & (got.double() <= spread.amax(0))
-            moves = spread.amin(0) < spread.amax(0)
-            settled[index] = torch.where(within & moves | wanted.double().isnan(), wanted, got)
-    return settled
+
+def without_reference_nan(actual: list[Any], expected: list[Any]) -> list[Any]:
+    pairs = zip(actual, expected, strict=True)
+    return [torch.where(y.isnan(), y, x) if torch.is_tensor(y) else x for x, y in pairs]
+
+
+@dataclass
+class NearbyRuns(Oracle):
+    """The reference is compiled, so only its inputs can be moved."""
+
+    reference: Run
+    inputs: list[torch.Tensor]
+    doubts: Doubts
+
+    def rounded(self) -> Iterator[list[Observation]]:
+        yield observed(self.reference(self.inputs))
+        for rounding in map(Rounding, itertools.count()):
+            yield observed(self.reference(list(map(rounding.input, self.inputs))))
+
+    def in_float64(self) -> list[Observation] | None:
+        precise = self.doubts.precise_outputs()
+        return observed(precise) if precise else None
 
 
 class Doubts:
@@ -117,13 +130,6 @@ class Doubts:
             x.to(getattr(torch, str(type_of(v).dtype))) for x, v in pairs if torch.is_tensor(x)
         )
         return next(typed, torch.zeros(0))
-
-
-def _nudged(x: torch.Tensor, generator: Any) -> torch.Tensor:
-    if not x.is_floating_point():
-        return x
-    steps = torch.randint(-NUDGE_STEPS, NUDGE_STEPS + 1, x.shape, generator=generator)
-    return (x.double() * (1 + steps.double() * torch.finfo(x.dtype).eps)).to(x.dtype)
 
 
 def _widened(program: Program) -> Program:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from orchestrator.protocol import Failure, Signature, Tolerance, Trial
+from orchestrator.mismatch import Mismatch
+from orchestrator.protocol import Tolerance, Trial
 from orchestrator.worker.compilers.tvm import make_pass
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.journal import Journal
-from orchestrator.worker.judge.compare import Comparison, Mismatch
-from orchestrator.worker.judge.observe import Observation
+from orchestrator.worker.judge.compare import Comparison
+from orchestrator.worker.judge.verdict import wrong_result
 from orchestrator.worker.relax import loading
 from orchestrator.worker.relax.case import PASSES, invalid, read_case, reference_of
 from orchestrator.worker.relax.compiler import RelaxCompiler, Run
-from orchestrator.worker.relax.doubts import Doubts, unsettled
+from orchestrator.worker.relax.doubts import Doubts, NearbyRuns, observed, without_reference_nan
 from orchestrator.worker.relax.loading import Loaded
 from orchestrator.worker.relax.writing import Source
 
@@ -43,6 +45,7 @@ class Examination:
             compiled = compiler.compile_module(self.module, inputs, self.journal)
         finally:
             self.report.planted = compiler.planted.sites if compiler.planted else None
+        found: list[Mismatch] = []
         for run in range(self.trial.runs):
             self.journal.position = (run, 0)
             if run:
@@ -52,7 +55,14 @@ class Examination:
             with self.journal.step("run", "run"):
                 actual = compiled(_listed(self.loaded))
             self.journal.enter("judge")
-            self._judge(actual, expected)
+            wrong = [replace(x, run=run) for x in self._judge(actual, expected, is_first=not found)]
+            if wrong and not found:
+                shown = _shown(wrong, actual, expected)
+            found += wrong
+        if found:
+            self.journal.position = (found[0].run, 0)
+            failure = wrong_result(found, list(observed(expected)[0].outputs), False).failure
+            raise Failed(replace(failure, traceback=shown))
 
     def _compile_only(self, compiler: RelaxCompiler, inputs: list[torch.Tensor]) -> None:
         """A probe for a fault in a pass needs no build, unless it finds the fault."""
@@ -78,46 +88,46 @@ class Examination:
     def _require_repeatable(self, inputs: list[torch.Tensor], expected: list[Any]) -> None:
         with self.journal.step("reference", "parse"):
             again = self.reference(inputs)
-        for found in Comparison(Tolerance()).mismatches(_observed(again), _observed(expected)):
+        for found in Comparison(observed(again), observed(expected), Tolerance()).mismatches():
             message = f"{found.name} differs between two runs of the reference"
             raise Failed.because("parse", "reference", message)
 
-    def _judge(self, actual: list[Any], expected: list[Any]) -> None:
-        comparison = Comparison(self.trial.tolerance)
-        found = comparison.mismatches(_observed(actual), _observed(expected))
-        if found or not self.journal.position[0]:
-            self.report.statistics = comparison.statistics
+    def _judge(self, actual: list[Any], expected: list[Any], is_first: bool) -> list[Mismatch]:
+        plain = Comparison(observed(actual), observed(expected), self.trial.tolerance)
+        found = plain.mismatches()
         if found and all(mismatch.aspect == "values" for mismatch in found):
-            found = self._beyond_doubt(found, actual, expected)
-        if found:
-            raise self._wrong(found, actual, expected)
+            plain, found = self._beyond_doubt(actual, expected)
+        if is_first and (found or not self.journal.position[0]):
+            self.report.statistics = plain.statistics.get(0, [])
+        return found
 
     def _beyond_doubt(
-        self, found: list[Mismatch], actual: list[Any], expected: list[Any]
-    ) -> list[Mismatch]:
+        self, actual: list[Any], expected: list[Any]
+    ) -> tuple[Comparison, list[Mismatch]]:
         doubts = Doubts(self.loaded)
         if op := doubts.out_of_range():
             message = f"{op.target} has an index out of range, so the result is undefined"
             raise Failed.because("parse", "reference", message)
-        wrong = self._unexcused(self.reference, self.loaded, doubts, actual, expected)
+        comparison = self._compared(self.reference, self.loaded, doubts, actual, expected)
+        found = comparison.mismatches()
         self._require_repeatable(_listed(self.loaded), expected)
-        reason = "by rounding, or where the reference is NaN"
-        if wrong and (program := doubts.without_garbage()):
-            wrong &= self._still_wrong(Source(program).loaded(), wrong)
-            reason = "by what it makes of a NaN or of a cast out of range"
-        for name in (x.name for x in found if x.name not in wrong):
-            self.report.notes.append(f"{name} is out of tolerance, but only {reason}")
-        return [mismatch for mismatch in found if mismatch.name in wrong]
+        self.report.notes += comparison.notes
+        if any(torch.is_tensor(x) and x.isnan().any() for x in expected):
+            self.report.notes.append("where the reference is NaN, nothing was compared")
+        if found and (program := doubts.without_garbage()):
+            wrong = self._still_wrong(Source(program).loaded(), {x.name for x in found})
+            for name in (x.name for x in found if x.name not in wrong):
+                reason = "by what it makes of a NaN or of a cast out of range"
+                self.report.notes.append(f"{name} is out of tolerance, but only {reason}")
+            found = [mismatch for mismatch in found if mismatch.name in wrong]
+        return comparison, found
 
-    def _unexcused(
+    def _compared(
         self, reference: Run, loaded: Loaded, doubts: Doubts, actual: list[Any], expected: list[Any]
-    ) -> set[str]:
-        with self.journal.step("reference", "run"):
-            settled = unsettled(reference, _listed(loaded), actual, expected)
-        self.journal.enter("judge")
-        precise = doubts.precise_outputs()
-        comparison = Comparison(self.trial.tolerance, lambda: _observed(precise or []))
-        return {x.name for x in comparison.mismatches(_observed(settled), _observed(expected))}
+    ) -> Comparison:
+        oracle = NearbyRuns(reference, _listed(loaded), doubts)
+        actual = without_reference_nan(actual, expected)
+        return Comparison(observed(actual), observed(expected), self.trial.tolerance, oracle)
 
     def _still_wrong(self, loaded: Loaded, wrong: set[str]) -> set[str]:
         """If the cleaned module does not run, it excuses nothing."""
@@ -127,34 +137,24 @@ class Examination:
         try:
             reference = self._reference(module, inputs)
             actual = compiler.compile_module(module, inputs, quiet)(inputs)
-            return self._unexcused(reference, loaded, Doubts(loaded), actual, reference(inputs))
+            again = self._compared(reference, loaded, Doubts(loaded), actual, reference(inputs))
+            return {x.name for x in again.mismatches()}
         except Exception:
             return wrong
 
-    def _wrong(self, found: list[Mismatch], actual: list[Any], expected: list[Any]) -> Failed:
-        first, run = found[0], self.journal.position[0]
-        message = f"run {run}, " * bool(run) + f"{first.name}: {first.text}"
-        if len(found) > 1:
-            message += f"; also wrong: {', '.join(x.name for x in found[1:4])}"
-        got, wanted = _observed(actual).outputs, _observed(expected).outputs
-        torch.set_printoptions(precision=7, threshold=MOST_SHOWN_ELEMENTS)
-        details = "\n\n".join(
-            f"{x.name}: {x.text}\nexpected: {wanted.get(x.name, expected)}"
-            f"\nactual: {got.get(x.name, actual)}"
-            for x in found
-        )
-        output = list(wanted).index(first.name) if first.name in wanted else None
-        signature = Signature("compute", "run", first.aspect)
-        return Failed(Failure(signature, message, details, output=output, bounds=first.bounds))
+
+def _shown(found: list[Mismatch], actual: list[Any], expected: list[Any]) -> str:
+    got, wanted = observed(actual)[0].outputs, observed(expected)[0].outputs
+    torch.set_printoptions(precision=7, threshold=MOST_SHOWN_ELEMENTS)
+    return "\n\n".join(
+        f"{x.name}: {x.text}\nexpected: {wanted.get(x.name, expected)}"
+        f"\nactual: {got.get(x.name, actual)}"
+        for x in found
+    )
 
 
 def _listed(loaded: Loaded) -> list[torch.Tensor]:
     return list(loaded.inputs.values())
-
-
-def _observed(outputs: list[Any]) -> Observation:
-    named = {f"output {index}": value for index, value in enumerate(outputs)}
-    return Observation(f"{len(outputs)} outputs", named, set())
 
 
 def _require_pass(name: str) -> None:

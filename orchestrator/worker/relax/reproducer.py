@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from orchestrator.mismatch import Bound
 from orchestrator.protocol import Failure, Trial
 from orchestrator.worker.compilers.script import Script, Traits, call, literal
 from orchestrator.worker.reduce import tensors
@@ -116,7 +117,10 @@ class Writer:
         if aspect != "values":
             got, wanted = f"{got}.{aspect}", f"{wanted}.{aspect}"
             return [f"assert {got} == {wanted}, ({got}, {wanted})"]
-        atol, rtol = self.failure.bounds or (0, 0)
+        bound = self.failure.mismatches[0].bound or Bound()
+        atol, rtol = bound.atol, bound.rtol
+        if bound.index:
+            got, wanted = f"{got}{list(bound.index)}", f"{wanted}{list(bound.index)}"
         if not (atol or rtol):
             return [call("np.testing.assert_array_equal", got, wanted)]
         if "bfloat16" in self.code:

@@ -1,0 +1,14 @@
+"""What is judged of a call. A new aspect is one module, and one line in ASPECTS."""
+
+from orchestrator.worker.judge.aspects import gradients, memory, survival, values
+
+ASPECTS = [
+    values.LAYOUT,
+    values.VALUES,
+    values.MUTATION,
+    values.BUFFERS,
+    gradients.GRADIENTS,
+    memory.ALIASING,
+    memory.STRIDES,
+    survival.SURVIVAL,
+]

@@ -1,0 +1,42 @@
+"""The gradients of a call's inputs and the model's parameters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from orchestrator.worker.judge.aspects.base import Aspect, Scene, owned, snapshot
+from orchestrator.worker.judge.leaves import Leaves
+
+# The judge runs the very text that a script has. Any pattern in the weights would hide some bug:
+# equal ones all behind a softmax, and periodic ones a shuffle by a multiple of their period.
+HELPER = """def gradients(outputs, sources):
+    seeded = torch.Generator().manual_seed(0)
+    outputs = [y for y in outputs if y.requires_grad]
+    weights = [torch.randn(y.shape, generator=seeded).to(y) for y in outputs]
+    if not outputs:
+        return [torch.zeros_like(x) for x in sources]
+    return torch.autograd.grad(outputs, sources, weights, materialize_grads=True)"""
+_defined: dict[str, Any] = {}
+exec(f"import torch\n{HELPER}", _defined)
+
+
+def _record(scene: Scene) -> Leaves:
+    groups = scene.inputs, owned(scene.model.named_parameters(), "parameter")
+    sources = Leaves()
+    for group in groups:
+        for name, x in group.tensors().items():
+            if x.requires_grad:
+                sources.add(f"gradient of {name}", x, group.addresses[name])
+    if sources.values:
+        outputs = scene.outputs.tensors().values()
+        found = _defined["gradients"](outputs, list(sources.values.values()))
+        sources.values = dict(zip(sources.values, map(snapshot, found), strict=True))
+    return sources
+
+
+GRADIENTS = Aspect(
+    "gradients",
+    _record,
+    expression=lambda side: f"gradients({side.outputs}, [{side.value}])[0]",
+    helper=HELPER,
+)

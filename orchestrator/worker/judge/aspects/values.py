@@ -1,0 +1,28 @@
+"""What a call returns, and what it leaves in its inputs and the model's buffers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+
+from orchestrator.worker.judge.aspects.base import Aspect, owned, recorded
+
+
+def _layout(x: torch.Tensor) -> str:
+    kind = x.dtype if x.is_quantized else x.layout
+    return f"{str(kind).removeprefix('torch.')} on {x.device}"
+
+
+LAYOUT = Aspect(
+    "layout",
+    lambda scene: recorded(scene.outputs, _layout),
+    lambda got, wanted: f"is {got}, expected {wanted}",
+    lambda side: f"{side.value}.layout, {side.value}.device, {side.value}.is_quantized",
+    by_default=True,
+)
+VALUES = Aspect("values", lambda scene: replace(scene.outputs, values=scene.kept), by_default=True)
+MUTATION = Aspect("mutation", lambda scene: recorded(scene.inputs))
+BUFFERS = Aspect(
+    "buffers", lambda scene: recorded(owned(scene.model.named_buffers(), "buffer", "buffer "))
+)

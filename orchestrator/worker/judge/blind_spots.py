@@ -1,0 +1,68 @@
+"""What a pass does not prove, told from the reference alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from orchestrator.worker.judge.elements import is_exact, is_near
+from orchestrator.worker.judge.leaves import Opaque
+from orchestrator.worker.judge.oracle import Run
+from orchestrator.worker.judge.suspect import as_tensor
+
+PLAINLY = 0.05
+
+
+def blind_spots(run: Run) -> Iterator[str]:
+    if not any(seen.outputs for seen in run):
+        yield "the reference returns nothing, so no output was compared"
+    by_reason: dict[str, list[str]] = {}
+    for name in run[0].outputs:
+        reasons = {_emptiness(seen.outputs.get(name)) for seen in run}
+        if len(reasons) == 1 and (reason := reasons.pop()):
+            by_reason.setdefault(reason, []).append(name)
+    for reason, names in by_reason.items():
+        yield f"{reason}: {', '.join(names)}"
+    gradients = [x for seen in run for x in seen.of("gradients").values()]
+    if "gradients" in run[0].records and not any(x.any() for x in gradients):
+        yield "the reference has no gradient other than zero, which proves little"
+
+
+def differ(run: Run) -> bool:
+    """Whether the last call gives a plainly other result than the first."""
+    first, last = ({**seen.outputs, **seen.of("mutation")} for seen in (run[0], run[-1]))
+    return any(not _is_same(as_tensor(x), as_tensor(last.get(name))) for name, x in first.items())
+
+
+def has_new_nan(run: Run) -> bool:
+    def has_nan(outputs: dict[str, Any]) -> bool:
+        return any(_has_values(x) and (x != x).any() for x in outputs.values())
+
+    return has_nan(run[-1].outputs) and not has_nan(run[0].outputs)
+
+
+def _has_values(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and not x.is_meta
+
+
+def _is_same(x: Any, y: Any) -> bool:
+    if _has_values(x) and _has_values(y):
+        return x.shape == y.shape and is_near(x, y, 0 if is_exact(x.dtype) else PLAINLY)
+    return torch.is_tensor(x) or (not torch.is_tensor(y) and bool(x == y))
+
+
+def _emptiness(value: Any) -> str | None:
+    if isinstance(value, Opaque) or (torch.is_tensor(value) and value.is_meta):
+        return "could be compared by type alone"
+    if value is None:
+        return "None in the reference, which proves little"
+    if not torch.is_tensor(value := as_tensor(value)):
+        return None
+    if value.numel() == 0:
+        return "empty in the reference, which proves little"
+    for name, found in (("NaN", value != value), ("zero", value == 0)):
+        if found.all():
+            return f"all {name} in the reference, which proves little"
+    return None

@@ -1,0 +1,34 @@
+"""Word the mismatches of a trial as one failure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.mismatch import Mismatch
+from orchestrator.protocol import Failure, Signature
+from orchestrator.worker.failures import Failed
+
+MOST_NAMED, MOST_DETAILED = 3, 50
+
+
+def wrong_result(found: Sequence[Mismatch], outputs: list[str], in_sequence: bool) -> Failed:
+    """`outputs` names those of the call in which the first was found."""
+    first = found[0]
+    message = f"{_where(first, in_sequence)}{first.name}: {first.text}"
+    named = dict.fromkeys(f"{x.name} ({x.aspect})" for x in found)
+    if others := list(named)[1:]:
+        message += f"; also wrong: {', '.join(others[:MOST_NAMED])}"
+    if len(others) > MOST_NAMED:
+        message += f" and {len(others) - MOST_NAMED} more"
+    details = (f"{_where(x, in_sequence)}{x.name}: {x.text}" for x in found[1:MOST_DETAILED])
+    failure = Failure(Signature("compute", "run", first.aspect), message, "\n".join(details))
+    output = outputs.index(first.name) if first.name in outputs else None
+    return Failed(replace(failure, output=output, mismatches=tuple(found)))
+
+
+def _where(mismatch: Mismatch, in_sequence: bool) -> str:
+    if mismatch.run < 0:
+        return "on a second input, "
+    run = f"run {mismatch.run}, " if mismatch.run else ""
+    return f"{run}call {mismatch.call}, " if in_sequence else run

@@ -1,0 +1,57 @@
+"""Inputs that a compiler did not see as its example, made from a case's own.
+
+They go by negative run numbers, and follow run 0 on the same model.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+# Each is a new draw. Of the tensors that come out the same, it then changes:
+SCALED, ROLLED, DRAWN = -1, -2, -3  # the floats' size; the order of all that is not sorted; nothing
+UNSEEN_RUNS = SCALED, ROLLED, DRAWN
+SCALE = 0.75  # keeps signs, order, ties, definiteness and the range of a probability
+
+
+def calls_of(case: Any, run: int) -> list[Any]:
+    """Raises ValueError if the new draw would not fit what was compiled."""
+    if run >= 0:
+        return list(case.calls(run))
+    (example,), (call,) = case.calls(0), case.calls(run)
+    old, new = pytree.tree_leaves(example), pytree.tree_leaves(call)
+    if list(map(_form, old)) != list(map(_form, new)):
+        raise ValueError("a new draw has other sizes or constants")
+    same = [i for i, (x, y) in enumerate(zip(old, new, strict=True)) if _is_same(x, y)]
+    if run == DRAWN or not same:
+        return [call]
+    # A case may hand out the same tensors each time. This copy keeps strides, aliases and marks.
+    call = copy.deepcopy(call)
+    leaves = pytree.tree_leaves(call)
+    by_storage = {leaves[i].untyped_storage().data_ptr(): leaves[i].detach() for i in same}
+    for x in by_storage.values():
+        if x.is_floating_point() or x.is_complex():
+            x.as_strided((x.untyped_storage().nbytes() // x.element_size(),), (1,), 0).mul_(SCALE)
+        if run == ROLLED and not _is_sorted(x):
+            x.copy_(x.roll(1, next(axis for axis, size in enumerate(x.shape) if size > 1)))
+    return [call]
+
+
+def _form(x: Any) -> object:
+    if isinstance(x, torch.Tensor):
+        return x.shape, x.dtype, x.layout == torch.strided and x.stride()
+    return x if isinstance(x, int | float | str) else type(x)
+
+
+def _is_same(x: Any, y: Any) -> bool:
+    is_plain = isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_quantized
+    return is_plain and bool((x != 0).any()) and bool(((x == y) | (x != x)).all())
+
+
+def _is_sorted(x: torch.Tensor) -> bool:
+    """Offsets, positions, boundaries and padding masks must stay as they are."""
+    steps = torch.atleast_1d(x).to(torch.cdouble).real.diff()
+    return bool((steps >= 0).all() or (steps <= 0).all())
