@@ -7,12 +7,10 @@ from typing import Any
 
 import torch
 
-from orchestrator.worker.judge.elements import is_exact, is_near
+from orchestrator.worker.judge.elements import is_near, relative_tolerance
 from orchestrator.worker.judge.leaves import Opaque
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.suspect import as_tensor
-
-PLAINLY = 0.05
 
 
 def blind_spots(run: Run) -> Iterator[str]:
@@ -49,7 +47,7 @@ def _has_values(x: Any) -> bool:
 
 def _is_same(x: Any, y: Any) -> bool:
     if _has_values(x) and _has_values(y):
-        return x.shape == y.shape and is_near(x, y, 0 if is_exact(x.dtype) else PLAINLY)
+        return x.shape == y.shape and is_near(x, y, 2 * relative_tolerance(x.dtype, True))
     return torch.is_tensor(x) or (not torch.is_tensor(y) and bool(x == y))
 
 

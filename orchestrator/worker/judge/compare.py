@@ -21,7 +21,7 @@ from orchestrator.worker.judge.suspect import Suspect, as_tensor
 
 FIRST_DRAWS, MOST_DRAWS = 8, 128
 FIRST_MARGIN, LAST_MARGIN = 0.25, 1.0  # beyond the range of those draws, as a share of it
-NOTABLE_SHARE = 0.1
+NOTABLE_SHARE, NOTABLE_ERROR = 0.1, 4
 
 
 @dataclass
@@ -102,6 +102,8 @@ class Comparison:
             self.notes.append(f"{x.name} picks other elements than the reference, of equal value")
         elif x.precise is not None:
             self.notes.append(f"{x.name} differs from eager, but is about as close to float64")
+        elif x.noise and not x.is_exact and (x.error > NOTABLE_ERROR * x.granted.mean()).any():
+            self.notes.append(f"{x.name} is out of tolerance, but rounding explains it")
         if (blurred := x.blurred()) > NOTABLE_SHARE * x.expected.numel():
             counts = f"{blurred} of {x.expected.numel()}"
             self.notes.append(f"{x.name}: rounding or ties decide {counts} values")
