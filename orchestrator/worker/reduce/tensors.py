@@ -71,7 +71,7 @@ def oddness(x: torch.Tensor) -> int:
         return ARBITRARY
     level = grade(x)
     unusual = int(((x != 0) & (x != 1)).sum()) if level > COUNTING and x.numel() <= 64 else 0
-    dtype = 1000 * (x.dtype not in USUAL_DTYPES) + 500 * (x.dtype in EXACT_DTYPES)
+    dtype = 500 if x.dtype in EXACT_DTYPES else 0 if x.dtype in USUAL_DTYPES else 1000
     return dtype + 100 * level + unusual + (not is_packed(x))
 
 

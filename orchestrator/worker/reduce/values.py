@@ -17,7 +17,8 @@ Change = Callable[[torch.Tensor], torch.Tensor]
 
 
 def _small_whole_numbers(x: torch.Tensor) -> torch.Tensor:
-    return (torch.arange(x.numel()) * 7 % 5 - 2 * x.is_signed()).reshape(x.shape).to(x.dtype)
+    lowest = -2 if x.is_signed() else 0
+    return (torch.arange(x.numel()) * 7 % 5 + lowest).reshape(x.shape).to(x.dtype)
 
 
 def _nearest_whole_numbers(x: torch.Tensor) -> torch.Tensor:

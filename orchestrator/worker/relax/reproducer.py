@@ -135,9 +135,13 @@ def _function(name: str, compiler: RelaxCompiler, script: Script) -> str:
 
 def _assignments(values: dict[str, torch.Tensor], file: str) -> list[str]:
     spelled = {name: _spelled(x) for name, x in values.items()}
-    lines = [f'data = np.load(Path(__file__).with_name("{file}"))'] * (None in spelled.values())
+    lines = []
+    if None in spelled.values():
+        lines.append(f'data = np.load(Path(__file__).with_name("{file}"))')
     for name, x in values.items():
-        loaded = f"data[{literal(name)}]" + '.astype("bfloat16")' * (x.dtype == torch.bfloat16)
+        loaded = f"data[{literal(name)}]"
+        if x.dtype == torch.bfloat16:
+            loaded += '.astype("bfloat16")'
         lines.append(f"{_variable(name)} = {spelled[name] or loaded}")
     return lines
 
