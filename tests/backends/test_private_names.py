@@ -116,3 +116,10 @@ def test_a_compilers_own_missing_name_is_still_its_fault(warm):
     warm.case("net")
     warm.pipeline(backends='[backends.b]\ncompiler = "own:compile"')
     assert warm.run("--no-reduce")["s/net@b"]["kind"] == "compile"
+
+
+@pytest.mark.parametrize("option", ["freezing", "fx_wrapper"])
+def test_an_option_that_takes_another_path_is_no_silent_hook(warm, option):
+    warm.case("net", "x @ self.w", init="self.w = nn.Parameter(torch.ones(3, 3))")
+    warm.pipeline(backends=f'[backends.b]\ncompiler = "inductor"\noptions.{option} = true')
+    assert warm.run("--no-reduce")["s/net@b"]["outcome"] == "passed"

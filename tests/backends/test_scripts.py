@@ -209,3 +209,23 @@ def test_the_gates_traceback_shows_the_scripts_line(warm):
     line = 'compiled = toy.buggy(exported, bug="compile")'
     assert re.search(rf"<compile_model \d+>.*\n +{re.escape(line)}", result["log"])
     assert line in run.bundle(test_id).read("repro.py").decode()
+
+
+def test_executorch_with_a_bug_that_needs_strides(warm, scripts):
+    compiler = """
+        def lower(edge, inputs):
+            if any(x.dim_order() == (0, 2, 3, 1) for x in inputs):
+                refuse()
+            return edge.to_executorch()
+
+        def refuse():
+            raise RuntimeError("no channels last")
+    """
+    warm.write("own.py", compiler)
+    warm.case("net", inputs="[torch.randn(1, 2, 2, 2).to(memory_format=torch.channels_last)]")
+    stages = 'stages = ["export", "to_edge", { name = "to_executorch", function = "own:lower" }]'
+    warm.pipeline(backends=f'[backends.b]\ncompiler = "executorch"\n{stages}')
+    run = warm.run("--jobs", 1)
+    mend = "\n\ndef refuse():\n    pass\n"
+    script = scripts.fails_until_mended(run, "s/net@b", "no channels last", "own.py", mend)
+    assert "class Model" in script

@@ -43,8 +43,8 @@ class Plugin(StagedCompiler):
     def is_unsupported(self, error: Exception) -> bool:
         return any(isinstance(x, NotImplementedError) for x in (error, root_cause(error)))
 
-    def is_users(self, stage: Stage) -> bool:
-        return stage.name != "export" or super().is_users(stage)
+    def frame_of(self, stage: Stage) -> str:
+        return "_do"
 
     def define_stage(self, stage: Stage, script: Script) -> None:
         if stage.function or stage.name == "export":

@@ -101,8 +101,9 @@ class StagedCompiler(Compiler):
         """What a script calls the artifact of a stage; its later lines go by that name."""
         return "exported" if stage == "export" else "compiled"
 
-    def is_users(self, stage: Stage) -> bool:
-        return stage.function is not None
+    def frame_of(self, stage: Stage) -> str:
+        """What a traceback calls the stage's lines. Bug ids that pipelines pin hold these names."""
+        return "_do" if stage.function else f"do_{stage.name}"
 
     def before_stage(self, stage: Stage) -> None:
         """In the gate only, as are the methods below."""
@@ -148,8 +149,7 @@ class StagedCompiler(Compiler):
     def _watching(self, stage: Stage, script: LiveScript) -> Iterator[None]:
         self.journal.enter(stage.name)
         self.before_stage(stage)
-        # Bug ids that pipelines pin hold these names.
-        script.frame = "_do" if self.is_users(stage) else f"do_{stage.name}"
+        script.frame = self.frame_of(stage)
         yield
         artifact, script.frame = script.variables[script.artifact], "load"
         if stage.name == "export":

@@ -137,6 +137,10 @@ class ExecuTorch(StagedCompiler):
             return script.artifact
         return VARIABLES.get(stage, "edge")
 
+    def frame_of(self, stage: Stage) -> str:
+        frames = {"quantize": "quantize", **dict.fromkeys(PARTITIONING, "_partitioners")}
+        return "_do" if stage.function else frames.get(stage.name, f"do_{stage.name}")
+
     def before_stage(self, stage: Stage) -> None:
         require(*private.NAMES)
         for one in () if stage.function else stage.options.get("passes", ()):

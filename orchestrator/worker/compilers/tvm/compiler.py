@@ -148,6 +148,9 @@ class Tvm(StagedCompiler):
         if stage.name == "optimize" and not stage.function:
             for name in self.passes():
                 make_pass(name)
+            # Wrong settings fail at this stage, even if it has no pass to run.
+            tvm.transform.PassContext(**self._tuned())
+            tvm.target.Target(self.backend.target)
 
     def can_run(self, artifact: Any) -> bool:
         return not isinstance(artifact, tvm.IRModule)
