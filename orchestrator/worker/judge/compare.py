@@ -124,7 +124,7 @@ class Comparison:
             return Mismatch(found.aspect + SPREAD, found.name, text, bound=Bound(statistic=outlier))
         text = describe(found.figures)
         if found.step is not None:
-            steps = (found.error / found.step).nan_to_num(0, 0).max()
+            steps = found.error.nan_to_num(0, 0).max() / found.step.max()
             text += f", by up to {steps:.3g} quantization steps"
         marks = footprint(found.actual, found.expected, found.wrong(), found.allowed)
         return Mismatch(found.aspect, found.name, text, footprint=marks, bound=found.bound())
