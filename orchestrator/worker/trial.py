@@ -13,7 +13,7 @@ import torch
 
 from orchestrator import diagnostics
 from orchestrator.protocol import WRITTEN, Report, RunTrial, Trial
-from orchestrator.worker import cases, devices, jobs, reads
+from orchestrator.worker import cases, devices, heap, jobs, reads
 from orchestrator.worker.device_failures import reassigned
 from orchestrator.worker.failures import CannotRun, Failed, failure_from
 from orchestrator.worker.journal import Journal
@@ -71,6 +71,8 @@ def _reported(
 
 def _examine(trial: Trial, journal: Journal) -> None:
     devices.open_device(trial.backend)
+    if trial.stirred:
+        heap.stir()
     torch.set_num_threads(trial.backend.threads)
     if module := cases.format_module(trial):
         module.examine(trial, journal)
