@@ -24,13 +24,12 @@ from orchestrator.errors import InfrastructureError
 from orchestrator.folders import make_ignored_folder
 from orchestrator.results import digest
 from orchestrator.run import variables
-from orchestrator.run.digests import project_digest
+from orchestrator.run.digests import Digests
+from orchestrator.run.requirements import InstallInputs
 from orchestrator.spec import tables
 from orchestrator.spec.links import interpreter_path
 
 LOG_LINES = 25
-REQUIREMENT_FILE = re.compile(r"(?:-[rc]|--requirement|--constraint)[= ]*(.+)")
-EDITABLE = re.compile(r"(?:-e|--editable)[= ]*(.+)")
 
 
 class Builder:
@@ -76,35 +75,24 @@ class Builder:
     def _order(self, spec: tables.Environment, folder: Path) -> dict[str, Any]:
         if spec.interpreter:
             return {"fresh": False, "installs": [], "commands": spec.build}
-        wanted, found = self._stamp(spec, folder), _read_stamp(folder)
-        fresh = found.get("recipe") != wanted["recipe"] or not _python_in(folder).exists()
-        changed = [key for key, files in wanted["paths"].items() if found.get(key) != files]
+        with _digests_in(folder) as digests:
+            settings = {**variables.inherited(), **spec.variables}
+            inputs = InstallInputs(self.root, spec, settings, digests)
+            packages = {" ".join(package.arguments): package for package in inputs.packages}
+            stamp = {name: inputs.digest_of(package) for name, package in packages.items()}
+        stamp["recipe"], found = _recipe(spec, folder, inputs), _read_stamp(folder)
+        fresh = found.get("recipe") != stamp["recipe"] or not _python_in(folder).exists()
+        changed = [x for name, x in packages.items() if found.get(name) != stamp[name]]
         installs = []
         if fresh and spec.requires:
             installs.append([*spec.install_args, *_arguments(spec.requires)])
         elif changed:
+            again = [argument for package in changed for argument in package.arguments]
+            installs.append([*spec.install_args, "--force-reinstall", "--no-deps", *again])
             # The second install brings what the changed packages newly depend on.
-            installs.append([*spec.install_args, "--force-reinstall", "--no-deps", *changed])
             installs.append([*spec.install_args, *_arguments(spec.requires)])
-        stamp = {"recipe": wanted["recipe"], **wanted["paths"]}
-        return {"fresh": fresh, "installs": installs, "commands": spec.build, "stamp": stamp}
-
-    def _stamp(self, spec: tables.Environment, folder: Path) -> dict[str, Any]:
-        today = datetime.date.today()
-        period = {"daily": today, "weekly": today.isocalendar()[:2], "always": uuid.uuid4()}
-        lists, paths = {}, {}
-        for entry in _with_included(self.root, spec.requires):
-            if match := REQUIREMENT_FILE.fullmatch(entry):
-                lists[entry] = project_digest(self.root / match[1])
-            elif match := EDITABLE.fullmatch(entry):
-                project = _local_path(self.root, match[1]) or self.root
-                lists[entry] = "".join(map(project_digest, sorted(project.glob("*.toml"))))
-            elif path := _local_path(self.root, entry):
-                paths[entry] = project_digest(path)
-        # The folder is part of it, since a virtual environment does not survive a move.
-        recipe = [spec.requires, spec.python, spec.installer, spec.install_args, spec.variables]
-        recipe += [lists, str(folder), repr(period.get(spec.refresh))]
-        return {"recipe": digest(recipe), "paths": paths}
+        order = {"fresh": fresh, "installs": installs, "commands": spec.build, "stamp": stamp}
+        return order | {"projects": [package.path for package in inputs.packages]}
 
     def _build(self, name: str, spec: tables.Environment, folder: Path, order: dict) -> None:
         if order["installs"] or order["fresh"]:
@@ -113,7 +101,7 @@ class Builder:
             (folder / "stamp.json").unlink(missing_ok=True)
             if order["fresh"]:
                 shutil.rmtree(_python_in(folder).parents[1], ignore_errors=True)
-            with self._clean_setuptools_build(spec, folder) as settings:
+            with self._clean_setuptools_build(order["projects"], folder) as settings:
                 spec_now = spec.model_copy(update={"variables": settings | spec.variables})
                 what = f'installing the environment "{name}"'
                 self._nox(what, spec_now, folder, order["installs"], [])
@@ -124,7 +112,7 @@ class Builder:
 
     @contextmanager
     def _clean_setuptools_build(
-        self, spec: tables.Environment, folder: Path
+        self, projects: list[Path], folder: Path
     ) -> Iterator[dict[str, str]]:
         """setuptools builds inside a local project, and would install again what an earlier
         build left there, a deleted module too."""
@@ -133,11 +121,10 @@ class Builder:
         try:
             yield {"DIST_EXTRA_CONFIG": str(folder / "setuptools.cfg")}
         finally:
-            for entry in _with_included(self.root, spec.requires):
-                if project := _local_path(self.root, entry):
-                    shutil.rmtree(project / base, ignore_errors=True)
-                    with suppress(OSError):
-                        (project / base.parent).rmdir()
+            for project in projects:
+                shutil.rmtree(project / base, ignore_errors=True)
+                with suppress(OSError):
+                    (project / base.parent).rmdir()
 
     def _nox(
         self, what: str, spec: tables.Environment, folder: Path, installs: list, commands: list
@@ -173,6 +160,23 @@ class Builder:
             raise InfrastructureError(variables.redact(f"{what} failed: {_reason(log)}"))
 
 
+def _recipe(spec: tables.Environment, folder: Path, inputs: InstallInputs) -> str:
+    today = datetime.date.today()
+    period = {"daily": today, "weekly": today.isocalendar()[:2], "always": uuid.uuid4()}
+    recipe = [spec.requires, spec.python, spec.installer, spec.install_args, spec.variables]
+    # The folder is part of it, since a virtual environment does not survive a move.
+    return digest([recipe, inputs.recipe, str(folder), repr(period.get(spec.refresh))])
+
+
+@contextmanager
+def _digests_in(folder: Path) -> Iterator[Digests]:
+    file = folder / "digests.json"
+    digests = Digests(file.read_bytes() if file.exists() else b"")
+    yield digests
+    if digests.grown:
+        file.write_bytes(digests.saved())
+
+
 def _python_in(folder: Path) -> Path:
     # nox picks the folder's name: it adds the version of Python, and hashes a long path.
     return next(filter(Path.is_dir, folder.iterdir()), folder / "environment") / "bin" / "python"
@@ -187,25 +191,6 @@ def _read_stamp(folder: Path) -> dict[str, str]:
 
 def _arguments(requires: list[str]) -> list[str]:
     return [part for x in requires for part in (x.split(None, 1) if x.startswith("-") else [x])]
-
-
-def _with_included(root: Path, requires: list[str]) -> list[str]:
-    """With the lines of the requirement files that they name, which may be local paths too."""
-    entries, seen = [(entry, root) for entry in requires], set()
-    for entry, folder in entries:
-        match = REQUIREMENT_FILE.fullmatch(entry)
-        if match and (file := (folder / match[1]).resolve()) not in seen and file.is_file():
-            seen.add(file)
-            lines = file.read_text(errors="replace").splitlines()
-            entries += [(re.sub(r"(^|\s)#.*", "", line).strip(), file.parent) for line in lines]
-    return [entry for entry, _ in entries if entry]
-
-
-def _local_path(root: Path, requirement: str) -> Path | None:
-    """As pip reads it: a bare name is never a path, even if such a folder exists."""
-    text = re.sub(r"^[\w.\[\],-]+\s*@\s*|\[[\w,\s-]*\]$", "", requirement).removeprefix("file://")
-    looks_local = text.startswith(".") or os.sep in text or text.endswith((".whl", ".tar.gz"))
-    return root / text if looks_local and os.path.exists(root / text) else None
 
 
 def _reason(log: Path) -> str:

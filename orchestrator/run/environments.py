@@ -17,6 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -24,7 +25,7 @@ from orchestrator import __version__
 from orchestrator.errors import InfrastructureError
 from orchestrator.results import digest
 from orchestrator.run import variables
-from orchestrator.run.digests import file_digest, globs_digest
+from orchestrator.run.digests import Digests, file_digest, walk
 from orchestrator.spec import tables
 
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -34,9 +35,9 @@ DEFAULTS = {"PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
 ONE_WALK_AT_A_TIME = threading.Lock()
 OLDEST_PYTHON = (3, 10)
 ASK_FOR_FACTS = (
-    "import json, site, sys; print(json.dumps([sys.version_info[:3], sys.version, "
-    "site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE), "
-    "sys.path]))"
+    "import json, os, site, sys; print(json.dumps([sys.version_info[:3], sys.version, "
+    "site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else []), "
+    "sys.path, os.path.dirname(os.__file__)]))"
 )
 
 
@@ -50,6 +51,7 @@ class Environment:
     processor: str
     cpu_flags: frozenset[str]
     fingerprint: str
+    import_roots: tuple[str, ...] = ()  # editable installs, PYTHONPATH and the like
 
 
 def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environment:
@@ -58,12 +60,13 @@ def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environme
     # Compilers call programs that their packages install, such as flatc and ninja.
     search_path = [str(Path(interpreter).parent), settings.get("PATH", os.defpath)]
     settings |= {"PATH": os.pathsep.join(search_path), **spec.variables}
-    version, build, site_folders, import_path = _facts(interpreter, settings, root)
+    version, build, site_folders, import_path, stdlib = _facts(interpreter, settings, root)
     name, flags = _processor()
     with ONE_WALK_AT_A_TIME:
         files = [list(_installed_state(Path(folder))) for folder in site_folders]
+    depends = Digests().of_globs(root, spec.depends)
     installed = [
-        *(build, name, sorted(flags), _cpp_compiler(settings), globs_digest(root, spec.depends)),
+        *(build, name, sorted(flags), _cpp_compiler(settings), depends),
         files,
     ]
     # Inductor keys its kernels by their text alone, though the headers that they use may change.
@@ -78,7 +81,24 @@ def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environme
         processor=name,
         cpu_flags=flags,
         fingerprint=digest([installed, settings, spec.preload, _gpus(), own_code()]),
+        import_roots=_import_roots(root, import_path, site_folders, stdlib),
     )
+
+
+def _import_roots(
+    root: Path, import_path: list[str], site_folders: list[str], stdlib: str
+) -> tuple[str, ...]:
+    named = [root / folder for folder in import_path if folder]
+    # An editable install may come through an import hook, and be missing from sys.path.
+    for origin in (x for site in site_folders for x in Path(site).glob("*-info/direct_url.json")):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            facts = json.loads(origin.read_bytes())
+            if facts["dir_info"]["editable"]:
+                named.append(Path(unquote(urlsplit(facts["url"]).path)))
+    covered = [Path(folder).resolve() for folder in (*site_folders, stdlib)]
+    found = {path.resolve() for path in named if path.exists()}
+    found = {path for path in found if not any(map(path.is_relative_to, covered))}
+    return tuple(sorted(map(str, found - {PACKAGE.parent})))
 
 
 def _shared_folder() -> Path:
@@ -136,16 +156,15 @@ def _installed_state(folder: Path) -> Iterator[object]:
     records = sorted(folder.glob("*.dist-info/RECORD"))
     yield [file_digest(record) for record in records]
     installed_at = max((record.stat().st_mtime_ns for record in records), default=0)
-    pending, count, newer = [str(folder)] if folder.is_dir() else [], 0, []
-    while pending:
-        for entry in os.scandir(pending.pop()):
-            if not entry.is_dir(follow_symlinks=False):
-                count += 1
-                if (status := entry.stat(follow_symlinks=False)).st_mtime_ns > installed_at:
+    count, size, newer = 0, 0, []
+    for _, files in walk(str(folder), lambda _, all: [x for x in all if x.name != "__pycache__"]):
+        count += len(files)
+        for entry in files:
+            with suppress(OSError):
+                size += (status := entry.stat()).st_size
+                if status.st_mtime_ns > installed_at or entry.is_symlink():
                     newer.append((entry.path, status.st_size, status.st_mtime_ns))
-            elif entry.name != "__pycache__":
-                pending.append(entry.path)
-    yield count, sorted(newer)
+    yield count, size, newer
 
 
 def _cpp_compiler(settings: dict[str, str]) -> list[object]:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.errors import UsageError
-from orchestrator.run.digests import files_under
+from orchestrator.run.digests import Digests, files_under
+from orchestrator.run.requirements import InstallInputs
 from orchestrator.spec.cases import matches
 from orchestrator.spec.pipeline import Pipeline
 
@@ -66,8 +67,12 @@ def _named(pipeline: Pipeline) -> Iterator[str]:
         *(x for table in file.environments.values() for x in table.depends),
         *(x for table in file.backends.values() for x in table.depends),
         *(x for table in file.suites.values() for x in table.depends),
-        *(x.split()[-1] for e in file.environments.values() for x in e.requires if ".." in x),
     ]
+    for table in file.environments.values():
+        for path in InstallInputs(pipeline.root, table, {}, Digests()).paths:
+            # The project itself goes without what git ignores.
+            if path != pipeline.root and path.is_relative_to(pipeline.root):
+                patterns.append(str(path.relative_to(pipeline.root)))
     for case in (case for cases in pipeline.cases.values() for case in cases.values()):
         # A case may import its neighbours.
         patterns += [case.location, os.path.join(os.path.dirname(case.location), "*.py")]

@@ -6,6 +6,7 @@ import importlib
 import os
 import pickle
 import sys
+from contextlib import nullcontext
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from orchestrator.protocol import (
 from orchestrator.worker import reads
 from orchestrator.worker.children import Child, pause
 from orchestrator.worker.journal import Journal, read_report, save
+from orchestrator.worker.tracer import Tracer
 
 LISTING_SECONDS = 600
 REDUCTION_GRACE_SECONDS = 60  # beyond its budget, to name the stage at fault and write files
@@ -33,9 +35,11 @@ def answer(request: Request, host: Connection) -> Report | Exit | Listing | Stub
     scratch = Path(request.scratch)
     match request:
         case RunTrial(trial=trial):
-            ended = _supervise(request, host, trial.timeout, trial.memory)
+            tracer = reads.tracer_for(scratch)
+            ended = _supervise(request, host, trial.timeout, trial.memory, tracer)
             report = read_report(scratch, ended, trial)
-            report.reads = reads.recorded(scratch)
+            report.reads = reads.recorded(scratch, tracer)
+            report.unwatched += tracer.doubts
             return report
         case Reduce():
             return _supervise(request, host, (request.seconds or 0) + REDUCTION_GRACE_SECONDS)
@@ -76,18 +80,25 @@ def start_afresh(request: RunTrial) -> None:
 
 
 def _supervise(
-    request: Request, host: Connection, timeout: float, memory: int | None = None
+    request: Request,
+    host: Connection,
+    timeout: float,
+    memory: int | None = None,
+    tracer: Tracer | None = None,
 ) -> Exit:
     def work() -> None:
         host.close()
+        if tracer:
+            tracer.submit()
         _work(request)
 
     child = Child(work, timeout, memory)
-    while (ended := child.poll()) is None:
-        # The host says nothing while it waits, so any news is that it hung up.
-        if pause([child], also=[host.fileno()]):
-            child.kill()
-            raise EOFError
+    with tracer.watching() if tracer else nullcontext():
+        while (ended := child.poll()) is None:
+            # The host says nothing while it waits, so any news is that it hung up.
+            if pause([child], also=[host.fileno()]):
+                child.kill()
+                raise EOFError
     return ended
 
 

@@ -1,20 +1,32 @@
-"""Record the files that a trial reads from outside the installed packages, for the cache's key."""
+"""What a trial read from outside the installed packages, for the cache and for bundles.
+
+The tracer sees it all from outside. This adds what only the trial's own interpreter knows.
+"""
 
 from __future__ import annotations
 
+import getpass
+import importlib.machinery
 import importlib.util
 import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from orchestrator.observations import LOOKED, OPENED, Observation, status_of
+from orchestrator.worker.tracer import Tracer
+
 PACKAGE = str(Path(__file__).resolve().parents[1])
-SYSTEM = ("/proc", "/sys", "/dev", "/usr/lib", "/usr/lib64", "/lib", "/lib64", "/etc")
-_loaded_by_server: set[str] = set()
+SYSTEM_LIBRARIES = ("/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/")
+OPENED_BY_PYTHON, LISTED_BY_IMPORTS = "reads", "listings"
+_loaded_by_server: dict[str, Observation] = {}
 
 
 def installed_folders() -> list[str]:
@@ -23,73 +35,97 @@ def installed_folders() -> list[str]:
 
 
 def note_loaded_code() -> None:
-    """A source build of a compiler is loaded before any child can watch it being read."""
-    files = [vars(module).get("__file__") for module in _modules()]
+    """A source build of a compiler is loaded before any child can be seen to read it."""
+    modules = [module for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
+    files = [vars(module).get("__file__") for module in modules]
     with suppress(OSError):
         maps = Path("/proc/self/maps").read_text(errors="replace").splitlines()
         files += [line[line.index("/") :] for line in maps if "/" in line and ".so" in line]
-    _loaded_by_server.update(_outside(filter(None, files), _ignored()))
+    for path in _outside(filter(None, files), _ignored()):
+        _loaded_by_server[path] = Observation(LOOKED, status_of(path, LOOKED), path)
+
+
+def tracer_for(scratch: Path) -> Tracer:
+    return Tracer((*_ignored(), f"{scratch}/", f"{os.path.realpath(scratch)}/"))
 
 
 def watch(scratch: Path) -> None:
-    """Paths go to a file as they are met, so that the list outlives a crash."""
-    ignored = (*_ignored(), f"{scratch}{os.sep}")
-    listing = scratch / "reads"
+    """Paths go to files as they are met, so that the lists outlive a crash."""
+    ignored = (*_ignored(), f"{scratch}/", *SYSTEM_LIBRARIES)
     seen: set[str] = set()
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open":
-            path, writing = arguments[0], arguments[2] & (os.O_WRONLY | os.O_CREAT)
-        elif event in ("os.listdir", "os.scandir"):
-            # Every import lists its folder; a new neighbour changes nothing for this trial.
-            path, writing = arguments[0], "importlib" in sys._getframe(1).f_code.co_filename
-        elif event == "import" and arguments[1] is None:
-            # A module that is not there today may be tomorrow, or may hide an installed one.
-            folders = [] if "." in arguments[0] else list(_outside(sys.path, ignored))
-            for name in (f"{arguments[0]}.py", f"{arguments[0]}/__init__.py"):
-                for folder in folders:
-                    hook("open", (os.path.join(folder, name), "r", os.O_RDONLY))
-            return
-        elif event in ("import", "ctypes.dlopen"):
-            path, writing = arguments[event == "import"], False
-        else:
-            return
-        if path is None or isinstance(path, int):
-            return
-        for file in _outside([os.fsdecode(path)], ignored):
-            if file not in seen and not writing:
-                with listing.open("ab") as stream:
-                    stream.write(os.fsencode(file) + b"\0")
-            if event == "open" or not writing:
-                seen.add(file)
+        if event == "open" and not isinstance(arguments[0], int):
+            for path in set(_outside([os.fsdecode(arguments[0])], ignored)) - seen:
+                seen.add(path)
+                if not arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+                    _append(scratch / OPENED_BY_PYTHON, path)
+        elif event == "os.listdir" and _is_looking_for_modules(sys._getframe(1)):
+            _append(scratch / LISTED_BY_IMPORTS, os.path.abspath(arguments[0]))
 
     sys.addaudithook(hook)
+    sys.meta_path.insert(0, _ModuleProbe(ignored))
 
 
-def recorded(scratch: Path) -> list[str]:
-    listing = scratch / "reads"
-    names = listing.read_bytes().split(b"\0")[:-1] if listing.exists() else []
-    return sorted({*map(os.fsdecode, names), *_loaded_by_server})
+def recorded(scratch: Path, tracer: Tracer | None = None) -> list[str]:
+    """Encoded observations. Without a tracer they serve a bundle, but never the cache."""
+    if tracer and tracer.watched:
+        seen = dict(tracer.seen)
+        for folder, times in Counter(_appended(scratch / LISTED_BY_IMPORTS)).items():
+            if 0 < tracer.openings[folder] <= times:
+                seen[folder] = Observation(LOOKED, status_of(folder, LOOKED), folder)
+    else:
+        seen = {x: Observation(OPENED, "unknown", x) for x in _appended(scratch / OPENED_BY_PYTHON)}
+    return [found.encode() for _, found in sorted((seen | _loaded_by_server).items())]
 
 
-def loaded_by_server() -> frozenset[str]:
-    return frozenset(_loaded_by_server)
+def opened_files(reads: Iterable[str]) -> set[str]:
+    opened = (found.path for found in map(Observation.decode, reads) if found.how == OPENED)
+    return set(map(os.path.normpath, opened))
 
 
-def _modules() -> list[Any]:
-    return [module for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
+class _ModuleProbe:
+    """An import lists whole folders, yet only a module of its own name can matter to it.
+
+    So those listings are discounted, and the tracer is shown each place where it could lie.
+    """
+
+    def __init__(self, ignored: tuple[str, ...]) -> None:
+        self.ignored = ignored
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
+        folders = [folder for folder in path or sys.path if isinstance(folder, str)]
+        for folder in _outside(folders, self.ignored):
+            for suffix in ("", *importlib.machinery.all_suffixes()):
+                os.access(os.path.join(folder, name.rpartition(".")[2] + suffix), os.F_OK)
 
 
+def _is_looking_for_modules(frame: Any) -> bool:
+    code = frame.f_code
+    return code.co_name in ("_fill_cache", "children") and "importlib" in code.co_filename
+
+
+def _append(listing: Path, path: str) -> None:
+    with listing.open("ab") as stream:
+        stream.write(os.fsencode(path) + b"\0")
+
+
+def _appended(listing: Path) -> list[str]:
+    return os.fsdecode(listing.read_bytes()).split("\0")[:-1] if listing.exists() else []
+
+
+@cache
 def _ignored() -> tuple[str, ...]:
-    caches = filter(None, [os.environ.get("TORCHINDUCTOR_CACHE_DIR")])
-    return tuple(folder + os.sep for folder in (*installed_folders(), *SYSTEM, *caches, PACKAGE))
+    """The environment's fingerprint stands for these, and Inductor checks its own files."""
+    headers = Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}/precompiled_headers")
+    folders = [PACKAGE, str(headers), os.environ.get("TORCHINDUCTOR_CACHE_DIR") or PACKAGE]
+    folders += [*map(os.path.realpath, folders), *installed_folders()]
+    return tuple({f"{folder}/" for folder in folders})
 
 
-def _outside(paths: Iterable[str], ignored: tuple[str, ...]) -> Iterable[str]:
+def _outside(paths: Iterable[str], ignored: tuple[str, ...]) -> Iterator[str]:
     for path in map(os.path.abspath, paths):
-        if (path + os.sep).startswith(ignored) or f"{os.sep}torchinductor_" in path:
-            continue
-        if "__pycache__" in path and path.endswith(".pyc"):
+        if not f"{path}/".startswith(ignored):
             with suppress(ValueError):
-                path = importlib.util.source_from_cache(path)
-        yield path
+                path = importlib.util.source_from_cache(path) if path.endswith(".pyc") else path
+            yield path

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from support import ENVIRONMENT
 
-from orchestrator.run import builds
+from orchestrator.run import builds, environments
 from orchestrator.spec.tables import Environment
 
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation"]
@@ -76,7 +76,7 @@ def test_an_environment_is_reused_until_something_calls_for_an_install(
 def test_a_failed_install_or_build_is_an_error_of_its_own_environment(project):
     project.case("net")
     project.write("fail.py", "raise SystemExit('kernel.cpp:3: error: no such type')")
-    environments = f"""{ENVIRONMENT}
+    tables = f"""{ENVIRONMENT}
         [environments.install]
         requires = ["./no-such-folder"]
         install_args = ["--no-index"]
@@ -88,7 +88,7 @@ def test_a_failed_install_or_build_is_an_error_of_its_own_environment(project):
         f'[backends.{name}]\ncompiler = "toy:correct"\nenvironment = "{name}"\n'
         for name in ("here", "install", "build")
     )
-    project.pipeline(backends=backends, environments=environments)
+    project.pipeline(backends=backends, environments=tables)
     run = project.run("--jobs", 1)
     assert run.status == 3
     assert run["s/net@here"]["outcome"] == "passed"
@@ -96,8 +96,27 @@ def test_a_failed_install_or_build_is_an_error_of_its_own_environment(project):
     assert "kernel.cpp:3: error: no such type" in run["s/net@build"]["message"]
     assert run["s/net@install"]["blocking"] and run["s/net@build"]["blocking"]
 
-    excused = environments.replace("build = [[", "blocking = false\nbuild = [[")
+    excused = tables.replace("build = [[", "blocking = false\nbuild = [[")
     project.pipeline(backends=backends, environments=excused)
     run = project.run("--backend", "here", "--backend", "build")
     assert (run.status, run["s/net@build"]["outcome"]) == (0, "error")
     assert project.regress("merge", "artifacts", "--artifacts", "merged").status == 0
+
+
+def test_an_editable_install_is_built_again_when_its_native_source_changes(project, prepare):
+    setup = """
+        import pathlib, setuptools
+        pathlib.Path("../built").write_text(pathlib.Path("csrc/kernel.cpp").read_text())
+        setuptools.setup()
+    """
+    project.write("tiny/setup.py", setup)
+    project.write("tiny/csrc/kernel.cpp", "1")
+    project.write("requirements.txt", "-e ./tiny")
+    assert prepare() == "built"
+    project.write("tiny/src/tiny/__init__.py", "VALUE = 2")
+    assert prepare() == "reused"
+    project.write("tiny/csrc/kernel.cpp", "2")
+    assert prepare() == "updated"
+    assert (project.root / "built").read_text() == "2"
+    found = environments.inspect(project.root, prepare.python, Environment())
+    assert str(project.root / "tiny") in found.import_roots

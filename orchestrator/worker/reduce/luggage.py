@@ -16,19 +16,24 @@ MOST_BYTES_FOR_CODE, MOST_BYTES_FOR_CASE = 4 * 2**20, 128 * 2**20
 
 
 class Luggage:
-    """`files` were read by the failing test. Each keeps the path by which it imports."""
+    """`files` are the failing test's `reads`. Each keeps the path by which it imports."""
 
     def __init__(self, root: Path, case: Path, files: Iterable[str]) -> None:
         self.root, self.case = root, Path(os.path.abspath(case))
         homes = {root, self.case.parent, *map(Path, _import_roots())}
-        own = set(files) - reads.loaded_by_server() | {str(self.case)}
+        own = reads.opened_files(files) | {str(self.case)}
         self.places: dict[Path, Path] = {}
         self.folders: dict[Path, None] = {Path(): None}
         for file in sorted(filter(Path.is_file, map(Path, own))):
             holders = sorted(home for home in homes if file.is_relative_to(home))
             base = root if root in holders else holders[-1] if holders else None
             # A hidden file, such as .env, is more often a secret than a need.
-            if base and not any(part[0] == "." for part in file.relative_to(base).parts):
+            is_tool = file.is_relative_to(Path(sys.prefix, "bin"))
+            if (
+                base
+                and not is_tool
+                and not any(part[0] == "." for part in file.relative_to(base).parts)
+            ):
                 self.places[file] = file.relative_to(base)
                 inner = [home for home in holders if home.is_relative_to(base)]
                 self.folders |= dict.fromkeys(home.relative_to(base) for home in inner)
