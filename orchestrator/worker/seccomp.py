@@ -124,7 +124,7 @@ class Listener:
                 fcntl.ioctl(self.descriptor, SEND, RESPONSE.pack(identity, 0, 0, CONTINUE))
 
     def memory(self, pid: int, address: int, size: int) -> bytes:
-        self.remote[:] = address, size
+        self.remote[:] = [address, size]
         one, none = ctypes.c_ulong(1), ctypes.c_ulong(0)
         if _libc.process_vm_readv(pid, self.local, one, self.remote, one, none) < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -114,9 +114,13 @@ class Tracer:
             if not (text := listener.text(pid, address)):
                 return
             path = _absolute(pid, folder, text)
-            if name.startswith("rename"):
+            if name.startswith(("rename", "link")):
                 folder, address = rest[:2] if name in FROM_FOLDER else (AT_FDCWD, rest[0])
-                self._replacing(_absolute(pid, folder, listener.text(pid, address)))
+                target = _absolute(pid, folder, listener.text(pid, address))
+                if name.startswith("rename"):
+                    self._replacing(target)
+                elif not self._is_ignored(target):
+                    self._observe(target, LOOKED)
             if not self._is_ignored(path):
                 self._touching(name, path, rest)
 

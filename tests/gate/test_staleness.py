@@ -200,7 +200,7 @@ def reruns(shared_warm):
         (outside / name).mkdir(parents=True)
         write(outside / name, False)
         case(shared_warm, name, code, outside / name)
-    case(shared_warm, "bystander")
+    case(shared_warm, "bystander", "import multiprocessing; multiprocessing.Semaphore()")
     shared_warm.pipeline()
     assert ran(run(shared_warm)) == {*WAYS, "bystander"}
     unchanged = ran(run(shared_warm))
