@@ -108,7 +108,8 @@ class Bench:
         replaced = {canonicalize_name(self.package), *map(_name_in, release.pins)}
         own = [line for line in spec.requires if _name_in(line) == canonicalize_name(self.package)]
         extras = ",".join(sorted({extra for line in own for extra in Requirement(line).extras}))
-        pin = f"{self.package}{f'[{extras}]' * bool(extras)}=={release.version}"
+        name = f"{self.package}[{extras}]" if extras else self.package
+        pin = f"{name}=={release.version}"
         others = [line for line in spec.requires if _name_in(line) not in replaced]
         return spec.model_copy(update={"requires": [*others, pin, *release.pins]})
 

@@ -6,6 +6,7 @@ import argparse
 
 from orchestrator.commands import _flags
 from orchestrator.errors import GREEN
+from orchestrator.reports.text import counted
 from orchestrator.spec.pipeline import load
 
 
@@ -16,6 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     file = load(arguments.file).file
     counts = {name: len(getattr(file, f"{name}s")) for name in ("environment", "backend", "suite")}
-    parts = [f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items()]
+    parts = [counted(count, name) for name, count in counts.items()]
     print(f"{arguments.file} is valid: {', '.join(parts)}")
     return GREEN

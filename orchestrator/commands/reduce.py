@@ -13,6 +13,7 @@ from orchestrator.fuzzing.clerk import Clerk, QuietTerminal, ReducedPublisher
 from orchestrator.fuzzing.narrowing import narrowed
 from orchestrator.reports.folder import Artifacts
 from orchestrator.reports.terminal import Terminal
+from orchestrator.reports.text import counted
 from orchestrator.results import Results
 from orchestrator.run.execute import Options, execute
 from orchestrator.spec.cases import FORMATS, case_at
@@ -59,7 +60,7 @@ def _reduce_folders(arguments: argparse.Namespace) -> int:
     with Artifacts.open(folder) as artifacts:
         results = execute(pipeline, options, artifacts, QuietTerminal(folder, clerk))
     clerk.close()
-    print(f"{len(results.bugs)} bug{'s' * (len(results.bugs) != 1)}  {folder / 'report.html'}")
+    print(f"{counted(len(results.bugs), 'bug')}  {folder / 'report.html'}")
     return BROKEN if clerk.unwritable else _status(results)
 
 

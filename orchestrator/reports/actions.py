@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.reports import markdown
 from orchestrator.reports.groups import Group, grouped, said
-from orchestrator.reports.text import one_line, reduction_line
+from orchestrator.reports.text import and_more, one_line, reduction_line
 from orchestrator.results import Results
 
 MOST_PER_LEVEL = 10  # GitHub drops the rest
@@ -37,7 +37,7 @@ def publish(results: Results, root: Path) -> None:
 
 def _annotation(level: str, group: Group, root: Path) -> str:
     first, more = group.first, len(group.tests) - 1
-    title = f"{first.id}{f' and {more} more' * bool(more)}: {first.kind or first.outcome}"
+    title = f"{and_more(first.id, more)}: {first.kind or first.outcome}"
     lines = [said(first)]
     if first.reduction:
         lines.append(reduction_line(first.reduction))

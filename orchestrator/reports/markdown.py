@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from orchestrator.reports.groups import Group, grouped, said
-from orchestrator.reports.text import one_line, reduction_line, tally
+from orchestrator.reports.text import and_more, one_line, reduction_line, tally
 from orchestrator.results import Results
 
 MOST_ENTRIES = 10
@@ -24,7 +24,7 @@ def code(text: str, limit: int = 300) -> str:
     """Inside a code span nothing is markup, a link or a mention. Table cells break that rule."""
     text = one_line(text, limit)
     marks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " * (len(marks) > 1 or not text)
+    padding = " " if len(marks) > 1 or not text else ""
     return f"{marks}{padding}{text}{padding}{marks}"
 
 
@@ -53,7 +53,7 @@ def _entry(group: Group) -> str:
     if len(group.tests) > 1 or group.title != first.id:
         more = len(group.tests) - MOST_TESTS_NAMED
         names = ", ".join(code(test.id) for test in group.tests[:MOST_TESTS_NAMED])
-        lines.append(names + f" and {more} more" * (more > 0))
+        lines.append(and_more(names, more))
     if first.bundle:
         lines.append(f"reproducer in {code(first.bundle)}")
     return "\n  - ".join(lines)
@@ -64,7 +64,7 @@ def _brief(group: Group) -> str:
     what = first.kind if first.kind and first.outcome != "flaky" else first.outcome
     where = f" on {code(', '.join(group.backends))}" if group.title != first.id else ""
     return f"- **{what.replace('_', ' ')}** {code(group.title)}{where}" + (
-        f", {count} tests" * (count > 1)
+        f", {count} tests" if count > 1 else ""
     )
 
 

@@ -13,7 +13,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from orchestrator.reports.text import one_line, plain, reduction_line, tally
+from orchestrator.reports.text import counted, one_line, plain, reduction_line, tally
 from orchestrator.results import Result, Results
 
 HEARTBEAT_SECONDS = 30
@@ -37,7 +37,7 @@ class Terminal:
     @contextmanager
     def running(self, total: int, jobs: int) -> Iterator[None]:
         self.total = total
-        self.announce(f"{total} test{'s' * (total != 1)}, {jobs} at a time")
+        self.announce(f"{counted(total, 'test')}, {jobs} at a time")
         live = Live(console=self.console, get_renderable=self._status, transient=True)
         with live if self.console.is_interactive else nullcontext():
             yield
@@ -73,9 +73,10 @@ class Terminal:
         planted = sum(bool(r.injection) and r.outcome == "passed" for r in results.results)
         cached = sum(result.cached for result in results.results)
         extras = {"bug": len(bugs), "planted bug": planted, "cached result": cached}
-        more = ", ".join(f"{n} {what}{'s' * (n != 1)}" for what, n in extras.items() if n)
+        more = ", ".join(counted(n, what) for what, n in extras.items() if n)
         verdict = Text("RED", "bold red") if results.exit_status() else Text("GREEN", "bold green")
-        figures = f"  {tally(results)}{f' ({more})' * bool(more)} in {results.seconds:.0f} s"
+        counts = f"{tally(results)} ({more})" if more else tally(results)
+        figures = f"  {counts} in {results.seconds:.0f} s"
         self._print(verdict + Text(f"{figures}  {self.artifacts / 'report.html'}", "none"))
 
     def _details(self, result: Result) -> Iterator[str]:

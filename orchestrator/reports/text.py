@@ -25,14 +25,21 @@ def one_line(text: str, limit: int = 400) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def and_more(text: str, more: int) -> str:
+    return f"{text} and {more} more" if more > 0 else text
+
+
 def reduction_line(reduction: Reduction) -> str:
     if reduction.operators is None:
         text = "not reduced: the bundle runs the original case"
     else:
         names = ", ".join(map(short_operator, reduction.operators[:8]))
         names += ", ..." if len(reduction.operators) > 8 else ""
-        count = f"{reduction.ops_before} -> {reduction.ops_after} operator"
-        count += "" if reduction.ops_after == 1 else "s"
+        count = f"{reduction.ops_before} -> {counted(len(reduction.operators), 'operator')}"
         text = f"{count} in {reduction.seconds:.0f} s: {names}"
         text += "" if reduction.minimal else " (not minimal)"
     return text + ("" if reduction.verified else " (not verified)")

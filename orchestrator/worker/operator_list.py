@@ -11,9 +11,9 @@ from typing import Any
 
 from orchestrator.protocol import Failure, MakeStubs, Reduce, Signature, Stubs, Trial
 from orchestrator.worker import portable
-from orchestrator.worker.compilers.script import literal
 from orchestrator.worker.failures import LONGEST_MESSAGE, Failed
 from orchestrator.worker.journal import Journal
+from orchestrator.worker.literals import literal
 from orchestrator.worker.reduce.layout import LOCAL, docstring
 from orchestrator.worker.reduce.program import Program
 from orchestrator.worker.reduce.whole import WholeSubject

@@ -11,10 +11,11 @@ from orchestrator.protocol import DUMPS, Backend, Checks, Fault, Kind, Promise, 
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.compilers.names import missing
 from orchestrator.worker.compilers.planting import Planting
-from orchestrator.worker.compilers.script import Script, call
+from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.graphs import picture_nodes
 from orchestrator.worker.journal import Journal
+from orchestrator.worker.literals import call
 from orchestrator.worker.portable import inspection
 from orchestrator.worker.portable.case import Case
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from orchestrator.protocol import Backend, Fault
-from orchestrator.worker.compilers.script import Script, call
+from orchestrator.worker.compilers.script import Script
+from orchestrator.worker.literals import call
 from orchestrator.worker.portable.planted import PlantedFault
 
 Definition = Callable[[Script], None]

@@ -11,9 +11,10 @@ import torch
 from orchestrator.protocol import Stage
 from orchestrator.worker.compilers.base import Function
 from orchestrator.worker.compilers.names import resolve
-from orchestrator.worker.compilers.script import Script, call
+from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.compilers.staged import FLAT_INPUTS, StagedCompiler, named_by
 from orchestrator.worker.failures import Failed, root_cause
+from orchestrator.worker.literals import call
 
 
 class Plugin(StagedCompiler):

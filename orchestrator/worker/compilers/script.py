@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -11,6 +10,7 @@ from keyword import iskeyword
 from typing import Any, ClassVar
 
 from orchestrator.protocol import Failure
+from orchestrator.worker.literals import call, literal
 
 # A script's own variables, which would hide a user's module of the same name.
 VARIABLES = (
@@ -94,31 +94,6 @@ class Script:
             return call("pkgutil.resolve_name", literal(reference))
         self.imports.append(f"import {module}")
         return f"{module}.{attribute}"
-
-
-def call(function: str, /, *arguments: str, **options: Any) -> str:
-    """`arguments` are source text, and `options` are values."""
-    return f"{function}({', '.join([*arguments, *(_keyword(*x) for x in options.items())])})"
-
-
-def literal(value: Any) -> str:
-    if isinstance(value, float) and str(value).lstrip("-") in ("inf", "nan"):
-        return f'float("{value}")'
-    if isinstance(value, str) and value.isprintable() and not {'"', "\\"} & set(value):
-        return f'"{value}"'
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(literal, value))}]"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, datetime.date | datetime.time):
-        return f'__import__("datetime").{type(value).__name__}.fromisoformat("{value}")'
-    return repr(value)
-
-
-def _keyword(name: str, value: Any) -> str:
-    if name.isascii() and name.isidentifier() and not iskeyword(name):
-        return f"{name}={literal(value)}"
-    return f"**{literal({name: value})}"
 
 
 def _is_hidden(module: str) -> bool:

@@ -16,9 +16,10 @@ from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import resolve, silent
 from orchestrator.worker.compilers.planting import Definition
-from orchestrator.worker.compilers.script import Script, call
+from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.failures import CannotRun, Failed
 from orchestrator.worker.journal import Journal
+from orchestrator.worker.literals import call
 from orchestrator.worker.portable import inspection
 from orchestrator.worker.portable.case import Call, Case, register_dataclasses
 

@@ -65,7 +65,7 @@ def generate(source: Path, output_dir: str, dry_run: bool) -> list[str]:
     if not (content.get("supported") or content.get("full_codegen")):
         return []
     backend = content["backend"]
-    keys = [backend, *[f"Autograd{backend}"] * bool(content.get("autograd"))]
+    keys = [backend, f"Autograd{backend}"] if content.get("autograd") else [backend]
     return [f"{backend}NativeFunctions.h", *(f"Register{key}.cpp" for key in keys)]
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from orchestrator.mismatch import ON_EAGER_STREAM, SPREAD, Address, Bound, Mismatch
-from orchestrator.worker.compilers.script import call, literal
 from orchestrator.worker.judge.aspects import ASPECTS, gradients, values
 from orchestrator.worker.judge.aspects.base import Side
 from orchestrator.worker.judge.randomness import STATISTICS
+from orchestrator.worker.literals import call, literal
 
 STRUCTURE = """def structure(x):
     parts = dict(enumerate(x)) if isinstance(x, list | tuple) else x

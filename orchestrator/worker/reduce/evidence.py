@@ -6,6 +6,7 @@ import re
 import signal
 
 from orchestrator.protocol import Failure
+from orchestrator.worker.compilers import WORDING
 
 FAILED_ASSERTION = r"in main\n\s+((torch|np)\.testing\.)?assert"
 PHRASE = re.compile(r"(?<![\w/])[A-Za-z][A-Za-z ]{6,}[A-Za-z]\b")
@@ -21,11 +22,11 @@ def evidence(failure: Failure) -> str:
         cause = failure.signature.cause.partition(":")[0]
         return "passed its memory limit$" if cause == "memory" else f"exit status {_status(cause)}$"
     if failure.kind == "check" and failure.exception is None:
-        return "AssertionError: (check|max_|nothing)|FailOnRecompileLimitHit"
+        return "|".join(["AssertionError: (check|max_)", *WORDING.fallbacks])
     said = failure.message.partition(f"{failure.exception}: ")[2].partition(": ")[0]
     phrase = max(PHRASE.findall(said), key=len, default=None)
-    if failure.exception == "CalledProcessError":
-        return "CalledProcessError|CppCompileError"
+    if printed := [name for cause, name in WORDING.printed_as if cause == failure.exception]:
+        return "|".join([str(failure.exception), *printed])
     return re.escape(phrase or failure.exception or "Traceback")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from orchestrator.protocol import Signature, Trial
+from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.reduce import tensors
 from orchestrator.worker.reduce.cuts import Cutter
 from orchestrator.worker.reduce.program import AXIS_KEYWORDS, Leaf, Op, Ref, mapped
@@ -26,12 +27,7 @@ def identity(trial: Trial, signature: Signature, cut: Cutter | None) -> str:
     described: dict[str, object] = {name: _leaf(leaf) for name, leaf in cut.program.leaves.items()}
     for op in cut.program.ops:
         described[op.name] = _hash(op.target, _arguments(op, described, cut))
-    stages = [
-        (stage.function, stage.options)
-        for stage in backend.stages
-        if stage.function or stage.options
-    ]
-    settings = [backend.options, stages, backend.runner, backend.torch_backend, backend.device]
+    settings = Compiler.settings(backend)
     # The passes that a case's own list was reduced to are as much the cause as its operators.
     settings += cut.program.passes or ()
     graph = sorted(str(described[op.name]) for op in cut.program.ops)

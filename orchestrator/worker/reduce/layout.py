@@ -6,7 +6,7 @@ import sys
 import textwrap
 from collections.abc import Collection, Iterable
 
-from orchestrator.worker.compilers.script import literal
+from orchestrator.worker.literals import literal
 
 LOCAL = "local"  # the folder of a bundle that holds the project's own files
 LINE_LENGTH = 100

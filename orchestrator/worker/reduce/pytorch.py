@@ -13,8 +13,9 @@ from orchestrator.protocol import Backend, CaseRef, Failure, Reduce, Trial
 from orchestrator.worker import cases, devices
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
-from orchestrator.worker.compilers.script import Traits, call, literal
+from orchestrator.worker.compilers.script import Traits
 from orchestrator.worker.judge.examination import IMPORTING
+from orchestrator.worker.literals import call, literal
 from orchestrator.worker.portable.case import module_name
 from orchestrator.worker.reduce import layout
 from orchestrator.worker.reduce.device_eager import DeviceEager

@@ -8,8 +8,9 @@ from orchestrator.mismatch import ON_EAGER_STREAM
 from orchestrator.protocol import Failure, Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
-from orchestrator.worker.compilers.script import Script, Traits, call
+from orchestrator.worker.compilers.script import Script, Traits
 from orchestrator.worker.judge.reference import seed_of
+from orchestrator.worker.literals import call
 from orchestrator.worker.reduce.assertions import Assertions, Names
 from orchestrator.worker.reduce.layout import block, docstring, import_block, indented
 

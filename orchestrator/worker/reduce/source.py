@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import keyword
-import math
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.worker.compilers.script import literal
+from orchestrator.worker.literals import literal
 from orchestrator.worker.reduce import tensors
 from orchestrator.worker.reduce.evaluate import spelled
 from orchestrator.worker.reduce.program import Leaf, Op, Program, Ref
@@ -142,8 +141,6 @@ class Source:
             return f"slice{self._value((value.start, value.stop, value.step))}"
         if isinstance(value, torch.device):
             return f'torch.device("{value}")'
-        if isinstance(value, complex):
-            return f"complex({literal(value.real)}, {literal(value.imag)})"
         return "..." if value is Ellipsis else literal(value)
 
     def _tensor(self, x: torch.Tensor, name: str, device: str) -> str:
@@ -184,16 +181,5 @@ def _dense(x: torch.Tensor, device: str) -> str | None:
         return f"torch.arange({start}, {x.numel() + 1}{place}){reshape}"
     if x.numel() > MOST_LITERAL_ELEMENTS:
         return None
-    values = [_number(value, x.dtype) for value in x.flatten().tolist()]
     inferred = x.dtype in (torch.int64, torch.bool)
-    return f"torch.tensor([{', '.join(values)}]{'' if inferred else dtype}{place}){reshape}"
-
-
-def _number(value: Any, dtype: torch.dtype) -> str:
-    """The shortest text that reads back as the same value."""
-    if isinstance(value, complex):
-        return f"complex({literal(value.real)}, {literal(value.imag)})"
-    if isinstance(value, float) and math.isfinite(value):
-        shorter = (float(f"{value:.{digits}g}") for digits in range(1, 18))
-        value = next(x for x in shorter if torch.tensor(x, dtype=dtype).item() == value)
-    return literal(value)
+    return f"torch.tensor({literal(x.flatten())}{'' if inferred else dtype}{place}){reshape}"

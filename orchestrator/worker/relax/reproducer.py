@@ -10,13 +10,13 @@ import torch
 
 from orchestrator.mismatch import Bound
 from orchestrator.protocol import Failure, Trial
-from orchestrator.worker.compilers.script import Script, Traits, call, literal
+from orchestrator.worker.compilers.script import Script, Traits
+from orchestrator.worker.literals import call, literal
 from orchestrator.worker.reduce import tensors
 from orchestrator.worker.reduce.layout import block, docstring, import_block
 from orchestrator.worker.relax.case import INPUTS, PARAMS, reference_of
 from orchestrator.worker.relax.compiler import RelaxCompiler
 from orchestrator.worker.relax.loading import TIR, definition, dtype_name
-from orchestrator.worker.relax.writing import values_text
 
 MOST_SPELLED_ELEMENTS = 16
 LONGEST_WAIT, START_UP_SECONDS = 60, 15
@@ -151,7 +151,7 @@ def _spelled(x: torch.Tensor) -> str | None:
     if grade == tensors.UNIFORM:
         return f"np.{'ones' if x.any() else 'zeros'}({shape}, {dtype})"
     if x.numel() <= MOST_SPELLED_ELEMENTS:
-        return f"np.array({values_text(x)}, {dtype})"
+        return f"np.array({literal(x)}, {dtype})"
     if grade == tensors.COUNTING:
         return f"np.arange(1, {x.numel() + 1}).astype({dtype}).reshape{shape}"
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from orchestrator.protocol import Failure, Reduce
-from orchestrator.worker.compilers.script import literal
+from orchestrator.worker.literals import literal
 from orchestrator.worker.reduce import layout
 from orchestrator.worker.reduce.luggage import Luggage
 from orchestrator.worker.reduce.program import Program

@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 import torch
 
-from orchestrator.worker.compilers.script import literal
+from orchestrator.worker.literals import literal
 from orchestrator.worker.reduce.layout import LINE_LENGTH, indented
 from orchestrator.worker.reduce.program import Leaf, Program, Ref
 from orchestrator.worker.relax.case import CODE, INPUTS, PARAMS
@@ -48,7 +48,7 @@ class Source:
         for leaf in self.arguments:
             axes = enumerate(leaf.first.shape)
             shape = [symbols[size] if axis in leaf.dynamic else str(size) for axis, size in axes]
-            listed = ", ".join(shape) + "," * (len(shape) == 1)
+            listed = f"{shape[0]}," if len(shape) == 1 else ", ".join(shape)
             kind = f'R.Tensor(({listed}), "{dtype_name(leaf.first)}")'
             parts.append(f"{self.names[leaf.name]}: {kind}")
         line = f"def main({', '.join(parts)}):"
@@ -76,7 +76,7 @@ class Source:
             return value.text if isinstance(value, Verbatim) else literal(value)
         leaf = self.program.leaves.get(value.name)
         if leaf and _is_inline(leaf):
-            return f'R.const({values_text(leaf.first)}, "{dtype_name(leaf.first)}")'
+            return f'R.const({literal(leaf.first)}, "{dtype_name(leaf.first)}")'
         return self.names[value.name] + "".join(f"[{index}]" for index in value.path)
 
 
@@ -86,17 +86,6 @@ def save_data(
     for name, tensors in ((INPUTS, inputs), (PARAMS, params)):
         if tensors:
             numpy.savez(folder / name, **{key: storable(x) for key, x in tensors.items()})
-
-
-def values_text(x: torch.Tensor) -> str:
-    """With the fewest digits that give the same values."""
-
-    def plain(part: Any) -> Any:
-        if part.ndim:
-            return [plain(inner) for inner in part]
-        return float(str(part)) if x.is_floating_point() else part.item()
-
-    return literal(plain(storable(x)))
 
 
 def _is_inline(leaf: Leaf) -> bool:

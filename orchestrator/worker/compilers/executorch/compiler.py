@@ -18,9 +18,10 @@ from orchestrator.protocol import DUMPS, Stage
 from orchestrator.worker.compilers.executorch import golden, private, quantization, runtime
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import missing, require
-from orchestrator.worker.compilers.script import Script, call, literal
+from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.compilers.staged import StagedCompiler, flat_inputs
 from orchestrator.worker.failures import Failed
+from orchestrator.worker.literals import call, literal
 from orchestrator.worker.portable import edge_passes, inspection
 
 LACKS_OPERATOR = re.compile(r"not in Core ATen|not Aten Canonical|Missing out variants|0x:?14\b")

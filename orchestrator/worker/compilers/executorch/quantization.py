@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from orchestrator.worker.compilers.executorch import private
-from orchestrator.worker.compilers.script import Script, call
+from orchestrator.worker.compilers.script import Script
+from orchestrator.worker.literals import call
 from orchestrator.worker.portable.inspection import name_of
 
 XNNPACK = "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"

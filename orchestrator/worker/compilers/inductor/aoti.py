@@ -11,8 +11,9 @@ from orchestrator.protocol import Stage
 from orchestrator.worker.compilers.inductor import private
 from orchestrator.worker.compilers.inductor.compiler import InductorPlanting, inductor_options
 from orchestrator.worker.compilers.live import LiveScript
-from orchestrator.worker.compilers.script import Script, call
+from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.compilers.staged import StagedCompiler
+from orchestrator.worker.literals import call
 
 
 class AotInductor(StagedCompiler):

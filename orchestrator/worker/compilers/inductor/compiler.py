@@ -13,9 +13,10 @@ from orchestrator.worker.compilers.inductor import private
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import missing, require, silent, unknown
 from orchestrator.worker.compilers.planting import Planting
-from orchestrator.worker.compilers.script import Script, call, literal
+from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.failures import Failed, failure_from, root_cause
 from orchestrator.worker.journal import Journal
+from orchestrator.worker.literals import call, literal
 from orchestrator.worker.portable.case import Case
 
 PUBLIC_BACKENDS = {"dynamo": "eager", "aot": "aot_eager", "inductor": "inductor"}

@@ -16,9 +16,10 @@ from orchestrator.protocol import Backend, Stage
 from orchestrator.worker.compilers.base import Function
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import require, resolve, unknown
-from orchestrator.worker.compilers.script import Script, Traits, call, literal
+from orchestrator.worker.compilers.script import Script, Traits
 from orchestrator.worker.compilers.staged import FLAT_INPUTS, StagedCompiler
 from orchestrator.worker.failures import Failed
+from orchestrator.worker.literals import call, literal
 
 # TVM's own build runs the same passes at every opt_level, so the levels are spelled out here.
 CLEAN_UP = ("CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination")

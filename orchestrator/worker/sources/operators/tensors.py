@@ -1,12 +1,12 @@
 """Writes a sample's tensors: value by value, or as a random draw if large and any values do."""
 
 import math
-import struct
 import textwrap
 from fnmatch import fnmatchcase
 
 import torch
 
+from orchestrator.worker.literals import literal
 from orchestrator.worker.sources.operators import database
 from orchestrator.worker.sources.operators.database import Sample
 
@@ -52,10 +52,6 @@ def is_written_out(tensor: torch.Tensor, sample: Sample) -> bool:
     return not (takes_any and low < high)
 
 
-def float_literal(value: float) -> str:
-    return repr(float(value)) if math.isfinite(value) else f'float("{value}")'
-
-
 def _inner_range(tensor: torch.Tensor) -> tuple[float, float]:
     """Rounded inwards, so that a draw stays in the operator's domain."""
     return math.ceil(tensor.min().item() * 10) / 10, math.floor(tensor.max().item() * 10) / 10
@@ -64,9 +60,9 @@ def _inner_range(tensor: torch.Tensor) -> tuple[float, float]:
 def _nested(tensor: torch.Tensor, width: int) -> list[str]:
     """The lines of a nested list: one if it fits, or else a row on each."""
     if tensor.dim() == 0:
-        return [_number(tensor.item(), tensor.dtype)]
+        return [literal(tensor)]
     if tensor.dim() == 1:
-        listed = ", ".join(_number(value, tensor.dtype) for value in tensor.tolist())
+        listed = literal(tensor)[1:-1]
         inner = textwrap.wrap(listed, width - 6, break_on_hyphens=False)
     else:
         rows = [_nested(row, width - 4) for row in tensor]
@@ -75,18 +71,3 @@ def _nested(tensor: torch.Tensor, width: int) -> list[str]:
     if len(listed) <= width - 6:
         return [f"[{listed}]"]
     return ["[", *(f"    {line}" for line in inner), "]"]
-
-
-def _number(value: float, dtype: torch.dtype) -> str:
-    if not dtype.is_floating_point:
-        return repr(value)
-    return float_literal(value if dtype == torch.float64 else _shortest(value))
-
-
-def _shortest(value: float) -> float:
-    """The number with the fewest digits that is the same float32."""
-    for digits in (6, 7, 8):
-        rounded = float(f"{value:.{digits}g}")
-        if abs(rounded) < 1e38 and struct.pack("f", rounded) == struct.pack("f", value):
-            return rounded
-    return float(f"{value:.9g}")

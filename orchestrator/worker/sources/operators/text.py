@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from orchestrator.worker.literals import literal
 from orchestrator.worker.sources.operators import database, tensors
 from orchestrator.worker.sources.operators.database import Sample
 
@@ -98,7 +99,7 @@ def _literal(value: Any, inputs: dict[str, torch.Tensor], keyword: str | None = 
         entries = [_literal(entry, inputs) for entry in value]
         return f"({entries[0]},)" if len(entries) == 1 else f"({', '.join(entries)})"
     if isinstance(value, float):
-        return tensors.float_literal(value)
+        return literal(float(value))
     if isinstance(value, str | torch.device):
         return f'"{value}"'
     if value is None or value is ... or isinstance(value, int | slice):
