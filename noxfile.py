@@ -6,7 +6,7 @@
 # ]
 # tool.nox.script-venv-backend = "virtualenv"
 # ///
-"""`nox -s regress` runs the gate, `nox -s tests` its tests, and `nox -s lint` ruff and mypy."""
+"""`nox -s regress` runs the gate, `nox -s tests` its tests, and `nox -s lint` the linters."""
 
 import argparse
 import shutil
@@ -41,11 +41,12 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and mypy on the source."""
+    """Run ruff on all code, and mypy and import-linter on the source."""
     install(session, "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": "."})
 
 
 @nox.session(default=False, python=False)

@@ -13,9 +13,9 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from orchestrator import __version__
-from orchestrator.errors import BROKEN, GREEN, RED, UsageError
-from orchestrator.fingerprint import Fingerprint
-from orchestrator.protocol import Kind, Node, Statistics
+from orchestrator.shared.errors import BROKEN, GREEN, RED, UsageError
+from orchestrator.shared.fingerprint import Fingerprint
+from orchestrator.shared.protocol import Kind, Node, Statistics
 from orchestrator.spec.pipeline import read_text
 
 FORMAT = 1

@@ -2,6 +2,7 @@ import sys
 from unittest import mock
 
 import pytest
+from scripts import Scripts
 from support import Project
 from warm import WarmProject, close_servers
 
@@ -36,7 +37,7 @@ def shared_warm(tmp_path_factory, _servers):
 @pytest.fixture
 def examine(tmp_path):
     """The judge in this very process: a case's text and a function compiler in, a report out."""
-    from orchestrator.protocol import Backend, CaseRef, Trial
+    from orchestrator.shared.protocol import Backend, CaseRef, Trial
     from orchestrator.worker import trial
     from orchestrator.worker.journal import Journal
 
@@ -48,3 +49,11 @@ def examine(tmp_path):
 
     with mock.patch.object(sys, "dont_write_bytecode", True):
         yield examine
+
+
+@pytest.fixture(scope="module")
+def scripts():
+    scripts = Scripts()
+    yield scripts
+    if scripts.server:
+        scripts.server.communicate()

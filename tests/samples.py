@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from orchestrator.protocol import Node, Statistics
 from orchestrator.results import Bug, EnvironmentRecord, Reduction, Result, Results, is_red
+from orchestrator.shared.protocol import Node, Statistics
 
 HOSTILE = (
     "</script><img src=x onerror=\"document.title='taken'\"> ]]> &amp; `` [link](javascript:x) "

@@ -12,8 +12,8 @@ from unittest import mock
 from support import Project, Run
 
 from orchestrator import cli
+from orchestrator.executors.machine import Machine
 from orchestrator.run import execute
-from orchestrator.run.machine import Machine
 
 SERVERS = {}
 ENVIRONMENTS = {}

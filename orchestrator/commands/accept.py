@@ -5,15 +5,15 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from orchestrator.ci.accept import Acceptance
-from orchestrator.ci.known_file import KnownFile
-from orchestrator.ci.printing import show
 from orchestrator.commands import _flags
-from orchestrator.errors import GREEN, UsageError
 from orchestrator.reports.groups import said
+from orchestrator.reports.printing import show
 from orchestrator.reports.text import one_line
 from orchestrator.results import load_results
+from orchestrator.shared.errors import GREEN, UsageError
 from orchestrator.spec.pipeline import Pipeline, load
+from orchestrator.verdicts.accept import Acceptance
+from orchestrator.verdicts.known_file import KnownFile
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

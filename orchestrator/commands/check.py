@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 
 from orchestrator.commands import _flags
-from orchestrator.errors import GREEN
 from orchestrator.reports.text import counted
+from orchestrator.shared.errors import GREEN
 from orchestrator.spec.pipeline import load
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from orchestrator.ci.compare import Comparison
-from orchestrator.ci.printing import show
-from orchestrator.errors import GREEN, RED
+from orchestrator.reports.printing import show
 from orchestrator.results import load_results
+from orchestrator.shared.errors import GREEN, RED
+from orchestrator.verdicts.compare import Comparison
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

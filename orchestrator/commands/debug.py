@@ -13,14 +13,14 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from orchestrator.cache.store import Cache
 from orchestrator.commands import _flags
-from orchestrator.errors import GREEN, RED, UsageError, no_such
-from orchestrator.protocol import RunTrial
-from orchestrator.run.cache import Cache
+from orchestrator.executors.machine import Machine
+from orchestrator.executors.servers import BOOT
+from orchestrator.planning.plan import Selection, Test
 from orchestrator.run.execute import plan_on
-from orchestrator.run.machine import Machine
-from orchestrator.run.plan import Selection, Test
-from orchestrator.run.servers import BOOT
+from orchestrator.shared.errors import GREEN, RED, UsageError, no_such
+from orchestrator.shared.protocol import RunTrial
 from orchestrator.spec.pipeline import load
 
 

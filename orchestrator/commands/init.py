@@ -7,9 +7,9 @@ import os
 import sys
 from pathlib import Path
 
-from orchestrator.ci import scaffold
-from orchestrator.ci.source import given_source, installed_source, is_reachable
-from orchestrator.errors import GREEN, UsageError
+from orchestrator.shared.errors import GREEN, UsageError
+from orchestrator.workflows import scaffold
+from orchestrator.workflows.source import given_source, installed_source, is_reachable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 
-from orchestrator.ci.matrix import jobs
 from orchestrator.commands import _flags
-from orchestrator.errors import GREEN
+from orchestrator.planning.plan import Selection
 from orchestrator.results import load_results
-from orchestrator.run.plan import Selection
+from orchestrator.shared.errors import GREEN
 from orchestrator.spec.pipeline import load
+from orchestrator.workflows.matrix import jobs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from orchestrator.ci.merge import Part, merge
-from orchestrator.ci.shard_files import copy_files, results_files
+from orchestrator.artifacts.folder import Artifacts
+from orchestrator.artifacts.merge import Part, merge
+from orchestrator.artifacts.shard_files import copy_files, results_files
 from orchestrator.commands import _flags
 from orchestrator.reports import actions
-from orchestrator.reports.folder import Artifacts
 from orchestrator.reports.terminal import Terminal
 from orchestrator.results import Results, load_results
 

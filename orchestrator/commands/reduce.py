@@ -6,16 +6,16 @@ import argparse
 from functools import partial
 from pathlib import Path
 
+from orchestrator.artifacts.folder import Artifacts
 from orchestrator.commands import _flags
-from orchestrator.errors import BROKEN, GREEN, RED, UsageError
 from orchestrator.fuzzing import folders
-from orchestrator.fuzzing.clerk import Clerk, QuietTerminal, ReducedPublisher
 from orchestrator.fuzzing.narrowing import narrowed
-from orchestrator.reports.folder import Artifacts
+from orchestrator.fuzzing.writeback import FolderWriter, QuietTerminal, ReducedPublisher
 from orchestrator.reports.terminal import Terminal
 from orchestrator.reports.text import counted
 from orchestrator.results import Results
 from orchestrator.run.execute import Options, execute
+from orchestrator.shared.errors import BROKEN, GREEN, RED, UsageError
 from orchestrator.spec.cases import FORMATS, case_at
 from orchestrator.spec.pipeline import load
 
@@ -50,18 +50,18 @@ def _reduce_case(arguments: argparse.Namespace) -> int:
 
 
 def _reduce_folders(arguments: argparse.Namespace) -> int:
-    pipeline, clerk = load(arguments.file), Clerk(folders.numbered(arguments.path))
-    if not (waiting := clerk.waiting()):
-        clerk.close()
+    pipeline, writer = load(arguments.file), FolderWriter(folders.numbered(arguments.path))
+    if not (waiting := writer.waiting()):
+        writer.close()
         return GREEN
     pipeline = narrowed(pipeline, waiting, arguments.backend)
     folder = _flags.artifacts_folder(arguments)
-    options = Options(jobs=arguments.jobs, publisher=partial(ReducedPublisher, clerk=clerk))
+    options = Options(jobs=arguments.jobs, publisher=partial(ReducedPublisher, writer=writer))
     with Artifacts.open(folder) as artifacts:
-        results = execute(pipeline, options, artifacts, QuietTerminal(folder, clerk))
-    clerk.close()
+        results = execute(pipeline, options, artifacts, QuietTerminal(folder, writer))
+    writer.close()
     print(f"{counted(len(results.bugs), 'bug')}  {folder / 'report.html'}")
-    return BROKEN if clerk.unwritable else _status(results)
+    return BROKEN if writer.unwritable else _status(results)
 
 
 def _status(results: Results) -> int:

@@ -15,9 +15,9 @@ from contextlib import closing
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from orchestrator.errors import GREEN, RED, UsageError, no_such
-from orchestrator.run.bundles import FORMAT, MANIFEST
-from orchestrator.run.machine import Machine
+from orchestrator.artifacts.bundles import FORMAT, MANIFEST
+from orchestrator.executors.machine import Machine
+from orchestrator.shared.errors import GREEN, RED, UsageError, no_such
 from orchestrator.spec import tables
 from orchestrator.spec.pipeline import Pipeline, load
 

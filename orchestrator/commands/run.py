@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import argparse
 
+from orchestrator.artifacts.folder import Artifacts
 from orchestrator.commands import _flags
+from orchestrator.planning.plan import Selection
+from orchestrator.planning.shards import durations_in
 from orchestrator.reports import actions
-from orchestrator.reports.folder import Artifacts
 from orchestrator.reports.terminal import Terminal
 from orchestrator.results import load_results
 from orchestrator.run.execute import Options, execute
-from orchestrator.run.plan import Selection
-from orchestrator.run.shards import durations_in
 from orchestrator.spec.pipeline import load
 
 

@@ -9,9 +9,9 @@ from contextlib import closing
 from pathlib import Path
 
 from orchestrator.commands import _flags
-from orchestrator.errors import GREEN, RED, InfrastructureError, UsageError, no_such
-from orchestrator.protocol import MakeStubs
-from orchestrator.run.machine import Machine
+from orchestrator.executors.machine import Machine
+from orchestrator.shared.errors import GREEN, RED, InfrastructureError, UsageError, no_such
+from orchestrator.shared.protocol import MakeStubs
 from orchestrator.spec.pipeline import Pipeline, load
 
 

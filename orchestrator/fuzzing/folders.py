@@ -6,7 +6,7 @@ import itertools
 import os
 from pathlib import Path
 
-from orchestrator.errors import UsageError
+from orchestrator.shared.errors import UsageError
 
 CODE, ERROR, REDUCED = "code.txt", "error.txt", "code-reduced.txt"
 MARKERS = {"COMPILE": "compile", "RUN": "run", "COMPUTE": "compute"}

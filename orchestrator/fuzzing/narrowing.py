@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.errors import UsageError, no_such
-from orchestrator.protocol import CaseRef
+from orchestrator.shared.errors import UsageError, no_such
+from orchestrator.shared.protocol import CaseRef
 from orchestrator.spec import tables
 from orchestrator.spec.cases import case_at, name_cases
 from orchestrator.spec.pipeline import Pipeline

@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.operator_names import short_operator
 from orchestrator.results import Bug, Result, Results, digest
+from orchestrator.shared.operator_names import short_operator
 
 Standing = Literal["blocking", "tolerated", "known", "planted"]
 STANDINGS: tuple[Standing, ...] = ("blocking", "tolerated", "known", "planted")

@@ -17,11 +17,11 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
-from orchestrator import picture
 from orchestrator.reports.groups import STANDINGS, Group, grouped, said
 from orchestrator.reports.support import support_table
 from orchestrator.reports.text import one_line, plain, tally
 from orchestrator.results import Bug, Result, Results
+from orchestrator.shared import picture
 
 FOLDER = Path(__file__).parent
 MOST_CARDS = 200  # per section; the grid has the rest

@@ -1,1 +1,1 @@
-"""From a pipeline to results: the plan, environments, workers, the cache and outcomes."""
+"""One run of the gate: what happens to each test, and when."""

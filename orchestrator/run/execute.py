@@ -13,25 +13,25 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from orchestrator.errors import UsageError
-from orchestrator.reports.folder import Artifacts
+from orchestrator.artifacts.folder import Artifacts
+from orchestrator.artifacts.publisher import Publisher
+from orchestrator.cache.store import Cache
+from orchestrator.environments.facts import Environment
+from orchestrator.executors.executor import Executor
+from orchestrator.executors.machine import Machine
+from orchestrator.executors.servers import Cancelled
+from orchestrator.files.digests import file_digest
+from orchestrator.planning.plan import Plan, Selection, make_plan
+from orchestrator.planning.shards import shard_of
 from orchestrator.reports.terminal import Terminal
 from orchestrator.results import EnvironmentRecord, Result, Results, Shard
-from orchestrator.run.cache import Cache
-from orchestrator.run.digests import file_digest
-from orchestrator.run.environments import Environment
 from orchestrator.run.gate import Gate
 from orchestrator.run.gpus import SharingGpus, pools_of
-from orchestrator.run.machine import Machine
-from orchestrator.run.outcomes import Referee
-from orchestrator.run.place import Place
-from orchestrator.run.plan import Plan, Selection, make_plan
-from orchestrator.run.publisher import Publisher
 from orchestrator.run.scheduler import Scheduler
-from orchestrator.run.servers import Cancelled
-from orchestrator.run.shards import shard_of
+from orchestrator.shared.errors import UsageError
 from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.tables import PipelineFile
+from orchestrator.verdicts.outcomes import Referee
 
 
 @dataclass(frozen=True)
@@ -55,17 +55,17 @@ def execute(
     options.selection.pairs(pipeline)
     artifacts.clear()
     artifacts.write_reports(results)
-    place, jobs = _place(pipeline, options, terminal)
+    executor, jobs = _executor(pipeline, options, terminal)
     limits = {name: backend.jobs for name, backend in file.backends.items() if backend.jobs}
     # In a cluster, "cuda" is another GPU on each worker.
     scheduler = Scheduler(jobs, limits, () if options.scheduler else pools_of(file.backends))
-    with closing(place), _interruptible(scheduler, place):
-        cache = Cache(pipeline, place.scratch, options.cache and not options.scheduler)
+    with closing(executor), _interruptible(scheduler, executor):
+        cache = Cache(pipeline, executor.scratch, options.cache and not options.scheduler)
         referee = Referee(file, options.baseline, options.reduce)
         publisher = options.publisher(file, artifacts)
-        gate = Gate(file, place, scheduler, cache, referee, publisher, terminal)
+        gate = Gate(file, executor, scheduler, cache, referee, publisher, terminal)
         with suppress(Cancelled):
-            plan = plan_on(place, cache, pipeline, options.selection)
+            plan = plan_on(executor, cache, pipeline, options.selection)
             tests = plan.tests
             if options.shard:
                 tests = shard_of(tests, options.shard, options.durations)
@@ -86,20 +86,23 @@ def execute(
     return results
 
 
-def plan_on(place: Place, cache: Cache, pipeline: Pipeline, selection: Selection) -> Plan:
+def plan_on(executor: Executor, cache: Cache, pipeline: Pipeline, selection: Selection) -> Plan:
     def lister(environment: str, source: str, options: dict[str, Any]) -> list[str]:
         files = [file_digest(pipeline.root / x) for x in options.values() if isinstance(x, str)]
-        key = [place.environment(environment).fingerprint, source, options, files]
-        return cache.remembered(key, partial(place.list_items, environment, source, options))
+        found = executor.environment(environment)
+        if found.import_roots:  # an editable torch may have other items by now
+            return executor.list_items(environment, source, options)
+        key = [found.fingerprint, source, options, files]
+        return cache.remembered(key, partial(executor.list_items, environment, source, options))
 
     return make_plan(pipeline, selection, lister)
 
 
-def _place(pipeline: Pipeline, options: Options, terminal: Terminal) -> tuple[Place, int]:
+def _executor(pipeline: Pipeline, options: Options, terminal: Terminal) -> tuple[Executor, int]:
     if options.scheduler is None:
         return SharingGpus(Machine(pipeline, terminal.announce)), options.jobs or _cores()
     try:
-        from orchestrator.run.cluster import Cluster
+        from orchestrator.executors.cluster import Cluster
     except ModuleNotFoundError as error:
         raise UsageError(f'--scheduler needs the extra "dask": {error}') from None
     cluster = Cluster(pipeline, options.scheduler, terminal.announce)
@@ -107,10 +110,10 @@ def _place(pipeline: Pipeline, options: Options, terminal: Terminal) -> tuple[Pl
 
 
 @contextmanager
-def _interruptible(scheduler: Scheduler, place: Place) -> Iterator[None]:
+def _interruptible(scheduler: Scheduler, executor: Executor) -> Iterator[None]:
     def stop() -> None:
         scheduler.cancel()
-        place.interrupt()
+        executor.interrupt()
 
     def handle(*_: object) -> None:
         # The interrupted code may hold a lock that stopping needs.

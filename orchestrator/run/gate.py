@@ -12,20 +12,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol, TypeVar
 
-from orchestrator.errors import InfrastructureError
-from orchestrator.protocol import Report, Signature
+from orchestrator.artifacts.publisher import Publisher
+from orchestrator.cache.store import Cache, Evidence
+from orchestrator.environments.facts import Environment
+from orchestrator.environments.variables import redact
+from orchestrator.executors.executor import Executor, ReductionOrder
+from orchestrator.executors.machine import warm_up_for
+from orchestrator.executors.servers import Cancelled
+from orchestrator.planning.plan import Test, trial_digest
 from orchestrator.results import Result
-from orchestrator.run.cache import Cache, Evidence
-from orchestrator.run.environments import Environment
-from orchestrator.run.machine import warm_up_for
-from orchestrator.run.outcomes import Referee, Verdict
-from orchestrator.run.place import Place, ReductionOrder
-from orchestrator.run.plan import Test, trial_digest
-from orchestrator.run.publisher import Publisher
 from orchestrator.run.scheduler import Rank, Scheduler
-from orchestrator.run.servers import Cancelled
-from orchestrator.run.variables import redact
+from orchestrator.shared.errors import InfrastructureError
+from orchestrator.shared.protocol import Report, Signature
 from orchestrator.spec import tables
+from orchestrator.verdicts.outcomes import Referee, Verdict
 
 PREPARING, TESTING, OPTIONAL, REDUCING = range(4)
 MOST_GUESSES = 20
@@ -40,7 +40,7 @@ class Progress(Protocol):
 
 
 @dataclass
-class Docket:
+class PendingTest:
     """One test on its way through the gate."""
 
     test: Test
@@ -53,7 +53,7 @@ class Docket:
 @dataclass
 class Gate:
     file: tables.PipelineFile
-    place: Place
+    executor: Executor
     scheduler: Scheduler
     cache: Cache
     referee: Referee
@@ -79,7 +79,7 @@ class Gate:
 
     def _prepare(self, name: str, tests: list[Test]) -> None:
         try:
-            environment = self._doing(f"preparing {name}", partial(self.place.environment, name))
+            environment = self._doing(f"preparing {name}", partial(self.executor.environment, name))
             self.environments[name] = environment
         except InfrastructureError as error:
             self.environments[name] = str(error)
@@ -87,89 +87,93 @@ class Gate:
         self.started_ns[name] = time.time_ns()
         waiting = []
         for test in tests:
-            docket = Docket(test, environment, self.cache.key(test, environment))
-            docket.evidence = self.cache.load(docket.key) or docket.evidence
+            pending = PendingTest(test, environment, self.cache.key(test, environment))
+            pending.evidence = self.cache.load(pending.key) or pending.evidence
             if test.broken:
                 self._finish(self.referee.broken(test, test.broken))
-            elif not (docket.evidence.attempts and self._settled(docket)):
-                waiting.append(docket)
-        for group in _grouped(waiting, lambda docket: warm_up_for(docket.test)).values():
+            elif not (pending.evidence.attempts and self._settled(pending)):
+                waiting.append(pending)
+        for group in _grouped(waiting, lambda pending: warm_up_for(pending.test)).values():
             self._later((PREPARING,), partial(self._warm_up, group), [x.test for x in group])
 
-    def _warm_up(self, dockets: list[Docket]) -> None:
-        first = dockets[0].test
-        self._doing(f"warming up {first.backend}", lambda: self.place.warm_up(first))
-        for number, docket in enumerate(dockets):
-            test = docket.test
+    def _warm_up(self, pending_tests: list[PendingTest]) -> None:
+        first = pending_tests[0].test
+        self._doing(f"warming up {first.backend}", lambda: self.executor.warm_up(first))
+        for number, pending in enumerate(pending_tests):
+            test = pending.test
             # Last run's failures first, then the slowest; one never seen may be either.
             failed, seconds = self.history.get(test.id, (False, float("inf")))
             rank = (OPTIONAL, number) if test.optional else (TESTING, not failed, -seconds)
-            self._later(rank, partial(self._examine, docket), [test], test.backend)
+            self._later(rank, partial(self._examine, pending), [test], test.backend)
 
-    def _examine(self, docket: Docket) -> None:
-        test, now = docket.test, time.monotonic()
+    def _examine(self, pending: PendingTest) -> None:
+        test, now = pending.test, time.monotonic()
         if test.optional:
             spent = now - self.suite_started.setdefault(test.suite, now)
             if spent > (self.file.suites[test.suite].seconds or 0):
                 return
-        docket.evidence = Evidence()
+        pending.evidence = Evidence()
         if test.injection:
-            self._doing(test.id, partial(self._inject, docket))
+            self._doing(test.id, partial(self._inject, pending))
         else:
-            self._doing(test.id, partial(self._run, docket))
-        self._settled(docket)
+            self._doing(test.id, partial(self._run, pending))
+        self._settled(pending)
 
-    def _run(self, docket: Docket) -> None:
-        test, attempts = docket.test, docket.evidence.attempts
+    def _run(self, pending: PendingTest) -> None:
+        test, attempts = pending.test, pending.evidence.attempts
         key = _clean_key(test) if self.clean else ""
         with self.clean_locks[key] if key in self.clean else threading.Lock():
-            attempts.append(self.place.attempt(test, expect_failure=False))
+            attempts.append(self.executor.attempt(test, expect_failure=False))
             if key in self.clean:
                 self.clean[key] = attempts[0].report
-        verdict = self._verdict(docket)
+        verdict = self._verdict(pending)
         self.results[test.id] = verdict.result
         if verdict.rerun:
             again = replace(test.trial, stirred=verdict.result.kind == "compute")
-            attempts.append(self.place.attempt(replace(test, trial=again), expect_failure=True))
-        self._store(docket)
+            attempts.append(self.executor.attempt(replace(test, trial=again), expect_failure=True))
+        self._store(pending)
 
-    def _store(self, docket: Docket) -> None:
+    def _store(self, pending: PendingTest) -> None:
         # A cache is often shared, so it takes no secret, and matching needs the true words.
-        if not any(attempt.unredacted for attempt in docket.evidence.attempts):
-            self.cache.store(docket.key, docket.evidence, self.started_ns[docket.test.environment])
+        if not any(attempt.unredacted for attempt in pending.evidence.attempts):
+            self.cache.store(
+                pending.key, pending.evidence, self.started_ns[pending.test.environment]
+            )
 
-    def _inject(self, docket: Docket) -> None:
-        test, key = docket.test, _clean_key(docket.test)
+    def _inject(self, pending: PendingTest) -> None:
+        test, key = pending.test, _clean_key(pending.test)
         with self.clean_locks[key]:
-            clean = self.clean[key] or self.place.attempt(test.without_injection(), False).report
-            docket.clean = self.clean[key] = clean
+            clean = self.clean[key] or self.executor.attempt(test.without_injection(), False).report
+            pending.clean = self.clean[key] = clean
         if clean.failure or clean.skipped:
             return
         if test.trial.fault and test.trial.fault.fault == "hang":
             # The clean run tells how long is too long, so a planted hang need not cost minutes.
             timeout = min(test.trial.timeout, 10 + 5 * clean.seconds)
-            docket.test = test = replace(test, trial=replace(test.trial, timeout=round(timeout, 1)))
-        docket.evidence.attempts.append(self.place.attempt(test, expect_failure=True))
+            pending.test = test = replace(
+                test, trial=replace(test.trial, timeout=round(timeout, 1))
+            )
+        pending.evidence.attempts.append(self.executor.attempt(test, expect_failure=True))
 
-    def _settled(self, docket: Docket) -> bool:
+    def _settled(self, pending: PendingTest) -> bool:
         """Publishes the test or queues its reduction. False if it must be run first."""
-        verdict, evidence = self._verdict(docket), docket.evidence
+        verdict, evidence = self._verdict(pending), pending.evidence
         if verdict.rerun:
             return False
-        if evidence.cached and self.clean and (key := _clean_key(docket.test)) in self.clean:
+        if evidence.cached and self.clean and (key := _clean_key(pending.test)) in self.clean:
             self.clean[key] = evidence.attempts[0].report
-        self.results[docket.test.id] = result = verdict.result
+        self.results[pending.test.id] = result = verdict.result
         failed = bool(evidence.attempts and evidence.attempts[0].report.failure)
         needs_script = failed and self.publisher.wants_bundle(result, evidence)
         if evidence.finding is None and (verdict.reduce or needs_script):
-            work = partial(self._reduce, docket, search=verdict.reduce)
-            self._later((REDUCING,), work, [docket.test], docket.test.backend)
+            work = partial(self._reduce, pending, search=verdict.reduce)
+            self._later((REDUCING,), work, [pending.test], pending.test.backend)
         else:
-            self._publish(docket)
+            self._publish(pending)
         return True
 
-    def _reduce(self, docket: Docket, search: bool) -> None:
-        test, evidence, budget = docket.test, docket.evidence, self.file.reduction
+    def _reduce(self, pending: PendingTest, search: bool) -> None:
+        test, evidence, budget = pending.test, pending.evidence, self.file.reduction
         report, said = evidence.attempts[0].report, evidence.attempts[0].reports[0].failure
         assert report.failure and said
         with self.lock:
@@ -184,36 +188,36 @@ class Gate:
             known_bugs=likely,
         )
         reduce = partial(
-            self.place.reduce, test, order, partial(self.scheduler.width, test.backend)
+            self.executor.reduce, test, order, partial(self.scheduler.width, test.backend)
         )
         try:
             evidence.finding = found = self._doing(f"reducing {test.id}", reduce)
         except InfrastructureError as error:
             # The failure stands, and its zip has the log. An injection stays red as not reduced.
             report.notes.append(str(error))
-            self._publish(docket)
+            self._publish(pending)
             return
         with self.lock:
             self.reduction_seconds += found.record.seconds
             if found.record.minimal and found.record.operators:
                 guesses[found.record.operators] += 1
-        self._store(docket)
-        self._publish(docket)
+        self._store(pending)
+        self._publish(pending)
 
-    def _publish(self, docket: Docket) -> None:
-        result, evidence = self._verdict(docket).result, docket.evidence
-        self._finish(self.publisher.publish(docket.test, result, evidence, docket.environment))
+    def _publish(self, pending: PendingTest) -> None:
+        result, evidence = self._verdict(pending).result, pending.evidence
+        self._finish(self.publisher.publish(pending.test, result, evidence, pending.environment))
         folders = [attempt.folder for attempt in evidence.attempts]
         for folder in filter(
             None, [*folders, evidence.finding.folder if evidence.finding else None]
         ):
             shutil.rmtree(folder, ignore_errors=True)
-        docket.evidence = Evidence()
+        pending.evidence = Evidence()
 
-    def _verdict(self, docket: Docket) -> Verdict:
-        if docket.clean:
-            return self.referee.decide_injection(docket.test, docket.clean, docket.evidence)
-        return self.referee.decide(docket.test, docket.environment, docket.evidence)
+    def _verdict(self, pending: PendingTest) -> Verdict:
+        if pending.clean:
+            return self.referee.decide_injection(pending.test, pending.clean, pending.evidence)
+        return self.referee.decide(pending.test, pending.environment, pending.evidence)
 
     def _finish(self, result: Result) -> None:
         self.results[result.id] = result

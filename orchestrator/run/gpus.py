@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from orchestrator.device_names import OUT_OF_MEMORY, gpu_of
-from orchestrator.run.environments import Environment
-from orchestrator.run.place import Attempt, Finding, Place, ReductionOrder
-from orchestrator.run.plan import Test
+from orchestrator.environments.facts import Environment
+from orchestrator.executors.executor import Attempt, Executor, Finding, ReductionOrder
+from orchestrator.planning.plan import Test
 from orchestrator.run.scheduler import Pool
+from orchestrator.shared.device_names import OUT_OF_MEMORY, gpu_of
 from orchestrator.spec.tables import Backend
 
 JOBS_PER_GPU = 4  # each holds a CUDA context, and compiling keeps it off the GPU most of the time
@@ -52,39 +52,39 @@ class Turns:
 
 
 class SharingGpus:
-    """A place at which a test that ran out of GPU memory runs again, with the GPU to itself."""
+    """An executor on which a test that ran out of GPU memory runs again, with the GPU to itself."""
 
-    def __init__(self, place: Place) -> None:
-        self.place, self.scratch = place, place.scratch
+    def __init__(self, executor: Executor) -> None:
+        self.executor, self.scratch = executor, executor.scratch
         self.turns: dict[str, Turns] = {}
 
     def attempt(self, test: Test, expect_failure: bool) -> Attempt:
         with self._turns(test).together():
-            attempt = self.place.attempt(test, expect_failure)
+            attempt = self.executor.attempt(test, expect_failure)
         failure = attempt.report.failure
         if failure and failure.message.startswith(OUT_OF_MEMORY):
             with self._turns(test).alone():
-                return self.place.attempt(test, expect_failure)
+                return self.executor.attempt(test, expect_failure)
         return attempt
 
     def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:
         with self._turns(test).together():
-            return self.place.reduce(test, order, width)
+            return self.executor.reduce(test, order, width)
 
     def environment(self, name: str) -> Environment:
-        return self.place.environment(name)
+        return self.executor.environment(name)
 
     def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]:
-        return self.place.list_items(environment, source, options)
+        return self.executor.list_items(environment, source, options)
 
     def warm_up(self, test: Test) -> None:
-        self.place.warm_up(test)
+        self.executor.warm_up(test)
 
     def interrupt(self) -> None:
-        self.place.interrupt()
+        self.executor.interrupt()
 
     def close(self) -> None:
-        self.place.close()
+        self.executor.close()
 
     def _turns(self, test: Test) -> Turns:
         gpu = gpu_of(test.trial.backend.device)

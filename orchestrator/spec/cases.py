@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.protocol import CaseFormat, CaseRef
+from orchestrator.shared.protocol import CaseFormat, CaseRef
 
 FORMATS: dict[str, CaseFormat] = {
     ".py": "python",

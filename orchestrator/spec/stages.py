@@ -1,4 +1,4 @@
-"""Each built-in compiler's stages: their order and their options."""
+"""The options of the built-in compilers' stages, and the checks of a backend against them."""
 
 from __future__ import annotations
 
@@ -7,50 +7,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ValidationError
 
-from orchestrator.errors import no_such
+from orchestrator.shared.built_in import BUILT_IN, START, BuiltIn
+from orchestrator.shared.errors import no_such
 from orchestrator.spec.devices import check_device
 from orchestrator.spec.problems import Problem, explain
 from orchestrator.spec.tables import Backend, Stage, StageChecks
 from orchestrator.spec.values import IMPORTABLE, Importable, Positive, Table, listed
 
-START = "(start)"
-ORDER: dict[str, dict[str, tuple[str, ...]]] = {
-    "inductor": {START: ("dynamo",), "dynamo": ("aot",), "aot": ("inductor",), "inductor": ()},
-    "aoti": {START: ("export",), "export": ("package",), "package": ("load",), "load": ()},
-    "tvm": {
-        START: ("export",),
-        "export": ("import",),
-        "import": ("optimize", "build"),
-        "optimize": ("build",),
-        "build": (),
-    },
-    "executorch": {
-        START: ("quantize", "export"),
-        "quantize": ("export",),
-        "export": ("run_passes", "to_edge", "to_edge_transform_and_lower"),
-        "to_edge": ("partition", "run_passes", "to_executorch"),
-        "run_passes": ("partition", "to_edge_transform_and_lower", "to_executorch"),
-        "to_edge_transform_and_lower": ("run_passes", "to_executorch"),
-        "partition": ("to_executorch",),
-        "to_executorch": ("serialize",),
-        "serialize": (),
-    },
-}
-OTHER_TORCH_BACKEND = {START: ("dynamo",), "dynamo": ("backend",), "backend": ()}
-DEFAULTS = {
-    "inductor": ("dynamo", "aot", "inductor"),
-    "aoti": ("export", "package", "load"),
-    "tvm": ("export", "import", "optimize", "build"),
-    "executorch": ("export", "to_edge_transform_and_lower", "to_executorch", "serialize"),
-}
+OTHER_TORCH_BACKEND = BuiltIn("", ("dynamo", "backend"))
 CANNOT_RUN = {"import", "optimize"}
 NEED_EDGE = {"partition", "to_executorch"}
 MAKE_EDGE = {"to_edge", "to_edge_transform_and_lower"}
-ONLY_FOR = {
-    "inductor": ("fullgraph", "dynamic", "torch_backend"),
-    "executorch": ("runner",),
-    "tvm": ("opt_level", "target", "passes"),
-}
 
 
 class Named(Table):
@@ -117,38 +84,41 @@ def stages_of(backend: Backend) -> list[Stage]:
     """A compiler of the user's own has no default here: only its worker can read its stages."""
     if backend.stages is not None:
         return backend.stages
-    names = ("dynamo", "backend") if backend.torch_backend else DEFAULTS.get(backend.compiler, ())
-    return [Stage(name=name) for name in names]
+    return [Stage(name=name) for name in found.stages] if (found := _built_in(backend)) else []
+
+
+def _built_in(backend: Backend) -> BuiltIn | None:
+    return OTHER_TORCH_BACKEND if backend.torch_backend else BUILT_IN.get(backend.compiler)
 
 
 def options_of(backend: Backend, stage: Stage) -> dict[str, Any]:
     given = stage.model_extra or {}
-    if stage.function or backend.compiler not in ORDER:
+    if stage.function or backend.compiler not in BUILT_IN:
         return given
     return OPTIONS.get(stage.name, NoOptions).model_validate(given).model_dump(exclude_none=True)
 
 
 def check_compiler(backend: Backend) -> Iterator[Problem]:
-    if backend.compiler not in ORDER and not IMPORTABLE.fullmatch(backend.compiler):
-        text = no_such("compiler", backend.compiler, ORDER)
+    if backend.compiler not in BUILT_IN and not IMPORTABLE.fullmatch(backend.compiler):
+        text = no_such("compiler", backend.compiler, BUILT_IN)
         yield Problem(("compiler",), f'{text} One of your own is "module:function".')
         return
     yield from check_device(backend)
-    for compiler, keys in ONLY_FOR.items():
-        for name in keys:
+    for compiler, built_in in BUILT_IN.items():
+        for name in built_in.keys:
             if name in backend.model_fields_set and backend.compiler != compiler:
                 yield Problem((name,), f'only the compiler "{compiler}" takes this key')
     if backend.compiler == "executorch" and backend.options:
         yield Problem(("options",), "executorch takes its options on its stages")
     if backend.stages == []:
         yield Problem(("stages",), "the list is empty. Name a stage, or leave the key out")
-    if backend.stages and backend.compiler in ORDER:
+    if backend.stages and backend.compiler in BUILT_IN:
         yield from _check_order(backend, backend.stages)
         yield from _check_options(backend, backend.stages)
 
 
 def _check_order(backend: Backend, stages: list[Stage]) -> Iterator[Problem]:
-    order = OTHER_TORCH_BACKEND if backend.torch_backend else ORDER[backend.compiler]
+    order = (_built_in(backend) or OTHER_TORCH_BACKEND).order
     previous, has_edge = START, False
     for index, stage in enumerate(stages):
         allowed = [name for name in order[previous] if has_edge or name not in NEED_EDGE]

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, ByteSize, ConfigDict, Field
 
 from orchestrator.diagnostics import condition_from_toml
-from orchestrator.fingerprint import Fingerprint
-from orchestrator.protocol import FaultName, Kind, Promise
+from orchestrator.shared.fingerprint import Fingerprint
+from orchestrator.shared.protocol import FaultName, Kind, Promise
 from orchestrator.spec.values import (
     Count,
     Importable,

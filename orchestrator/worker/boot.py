@@ -18,13 +18,13 @@ def import_package_alone() -> None:
 
 if __name__ == "__main__":
     import_package_alone()
-    from orchestrator.worker import jobs, server
+    from orchestrator.worker.serving import jobs, server
 
     mode, argument = sys.argv[1:]
     if mode == "serve":
         server.serve(int(argument))
     elif mode == "eager":
-        from orchestrator.worker.reduce import device_eager
+        from orchestrator.worker.formats.pytorch import device_eager
 
         device_eager.serve(Connection(int(argument)))
     else:

@@ -4,19 +4,11 @@ from __future__ import annotations
 
 import importlib
 from pathlib import Path
-from typing import Any
 
-from orchestrator.protocol import Trial
+from orchestrator.shared.protocol import Trial
 from orchestrator.worker.portable.case import Case
 
-# Cases that are no PyTorch model have a module of their own, with `examine` and `subject`.
-OTHER_FORMATS = {"relax": "relax", "fuzzer": "relax", "operator_list": "operator_list"}
 NOTES: list[str] = []  # on the cases that this process has opened, for its one report
-
-
-def format_module(trial: Trial) -> Any:
-    name = OTHER_FORMATS.get(trial.case.format)
-    return name and importlib.import_module(f"orchestrator.worker.{name}")
 
 
 def case_file(trial: Trial, scratch: Path) -> Path:

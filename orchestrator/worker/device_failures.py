@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import torch
 
-from orchestrator.device_names import OUT_OF_MEMORY
-from orchestrator.protocol import Failure, Report
+from orchestrator.shared.device_names import OUT_OF_MEMORY
+from orchestrator.shared.protocol import Failure, Report
 from orchestrator.worker.portable.placement import is_using_gpu
 
 NO_ROOM = re.compile(

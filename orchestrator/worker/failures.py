@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import os
+import pkgutil
 import re
 import subprocess
 import traceback
 from dataclasses import replace
+from pathlib import Path
 
-from orchestrator import wording
-from orchestrator.protocol import Failure, Kind, Signature
-from orchestrator.worker.compilers import WORDING
+from orchestrator.shared import wording
+from orchestrator.shared.protocol import Failure, Kind, Signature
 
 LONGEST_MESSAGE, LONGEST_TRACEBACK = 1000, 32_000
 OPERATOR = re.compile(r"\b(?:aten|prims)(?:\.|::)\w+")
 LISTED_ITEM = re.compile(r"^[ \t]*(?:[-*][ \t]+)?([\w.:]+),?[ \t]*$", re.MULTILINE)
 COMPILER_DIAGNOSTIC = re.compile(r"\berror: .*")
+# Every compiler's wording holds for every failure, since a function compiler may wrap any of them.
+WORDING = sum(
+    (
+        pkgutil.resolve_name(f"{__package__}.compilers.{found.name}:WORDING")
+        for found in pkgutil.iter_modules([str(Path(__file__).with_name("compilers"))])
+        if found.ispkg
+    ),
+    wording.Wording(),
+)
 NATIVE_CAUSES = (r"what\(\)", "Assertion ", ": error: ", *WORDING.native_causes)
 NATIVE_CAUSE = re.compile(rf"^.*(?:{'|'.join(NATIVE_CAUSES)}).*$", re.MULTILINE)
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from orchestrator.protocol import Exit, Failure, Kind, Report, Signature, Trial
+from orchestrator.shared.protocol import Exit, Failure, Kind, Report, Signature, Trial
 from orchestrator.worker.failures import CannotRun, Failed, failure_from, native_cause
 
 # faulthandler ends a crash's log with this list, which would crowd out the cause.

@@ -12,12 +12,15 @@ from typing import Any
 import torch
 
 from orchestrator import diagnostics
-from orchestrator.protocol import WRITTEN, Report, RunTrial, Trial
-from orchestrator.worker import cases, devices, heap, jobs, reads
+from orchestrator.shared.protocol import WRITTEN, Report, RunTrial, Trial
+from orchestrator.worker import cases, devices
 from orchestrator.worker.device_failures import reassigned
 from orchestrator.worker.failures import CannotRun, Failed, failure_from
+from orchestrator.worker.formats import format_of
 from orchestrator.worker.journal import Journal
-from orchestrator.worker.judge.examination import Examination
+from orchestrator.worker.processes import heap
+from orchestrator.worker.processes.interpreters import start_afresh
+from orchestrator.worker.watching import reads
 
 
 def run_request(request: RunTrial, journal: Journal) -> Report:
@@ -59,7 +62,7 @@ def _reported(
     if failure := report.failure:
         # The case says .cuda() itself, and this process was warmed up as if there were no GPU.
         if devices.missed_gpu(failure.message, failure.traceback) and os.getpid() == pid:
-            jobs.start_afresh(request)
+            start_afresh(request)
         report.failure = reassigned(failure, report)
     if collection:
         report.callers = sorted(collection.callers)
@@ -74,7 +77,4 @@ def _examine(trial: Trial, journal: Journal) -> None:
     if trial.stirred:
         heap.stir()
     torch.set_num_threads(trial.backend.threads)
-    if module := cases.format_module(trial):
-        module.examine(trial, journal)
-    else:
-        Examination(trial, journal).run()
+    format_of(trial).examine(trial, journal)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from support import ENVIRONMENT
 
-from orchestrator.run import builds, environments
+from orchestrator.environments import builds, facts
 from orchestrator.spec.tables import Environment
 
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation"]
@@ -77,10 +77,10 @@ def test_a_failed_install_or_build_is_an_error_of_its_own_environment(project):
     project.case("net")
     project.write("fail.py", "raise SystemExit('kernel.cpp:3: error: no such type')")
     tables = f"""{ENVIRONMENT}
-        [environments.install]
+        [facts.install]
         requires = ["./no-such-folder"]
         install_args = ["--no-index"]
-        [environments.build]
+        [facts.build]
         interpreter = "{sys.executable}"
         build = [["python", "fail.py"]]
     """
@@ -118,5 +118,5 @@ def test_an_editable_install_is_built_again_when_its_native_source_changes(proje
     project.write("tiny/csrc/kernel.cpp", "2")
     assert prepare() == "updated"
     assert (project.root / "built").read_text() == "2"
-    found = environments.inspect(project.root, prepare.python, Environment())
+    found = facts.inspect(project.root, prepare.python, Environment())
     assert str(project.root / "tiny") in found.import_roots

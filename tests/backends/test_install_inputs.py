@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.run.digests import Digests
-from orchestrator.run.requirements import InstallInputs
+from orchestrator.environments.requirements import InstallInputs
+from orchestrator.files.digests import Digests
 from orchestrator.spec.tables import Environment
 
 FILES = {

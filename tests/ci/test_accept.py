@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from samples import result, run_of, save, wrong
 
-from orchestrator.ci.accept import stable_match
-from orchestrator.fingerprint import Fingerprint, Wrong
 from orchestrator.results import EnvironmentRecord
+from orchestrator.shared.fingerprint import Fingerprint, Wrong
 from orchestrator.spec.pipeline import load
+from orchestrator.verdicts.accept import stable_match
 
 BASE = """\
 environments.main.requires = []

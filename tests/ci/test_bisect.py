@@ -4,9 +4,9 @@ import zipfile
 
 import pytest
 
-from orchestrator.ci.bisect import Observation, Release, find_change
-from orchestrator.errors import InfrastructureError
-from orchestrator.protocol import Failure, Signature
+from orchestrator.bisection.bisect import Observation, Release, find_change
+from orchestrator.shared.errors import InfrastructureError
+from orchestrator.shared.protocol import Failure, Signature
 
 SEEN = {
     ".": Observation(),

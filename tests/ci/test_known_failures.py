@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from orchestrator.run import variables
+from orchestrator.environments import variables
 from orchestrator.spec.pipeline import load
 
 COMPILER = """

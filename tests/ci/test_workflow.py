@@ -9,8 +9,8 @@ import subprocess
 import yaml
 from support import REGRESS, clean_environment
 
-from orchestrator.ci.scaffold import workflow
 from orchestrator.results import load_results
+from orchestrator.workflows.scaffold import workflow
 
 JOBS = yaml.safe_load(workflow("regress.whl", shards=2))["jobs"]
 

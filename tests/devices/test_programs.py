@@ -2,10 +2,10 @@
 
 import torch
 
-from orchestrator.worker.reduce.cuts import Cutter
-from orchestrator.worker.reduce.evaluate import flow_of
-from orchestrator.worker.reduce.program import Leaf, Op, Program, Ref
-from orchestrator.worker.reduce.source import Source
+from orchestrator.worker.formats.pytorch.source import Source
+from orchestrator.worker.programs.cuts import Cutter
+from orchestrator.worker.programs.evaluate import flow_of
+from orchestrator.worker.programs.program import Leaf, Op, Program, Ref
 
 LEAVES = [
     Leaf("small", "input", (torch.rand(4, 4)[1:, ::2],), requires_grad=True, device="meta"),

@@ -1,9 +1,9 @@
 import threading
 from types import SimpleNamespace
 
-from orchestrator.device_names import OUT_OF_MEMORY
 from orchestrator.run.gpus import JOBS_PER_GPU, SharingGpus, pools_of
 from orchestrator.run.scheduler import Pool, Scheduler
+from orchestrator.shared.device_names import OUT_OF_MEMORY
 from orchestrator.spec.tables import Backend
 
 
@@ -46,8 +46,8 @@ def test_a_test_that_found_no_room_runs_again_with_the_gpu_to_itself():
             name=name, trial=SimpleNamespace(backend=Backend(compiler="inductor", device=device))
         )
 
-    place = SharingGpus(SimpleNamespace(attempt=attempt, scratch=None))
-    threading.Thread(target=place.attempt, args=(on("cuda:0", "neighbour"), False)).start()
+    executor = SharingGpus(SimpleNamespace(attempt=attempt, scratch=None))
+    threading.Thread(target=executor.attempt, args=(on("cuda:0", "neighbour"), False)).start()
     is_in.wait(60)
-    assert place.attempt(on("cuda", "large"), False).report.failure is None
+    assert executor.attempt(on("cuda", "large"), False).report.failure is None
     assert company == [1, 0]

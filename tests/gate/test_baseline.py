@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from orchestrator.results import Result
-from orchestrator.run import baseline
+from orchestrator.verdicts import baseline
 
 COMPILER = """
 import toy

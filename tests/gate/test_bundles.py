@@ -77,3 +77,10 @@ def test_replay_checks_the_zip_first(project, entries, status, said):
             archive.writestr(name, text)
     replayed = project.regress("replay", "given.zip")
     assert (replayed.status, said in replayed.output) == (status, True)
+
+
+def test_requirements_pin_what_the_bundles_code_imports(warm):
+    warm.case("a", more="import yaml\nfrom transformers import utils")
+    warm.pipeline(backends='[backends.toy]\ncompiler = "toy:buggy"')
+    pins = warm.run("--no-reduce").bundle("s/a@toy").read("requirements.txt").decode().split()
+    assert sorted(pin.partition("==")[0] for pin in pins) == ["pyyaml", "torch", "transformers"]

@@ -5,7 +5,7 @@ import venv
 
 import pytest
 
-from orchestrator.run import environments
+from orchestrator.environments import facts
 from orchestrator.spec import tables
 
 READS = """
@@ -137,7 +137,7 @@ def test_an_environments_fingerprint_follows_its_packages_and_variables(tmp_path
 
     def fingerprint():
         python = str(tmp_path / "venv/bin/python")
-        return environments.inspect(tmp_path, python, tables.Environment()).fingerprint
+        return facts.inspect(tmp_path, python, tables.Environment()).fingerprint
 
     def install(content):
         (site / "package.py").write_text(content)
@@ -160,7 +160,7 @@ def test_an_environments_fingerprint_follows_its_packages_and_variables(tmp_path
 def test_an_environment_under_a_path_with_a_space_is_reached_by_one_without(tmp_path):
     venv.create(tmp_path / "my venv", symlinks=True)
     python = str(tmp_path / "my venv/bin/python")
-    interpreter = environments.inspect(tmp_path, python, tables.Environment()).interpreter
+    interpreter = facts.inspect(tmp_path, python, tables.Environment()).interpreter
     prefix = subprocess.check_output(
         [interpreter, "-c", "import sys; print(sys.prefix)"], text=True
     )

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from orchestrator.fingerprint import Fingerprint
-from orchestrator.mismatch import Mismatch
-from orchestrator.protocol import Failure, Signature
+from orchestrator.shared.fingerprint import Fingerprint
+from orchestrator.shared.mismatch import Mismatch
+from orchestrator.shared.protocol import Failure, Signature
 from orchestrator.worker.failures import failure_from
 from orchestrator.worker.judge.footprint import footprint
 

@@ -2,11 +2,11 @@ import threading
 from collections import Counter
 from contextlib import closing
 
-from orchestrator.protocol import WarmUp
-from orchestrator.run import machine
-from orchestrator.run.plan import Selection, make_plan
+from orchestrator.executors import machine
+from orchestrator.planning.plan import Selection, make_plan
+from orchestrator.planning.shards import shard_of
 from orchestrator.run.scheduler import Scheduler
-from orchestrator.run.shards import shard_of
+from orchestrator.shared.protocol import WarmUp
 from orchestrator.spec.pipeline import load
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from orchestrator.run import trees
+from orchestrator.cache import trees
 
 PRELUDE = """
 import ctypes, glob, importlib, importlib.util, io, mmap, os, runpy, shutil, socket, sqlite3
@@ -272,7 +272,7 @@ def test_what_cannot_be_part_of_a_key_is_said_and_never_cached(warm, tmp_path, m
     with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(socket.AF_UNIX) as local:
         local.bind("socket")
         local.listen()
-        doubts = {
+        unwatchable = {
             "tcp": (f"socket.create_connection({server.getsockname()})", "used the network"),
             "udp": ("socket.socket(type=socket.SOCK_DGRAM)", "used the network"),
             "unix": ("socket.socket(socket.AF_UNIX).connect('socket')", "connected to the socket"),
@@ -281,11 +281,11 @@ def test_what_cannot_be_part_of_a_key_is_said_and_never_cached(warm, tmp_path, m
             "consumes": ("open('consumed').read(); os.remove('consumed')", "consumed changed"),
             "makes": ("os.path.exists('made') or open('made', 'w')", "made changed"),
         }
-        for name, (code, _) in doubts.items():
+        for name, (code, _) in unwatchable.items():
             case(warm, name, f"os.chdir(D); {code}", tmp_path)
         warm.pipeline()
         notes = run(warm).column("notes")
-    for name, (_, reason) in doubts.items():
+    for name, (_, reason) in unwatchable.items():
         assert any(x.startswith("not cached") and reason in x for x in notes[f"s/{name}@toy"]), name
     assert not list(warm.root.glob(".regress/cache/*.entry"))
 

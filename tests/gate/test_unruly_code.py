@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from orchestrator.worker.children import LOG_END_BYTES
+from orchestrator.worker.processes.children import LOG_END_BYTES
 
 UNRULY = {
     "floods": """
@@ -73,3 +73,21 @@ def test_exiting_with_status_0_is_no_pass(run):
 
 def test_the_server_was_really_killed(run, shared_project):
     assert (shared_project.root / "killed").exists()
+
+
+@pytest.mark.parametrize(
+    ("deed", "limit"), [("time.sleep(600)", "time"), ("KEPT.append(b'x' * 2**31)", "memory")]
+)
+def test_a_case_is_under_its_limits_in_the_reducer_too(warm, deed, limit):
+    more = f"""
+        import inspect, time
+        KEPT = []
+        if any("reduce/job" in frame.filename for frame in inspect.stack(0)):
+            {deed}
+            time.sleep(600)
+    """
+    warm.case("a", more=more)
+    warm.pipeline('timeout = 3\nmemory = "1.5GiB"', '[backends.toy]\ncompiler = "toy:buggy"')
+    result = warm.run()["s/a@toy"]
+    assert (result["outcome"], result["kind"]) == ("failed", "compute")
+    assert f"the reduction ended where the case passed its {limit} limit" in result["notes"]

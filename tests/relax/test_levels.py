@@ -1,7 +1,7 @@
-from orchestrator.protocol import Backend
+from orchestrator.shared.protocol import Backend
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.tvm.compiler import LEVELS, Tvm
-from orchestrator.worker.relax.loading import parse
+from orchestrator.worker.formats.relax.loading import parse
 
 # Each level has something to do here that the one below it leaves.
 SAMPLE = """

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from orchestrator.protocol import Backend, CaseRef, Trial
-from orchestrator.worker.relax import inference
-from orchestrator.worker.relax.case import RelaxCase
-from orchestrator.worker.relax.loading import load
-from orchestrator.worker.relax.reading import read_program
-from orchestrator.worker.relax.tracing import Tracer
-from orchestrator.worker.relax.writing import Source
+from orchestrator.shared.protocol import Backend, CaseRef, Trial
+from orchestrator.worker.formats.relax import inference
+from orchestrator.worker.formats.relax.case import RelaxCase
+from orchestrator.worker.formats.relax.loading import load
+from orchestrator.worker.formats.relax.reading import read_program
+from orchestrator.worker.formats.relax.tracing import Tracer
+from orchestrator.worker.formats.relax.writing import Source
 
 TIDY = """@I.ir_module
 class Module:

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 from orchestrator.worker.sources import operators
 from orchestrator.worker.sources.operators import database
 from orchestrator.worker.sources.operators.database import Sample
-from orchestrator.worker.sources.operators.fairness import is_fair
+from orchestrator.worker.sources.operators.exclusions import is_fair
 
 
 @pytest.fixture(scope="module")

@@ -5,24 +5,15 @@ from __future__ import annotations
 import pkgutil
 from typing import TYPE_CHECKING
 
-from orchestrator.worker.compilers.wording import Wording
+from orchestrator.shared.built_in import BUILT_IN
 
 if TYPE_CHECKING:
     from orchestrator.worker.compilers.base import Compiler
 
-BUILT_IN = {
-    "inductor": "inductor.compiler:Inductor",
-    "aoti": "inductor.aoti:AotInductor",
-    "executorch": "executorch.compiler:ExecuTorch",
-    "tvm": "tvm.compiler:Tvm",
-}
-# Every compiler's wording holds for every failure, since a function compiler may wrap any of them.
-_PACKAGES = [x.name for x in pkgutil.iter_modules(__path__, f"{__name__}.") if x.ispkg]
-WORDING: Wording = sum((pkgutil.resolve_name(f"{x}:WORDING") for x in _PACKAGES), Wording())
-
 
 def compiler_class(name: str) -> type[Compiler]:
-    return pkgutil.resolve_name(f"{__name__}.{BUILT_IN.get(name, 'plugin:Plugin')}")
+    where = BUILT_IN[name].where if name in BUILT_IN else "plugin:Plugin"
+    return pkgutil.resolve_name(f"{__name__}.{where}")
 
 
 def warm_up(name: str) -> None:

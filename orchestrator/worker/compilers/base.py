@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
-from orchestrator import diagnostics, picture
-from orchestrator.protocol import DUMPS, Backend, Checks, Fault, Kind, Promise, Stage
+from orchestrator import diagnostics
+from orchestrator.shared import picture
+from orchestrator.shared.protocol import DUMPS, Backend, Checks, Fault, Kind, Promise, Stage
 from orchestrator.worker.compilers.checks import only_the_broken_check
+from orchestrator.worker.compilers.graphs import picture_nodes
 from orchestrator.worker.compilers.names import missing
 from orchestrator.worker.compilers.planting import Planting
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.failures import Failed
-from orchestrator.worker.graphs import picture_nodes
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.literals import call
 from orchestrator.worker.portable import inspection
@@ -25,12 +26,13 @@ Function = Callable[..., Any]
 class Compiler:
     """A compiler is the lines that `write` adds to a script. `compile` runs those very lines.
 
-    How its errors are worded is in `compilers.WORDING`, which needs no compiler loaded.
+    How its errors are worded is in its package's `WORDING`, which needs no compiler loaded.
     """
 
     promised: frozenset[Promise] = frozenset()
     has_eager_stream: ClassVar[bool] = False
     compiles_on_first_call: ClassVar[bool] = False
+    late_imports: ClassVar[tuple[str, ...]] = ()  # that its first compile would pay for
     planting_class: ClassVar[type[Planting]] = Planting
 
     def __init__(self, backend: Backend, fault: Fault | None = None) -> None:
@@ -40,7 +42,6 @@ class Compiler:
         self.planting = self.planting_class(fault, backend) if fault else None
         self.planted = self.planting.planted if self.planting else None
         self.reference: Function | None = None  # takes eager's place, as a quantized graph does
-        self.steps: list[float] = []  # of quantization, for each output
 
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:

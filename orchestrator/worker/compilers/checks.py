@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.protocol import Backend, Checks, Signature
+from orchestrator.shared.protocol import Backend, Checks, Signature
 
 
 def only_the_broken_check(backend: Backend, signature: Signature) -> Backend:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import no_such
+from orchestrator.shared.errors import no_such
 from orchestrator.worker.failures import Failed, failure_from, root_cause
 
 LINES = "<compile_model"  # how the file name of the lines that the gate runs begins

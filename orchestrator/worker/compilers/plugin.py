@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.protocol import Stage
+from orchestrator.shared.protocol import Stage
 from orchestrator.worker.compilers.base import Function
 from orchestrator.worker.compilers.names import resolve
 from orchestrator.worker.compilers.script import Script

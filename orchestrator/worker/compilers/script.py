@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from keyword import iskeyword
 from typing import Any, ClassVar
 
-from orchestrator.protocol import Failure
+from orchestrator.shared.protocol import Failure
 from orchestrator.worker.literals import call, literal
 
 # A script's own variables, which would hide a user's module of the same name.
@@ -18,7 +18,7 @@ VARIABLES = (
     " examples execute executable exir exported fault given gradients initial inputs keywords"
     " layout loaded main method model module mutated package packed partitioner partitioners"
     " passes path prepared program recorder reference relax result run signature state tensors"
-    " to_torch watched"
+    " to_torch watched structure calls_of"
 )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from orchestrator.protocol import Stage
+from orchestrator.shared.protocol import Stage
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import resolve, silent

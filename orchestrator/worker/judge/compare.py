@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from orchestrator.mismatch import SPREAD, Address, Bound, Mismatch
-from orchestrator.protocol import Statistics, Tolerance
+from orchestrator.shared.mismatch import SPREAD, Address, Bound, Mismatch
+from orchestrator.shared.protocol import Statistics, Tolerance
 from orchestrator.worker.judge import elements
 from orchestrator.worker.judge.aspects import ASPECTS
 from orchestrator.worker.judge.footprint import footprint

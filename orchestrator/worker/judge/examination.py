@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from orchestrator.mismatch import ON_EAGER_STREAM, Mismatch
-from orchestrator.protocol import Trial
+from orchestrator.shared.mismatch import ON_EAGER_STREAM, Mismatch
+from orchestrator.shared.protocol import Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler, Function

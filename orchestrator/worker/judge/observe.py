@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.mismatch import Address
+from orchestrator.shared.mismatch import Address
 from orchestrator.worker.judge import leaves
 from orchestrator.worker.judge.aspects import ASPECTS
 from orchestrator.worker.judge.aspects.base import Scene, snapshot

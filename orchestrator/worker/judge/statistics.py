@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from orchestrator.protocol import Statistics
+from orchestrator.shared.protocol import Statistics
 from orchestrator.worker.judge.elements import index_of_largest, wide
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from orchestrator.mismatch import Bound
-from orchestrator.protocol import Statistics, Tolerance
+from orchestrator.shared.mismatch import Bound
+from orchestrator.shared.protocol import Statistics, Tolerance
 from orchestrator.worker.judge import elements
 from orchestrator.worker.judge.elements import distance, equal, is_exact
 from orchestrator.worker.judge.float64 import as_near_as_eager

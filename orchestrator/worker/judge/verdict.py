@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.mismatch import Mismatch
-from orchestrator.protocol import Failure, Signature
+from orchestrator.shared.mismatch import Mismatch
+from orchestrator.shared.protocol import Failure, Signature
 from orchestrator.worker.failures import Failed
 
 MOST_NAMED, MOST_DETAILED = 3, 50

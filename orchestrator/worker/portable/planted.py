@@ -95,7 +95,8 @@ class PlantedFault:
                 return value.detach().clone()
             return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat) else value
 
-        with torch._guards.tracing(None), torch.random.fork_rng(devices=[]):
+        gpus = {x.device.index for x in inputs if torch.is_tensor(x) and x.is_cuda}
+        with torch._guards.tracing(None), torch.random.fork_rng(devices=list(gpus)):
             trace = make_fx(lambda *values: Tracer(module).run(*values), pre_dispatch=True)
             trace(*map(sample, inputs))
         return sites

@@ -1,1 +1,1 @@
-"""Shrink a failure to the few operators that cause it. Knows nothing of compilers or injections."""
+"""The search for the smallest program that shows a failure."""

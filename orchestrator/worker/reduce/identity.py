@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from orchestrator.protocol import Signature, Trial
+from orchestrator.shared.protocol import Signature, Trial
 from orchestrator.worker.compilers.base import Compiler
-from orchestrator.worker.reduce import tensors
-from orchestrator.worker.reduce.cuts import Cutter
-from orchestrator.worker.reduce.program import AXIS_KEYWORDS, Leaf, Op, Ref, mapped
+from orchestrator.worker.programs import tensors
+from orchestrator.worker.programs.cuts import Cutter
+from orchestrator.worker.programs.program import AXIS_KEYWORDS, Leaf, Op, Ref, mapped
 
 # These take an axis first. Which one it is matters less than whether it is the last.
 AXIS_FIRST = {"select", "softmax", "log_softmax", "_softmax", "cumsum", "cumprod", "unsqueeze"}

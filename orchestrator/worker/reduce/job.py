@@ -6,11 +6,10 @@ import os
 import shutil
 import time
 import traceback
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.protocol import (
+from orchestrator.shared.protocol import (
     RECORD,
     REPRODUCERS,
     Backend,
@@ -20,64 +19,26 @@ from orchestrator.protocol import (
     Reproducer,
     Trial,
 )
-from orchestrator.worker import cases
-from orchestrator.worker.graphs import type_text
+from orchestrator.worker.compilers.graphs import type_text
+from orchestrator.worker.formats import format_of
 from orchestrator.worker.journal import save
-from orchestrator.worker.reduce import operators, shapes, values
-from orchestrator.worker.reduce.cuts import Cutter
-from orchestrator.worker.reduce.evidence import evidence
-from orchestrator.worker.reduce.guesses import guess
+from orchestrator.worker.programs.cuts import Cutter
+from orchestrator.worker.programs.program import short_names
+from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.reduce.identity import identity
+from orchestrator.worker.reduce.passes import shrink
+from orchestrator.worker.reduce.passes.guesses import guess
 from orchestrator.worker.reduce.probes import Answer, OutOfTime, Prober
-from orchestrator.worker.reduce.pytorch import PyTorchSubject
 from orchestrator.worker.reduce.search import Search
-from orchestrator.worker.reduce.source import short_names
-from orchestrator.worker.reduce.subject import Subject
+from orchestrator.worker.scripts.evidence import evidence
 
-Pass = Callable[[Search], None]
-GRAPH_PASSES: list[Pass] = [
-    operators.keep_the_wrong_output,
-    operators.drop_calls,
-    operators.drop_compiler_passes,
-    operators.drop_chunks,
-    operators.drop_single_operators,
-    operators.drop_pairs,
-    operators.drop_outputs,
-]
-TENSOR_PASSES: list[Pass] = [
-    operators.drop_arguments,
-    shapes.collapse_dimensions,
-    values.drop_oddities,
-    shapes.shrink_dimensions,
-    values.simplify_values,
-    operators.drop_arguments,  # again, since a smaller kernel may no longer need its padding
-    values.drop_minus_signs,
-]
 BLAME_SECONDS = 30
 MOST_OTHER_FAILURES = 5
 UNDRAWN = Node("case", "the original case", "operator")
 
 
 def run(request: Reduce) -> None:
-    module = cases.format_module(request.trial)
-    Job(request, module.subject(request) if module else PyTorchSubject(request)).run()
-
-
-def shrink(search: Search) -> None:
-    """Smaller tensors can free an operator or an argument, and their loss can free a dimension."""
-
-    def parts() -> tuple[int, int]:
-        return len(search.best.ops), sum(len(op.kwargs) for op in search.best.ops)
-
-    parts_before = None
-    for step in GRAPH_PASSES:
-        step(search)
-    while parts() != parts_before:
-        parts_before, before = parts(), search.best
-        for step in TENSOR_PASSES:
-            step(search)
-        if search.best is not before and len(before.ops) > 1:
-            operators.drop_single_operators(search)
+    Job(request, format_of(request.trial).subject(request)).run()
 
 
 class Job:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orchestrator.protocol import (
+from orchestrator.shared.protocol import (
     INTERMITTENT_TRIES,
     WIDTH,
     Failure,
@@ -19,10 +19,11 @@ from orchestrator.protocol import (
     Signature,
     Trial,
 )
-from orchestrator.worker import devices, jobs, trial
-from orchestrator.worker.children import Child, pause
+from orchestrator.worker import devices, trial
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.journal import Journal, current_stage, read_report
+from orchestrator.worker.processes.children import Child, pause
+from orchestrator.worker.processes.interpreters import start_afresh
 
 MOST_WIDTH = 8
 FIRST_PATIENCE = {"run": 2.0}  # seconds in a stage before a probe counts as hanging there
@@ -109,7 +110,7 @@ class Prober:
             probe = pending.write(folder / "case")
             probe = replace(probe, backend=only_the_broken_check(probe.backend, self.signature))
             if probe.backend.isolation == "fresh" or is_tainted:
-                jobs.start_afresh(trial.probe_request(probe, folder))
+                start_afresh(trial.probe_request(probe, folder))
             trial.run_probe(probe, Journal(folder))
 
         self.count += 1

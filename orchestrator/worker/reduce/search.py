@@ -7,11 +7,11 @@ from functools import partial
 
 import torch
 
-from orchestrator.protocol import Failure
-from orchestrator.worker.reduce.cuts import Cutter
+from orchestrator.shared.protocol import Failure
+from orchestrator.worker.programs.cuts import Cutter
+from orchestrator.worker.programs.program import Flow, Program, leaves_of
+from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.reduce.probes import Answer, Prober, Question
-from orchestrator.worker.reduce.program import Flow, Program, leaves_of
-from orchestrator.worker.reduce.subject import Subject
 
 Edit = Callable[[], Program | None]  # reads `search.best` when it is called, not before
 

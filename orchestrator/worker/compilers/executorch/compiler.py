@@ -14,7 +14,7 @@ from executorch import exir
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch.utils import _pytree as pytree
 
-from orchestrator.protocol import DUMPS, Stage
+from orchestrator.shared.protocol import DUMPS, Stage
 from orchestrator.worker.compilers.executorch import golden, private, quantization, runtime
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import missing, require
@@ -155,7 +155,6 @@ class ExecuTorch(StagedCompiler):
         metrics = self.journal.report.metrics
         if stage.name == "quantize":
             self.reference = script.variables["reference"]
-            self.steps = quantization.output_steps(artifact)
         # Naming the mutated inputs is slow, so the gate leaves those lines out where it can.
         if stage.name == "export" and not private.may_mutate(artifact):
             script.traits = replace(script.traits, mutates_inputs=False)

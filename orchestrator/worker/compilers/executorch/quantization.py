@@ -7,7 +7,6 @@ from typing import Any
 from orchestrator.worker.compilers.executorch import private
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.literals import call
-from orchestrator.worker.portable.inspection import name_of
 
 XNNPACK = "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"
 # For what no delegate claims. The kernels' library links to the runtime's, which must come first.
@@ -47,17 +46,3 @@ def define(
     script.add(*(f"    {line}" for line in restore))
     script.assign("model", "convert_pt2e(prepared)")
     script.add(*restore, f"{script.use_name(private.DUPLICATE_QUANTIZATION)}()(model)")
-
-
-def output_steps(module: Any) -> list[float]:
-    """The scale of each output's last quantization, or 0 if it was computed in floats since."""
-    if not hasattr(module, "graph"):
-        return []
-    (output,) = module.graph.find_nodes(op="output")
-    steps = []
-    for node in output.args[0]:
-        while len(getattr(node, "all_input_nodes", ())) == 1 and "dequantize" not in name_of(node):
-            node = node.all_input_nodes[0]
-        is_quantized = hasattr(node, "target") and "dequantize_per_tensor.default" in name_of(node)
-        steps.append(float(node.args[1]) if is_quantized else 0.0)
-    return steps

@@ -1,6 +1,6 @@
 """torch.compile and AOTInductor."""
 
-from orchestrator.worker.compilers.wording import Wording
+from orchestrator.shared.wording import Wording
 
 WORDING = Wording(
     wrapped_in=("inner_exception",),

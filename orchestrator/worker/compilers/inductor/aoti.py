@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from orchestrator.protocol import Stage
+from orchestrator.shared.protocol import Stage
 from orchestrator.worker.compilers.inductor import private
 from orchestrator.worker.compilers.inductor.compiler import InductorPlanting, inductor_options
 from orchestrator.worker.compilers.live import LiveScript
@@ -19,6 +19,7 @@ from orchestrator.worker.literals import call
 class AotInductor(StagedCompiler):
     promised = frozenset({"mutation"})
     has_eager_stream = True
+    late_imports = private.LATE_IMPORTS
     planting_class = InductorPlanting
 
     @classmethod

@@ -36,6 +36,7 @@ class InductorPlanting(Planting):
 class Inductor(Compiler):
     promised = frozenset({"mutation", "buffers", "aliasing", "strides", "gradients"})
     has_eager_stream = compiles_on_first_call = True
+    late_imports = private.LATE_IMPORTS
     planting_class = InductorPlanting
     suppressing = False
 

@@ -97,3 +97,12 @@ def why_nothing_was_compiled() -> str:
     for reason in (*counters["graph_break"], *counters["unimplemented"]):
         return f"Dynamo gave up: {reason.strip().splitlines()[0]}"
     return "Dynamo captured no operator. The model has none, or the compiler is disabled for it"
+
+
+LATE_IMPORTS = tuple(
+    f"torch._inductor.{name}"
+    for name in (
+        *("compile_fx", "codegen.triton", "codegen.cuda_combined_scheduling", "async_compile"),
+        *("runtime.triton_heuristics", "fx_passes.fuse_attention", "fx_passes.pad_mm"),
+    )
+)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ import tvm
 from tvm import relax
 from tvm.relax.frontend.torch import from_exported_program
 
-from orchestrator.protocol import Backend, Stage
+from orchestrator.shared.protocol import Backend, Stage
 from orchestrator.worker.compilers.base import Function
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import require, resolve, unknown
@@ -53,7 +52,6 @@ class Tvm(StagedCompiler):
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
         # Built but never run: the runtime's thread pool would not survive a fork.
         relax.build(from_exported_program(exported), "llvm")
-        importlib.import_module("orchestrator.worker.relax").warm_up()
 
     def is_unsupported(self, error: Exception) -> bool:
         said_so = isinstance(error, NotImplementedError) or LACKS_OPERATOR.search(str(error)[:500])

@@ -7,7 +7,7 @@ import torch
 
 from orchestrator.worker.sources.operators import database
 from orchestrator.worker.sources.operators.database import Sample
-from orchestrator.worker.sources.operators.fairness import is_fair
+from orchestrator.worker.sources.operators.exclusions import is_fair
 
 SAMPLES_RANKED = 150  # a few operators have thousands
 USUAL_CONSTANTS = (None, 0, 1, "cpu", "mean", "linear", "zeros", torch.preserve_format)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.worker.sources._options import strings, unknown
 from orchestrator.worker.sources.operators import database
-from orchestrator.worker.sources.operators.fairness import reason_to_leave_out
+from orchestrator.worker.sources.operators.exclusions import reason_to_leave_out
 
 # Everyday operators get a second dtype by default: one where promotion, sign or width matters.
 SECOND_DTYPES = {

@@ -1,0 +1,1 @@
+"""The artifacts folder: zips, dumps, and the merging of shards."""

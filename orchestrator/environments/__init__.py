@@ -1,0 +1,1 @@
+"""Build environments, and learn what is in them."""

@@ -1,0 +1,1 @@
+"""Where tests run: this machine and its servers, or a cluster."""

@@ -1,0 +1,62 @@
+"""Read what a reduction left on disk, and find the smallest reproducer that shows the bug."""
+
+from __future__ import annotations
+
+import pickle
+import re
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.environments.variables import redact
+from orchestrator.executors.executor import Finding
+from orchestrator.executors.redaction import redacted
+from orchestrator.executors.servers import Cancelled
+from orchestrator.planning.plan import Test
+from orchestrator.results import digest
+from orchestrator.shared.protocol import INTERMITTENT_TRIES, RECORD, REPRODUCERS, Exit, Reproducer
+
+STEPS_BACK = (0, 1, 3, 7)  # and last, the original case
+
+
+def findings_in(scratch: Path, test: Test, ended: Exit | None) -> list[Finding]:
+    """Newest first. `ended` is None if the reduction was cancelled."""
+    paths = sorted(scratch.glob(f"{REPRODUCERS}/*/{RECORD}"), key=lambda x: -int(x.parent.name))
+    more = _last_words(ended) if ended and ended.status and ended.limit != "time" else []
+    found = []
+    for path in paths:
+        record = pickle.loads(path.read_bytes())
+        notes = tuple(map(redact, (*record.notes, *more)))
+        record = replace(record, failure=redacted(record.failure), notes=notes)
+        found.append(Finding(record, path.parent, digest([record.identity, test.trial.fault])[:8]))
+    return found
+
+
+def _last_words(ended: Exit) -> list[str]:
+    if ended.limit or ended.status == -signal.SIGALRM:
+        return [f"the reduction ended where the case passed its {ended.limit or 'time'} limit"]
+    return [f"the reducer broke: {ended.log.strip()[-1500:]}"]
+
+
+def first_verified(findings: list[Finding], run_script: Callable[[Path], Exit]) -> Finding:
+    """If none shows the bug in a fresh process, the smallest, unverified."""
+    best, seconds = findings[0].record, 0.0
+    steps = sorted({min(step, len(findings) - 1) for step in (*STEPS_BACK, len(findings))})
+    with suppress(Cancelled):
+        for finding in (findings[step] for step in steps):
+            for _ in range(INTERMITTENT_TRIES if best.intermittent else 1):
+                ended = run_script(finding.folder)
+                seconds += ended.seconds
+                if _shows(finding.record, ended):
+                    record = replace(finding.record, probes=best.probes, seconds=best.seconds)
+                    record = replace(record, stage=best.stage, ops_before=best.ops_before)
+                    return Finding(record, finding.folder, finding.bug, True, seconds)
+    return replace(findings[0], verify_seconds=seconds)
+
+
+def _shows(record: Reproducer, ended: Exit) -> bool:
+    how = f"passed its {ended.limit} limit" if ended.limit else f"exit status {ended.status}"
+    failed = ended.status != 0 or record.failure.kind == "crash"
+    return failed and bool(re.search(record.evidence, f"{ended.log}\n{how}"))

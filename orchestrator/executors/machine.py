@@ -1,0 +1,187 @@
+"""This machine as a place to run tests: its environments, servers and scratch folders."""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.environments import facts
+from orchestrator.environments.builds import Builder
+from orchestrator.environments.facts import Environment
+from orchestrator.environments.variables import redact
+from orchestrator.executors.executor import Attempt, Finding, ReductionOrder
+from orchestrator.executors.findings import findings_in, first_verified
+from orchestrator.executors.memory import memory_is_short
+from orchestrator.executors.redaction import attempt_from
+from orchestrator.executors.servers import Cancelled, Server
+from orchestrator.planning.plan import Test
+from orchestrator.shared import protocol
+from orchestrator.shared.built_in import BUILT_IN
+from orchestrator.shared.errors import InfrastructureError, UsageError
+from orchestrator.shared.protocol import Exit, Trial, WarmUp
+from orchestrator.spec.pipeline import Pipeline
+
+START_UP_SECONDS = 120  # what a fresh interpreter may take beyond its test's limit
+
+
+class Machine:
+    def __init__(self, pipeline: Pipeline, announce: Callable[[str], None]) -> None:
+        self.pipeline, self.announce = pipeline, announce
+        self.scratch = Path(tempfile.mkdtemp(prefix="regress-"))
+        self.builder = Builder(pipeline.root, pipeline.state, announce)
+        self.prepared: dict[str, Environment | InfrastructureError] = {}
+        self.preparing: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.servers: dict[tuple[str, WarmUp], Server] = {}
+        self.numbers = itertools.count()
+        self.interrupted = False
+
+    def environment(self, name: str) -> Environment:
+        with self.preparing[name]:
+            if name not in self.prepared:
+                self.prepared[name] = self._prepare(name)
+        if self.interrupted:
+            raise Cancelled
+        if isinstance(prepared := self.prepared[name], InfrastructureError):
+            raise InfrastructureError(str(prepared))
+        return prepared
+
+    def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]:
+        def request(folder: str) -> protocol.ListItems:
+            return protocol.ListItems(source, options, str(self.pipeline.root), folder)
+
+        listing, _ = self._ask(self._server(environment, WarmUp(None)), request)
+        if listing.error:
+            error = UsageError if listing.bad_options else InfrastructureError
+            raise error(redact(f'the source "{source}" cannot be listed: {listing.error}'))
+        return list(listing.items)
+
+    def warm_up(self, test: Test) -> None:
+        self._server_of(test).start()
+
+    def attempt(self, test: Test, expect_failure: bool) -> Attempt:
+        when, trial = self.pipeline.file.diagnostics.when, self._here(test)
+        report, folder = self._ask(
+            self._server_of(test), lambda at: protocol.RunTrial(trial, at, when, expect_failure)
+        )
+        attempt = attempt_from(report)
+        if any((folder / name).exists() for name in (protocol.WRITTEN, protocol.DUMPS)):
+            return replace(attempt, folder=folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        return attempt
+
+    def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:
+        folders: list[Path] = []
+
+        def request(folder: str) -> protocol.Reduce:
+            folders.append(Path(folder))
+            offer_cores()
+            seconds = order.seconds if order.search else None
+            facts = order.report, seconds, order.intermittent, order.known_bugs
+            return protocol.Reduce(self._here(test), folder, *facts)
+
+        def offer_cores() -> None:
+            (folders[-1] / protocol.WIDTH).write_text(str(width()))
+
+        ended = None
+        with suppress(Cancelled):
+            ended, _ = self._ask(self._server_of(test), request, offer_cores)
+        findings = findings_in(folders[-1], test, ended) if folders else []
+        if findings:
+            found = self._verified(test, findings) if order.search else findings[0]
+            # The other steps may hold a large model's weights many times over.
+            kept = found.folder.rename(self.scratch / str(next(self.numbers)))
+            shutil.rmtree(folders[-1], ignore_errors=True)
+            return replace(found, folder=kept)
+        if ended is None:
+            raise Cancelled
+        raise InfrastructureError(f"no reproducer was written: {redact(ended.log[-2000:])}")
+
+    def run_script(self, environment: str, folder: Path, trial: Trial) -> Exit:
+        """Runs the folder's repro.py in a new interpreter."""
+        request = protocol.RunScript(str(folder), trial.timeout + START_UP_SECONDS, trial.memory)
+        return self._server(environment, WarmUp(None)).ask(lambda: request, lambda: None)
+
+    def make_stubs(
+        self, environment: str, request: Callable[[str], protocol.MakeStubs]
+    ) -> protocol.Stubs:
+        """`request` is given a scratch folder."""
+        return self._ask(self._server(environment, WarmUp(None)), request)[0]
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+        self.builder.close()
+        for server in list(self.servers.values()):
+            server.interrupt()
+
+    def close(self) -> None:
+        self.interrupt()
+        for server in self.servers.values():
+            server.stop()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _prepare(self, name: str) -> Environment | InfrastructureError:
+        spec = self.pipeline.file.environments[name]
+        try:
+            return facts.inspect(self.pipeline.root, self.builder.prepare(name, spec), spec)
+        except (InfrastructureError, OSError) as error:
+            return InfrastructureError(str(error))
+
+    def _here(self, test: Test) -> Trial:
+        return replace(test.trial, root=str(self.pipeline.root))
+
+    def _server_of(self, test: Test) -> Server:
+        preload = tuple(self.pipeline.file.environments[test.environment].preload)
+        return self._server(test.environment, replace(warm_up_for(test), preload=preload))
+
+    def _server(self, name: str, warm_up: WarmUp) -> Server:
+        if (name, warm_up) not in self.servers:
+            log = self.scratch / f"server-{next(self.numbers)}.log"
+            server = Server(self.environment(name), warm_up, log, self.announce)
+            self.servers.setdefault((name, warm_up), server)
+        server = self.servers[name, warm_up]
+        if self.interrupted:
+            raise Cancelled
+        if len(self.servers) > 1 and memory_is_short():
+            for other in set(self.servers.values()) - {server}:
+                other.stop_if_idle()
+        return server
+
+    def _ask(
+        self,
+        server: Server,
+        request: Callable[[str], protocol.Request],
+        waiting: Callable[[], None] = lambda: None,
+    ) -> tuple[Any, Path]:
+        folders: list[Path] = []
+
+        def in_new_folder() -> protocol.Request:
+            folders.append(self.scratch / str(next(self.numbers)))
+            folders[-1].mkdir()
+            return request(str(folders[-1]))
+
+        return server.ask(in_new_folder, waiting), folders[-1]
+
+    def _verified(self, test: Test, findings: list[Finding]) -> Finding:
+        return first_verified(
+            findings, lambda at: self.run_script(test.environment, at, test.trial)
+        )
+
+
+def warm_up_for(test: Test) -> WarmUp:
+    backend, case = test.trial.backend, test.trial.case
+    if backend.isolation == "fresh":
+        return WarmUp(None)
+    if case.format == "operator_list":
+        return WarmUp(protocol.FUNCTION)
+    compiler = backend.compiler if backend.compiler in BUILT_IN else protocol.FUNCTION
+    # Loading the operator database changes torch's global settings, so it gets its own server.
+    is_database = case.format == "source" and case.location == "operators"
+    return WarmUp(compiler, (case.location,) if is_database else (), device=backend.device)

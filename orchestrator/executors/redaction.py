@@ -1,0 +1,45 @@
+"""Make a worker's report fit to publish, and keep what it really said for matching."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from orchestrator.environments.variables import redact
+from orchestrator.executors.executor import Attempt
+from orchestrator.shared.fingerprint import Fingerprint
+from orchestrator.shared.protocol import Failure, Report
+from orchestrator.shared.wording import normalise
+
+
+def attempt_from(report: Report) -> Attempt:
+    shown = replace(
+        report,
+        failure=report.failure and redacted(report.failure),
+        log=redact(report.log),
+        notes=list(map(redact, report.notes)),
+        statistics=[replace(x, output=redact(x.output)) for x in report.statistics],
+    )
+    if not (report.failure and shown.failure) or shown == report:
+        return Attempt(shown)
+    # Not even a digest of a secret is stored, so a failure stays the same when a token changes.
+    secretless = Fingerprint.of(redacted(report.failure, only_secrets=True))
+    return Attempt(shown, None, report, secretless.shown_as(Fingerprint.of(shown.failure)))
+
+
+def redacted(failure: Failure, only_secrets: bool = False) -> Failure:
+    hide = partial(redact, only_secrets=only_secrets)
+    message, cause = hide(failure.message), hide(failure.signature.cause)
+    if message != failure.message and failure.kind != "compute":
+        # A value that was normalised can no longer be found, though most of it is still there.
+        cause = normalise(message)
+    return replace(
+        failure,
+        signature=replace(failure.signature, cause=cause),
+        message=message,
+        traceback=hide(failure.traceback),
+        listed=hide(failure.listed),
+        mismatches=tuple(
+            replace(x, name=hide(x.name), text=hide(x.text)) for x in failure.mismatches
+        ),
+    )

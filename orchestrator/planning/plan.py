@@ -1,0 +1,214 @@
+"""Which tests a pipeline and a command line stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from orchestrator.planning.trials import make_trial
+from orchestrator.results import Coverage, PlanRecord, digest
+from orchestrator.shared.errors import InfrastructureError, UsageError, no_such
+from orchestrator.shared.protocol import CaseRef, Fault, Trial
+from orchestrator.spec import tables
+from orchestrator.spec.cases import with_parameters
+from orchestrator.spec.links import injected_suites, names_case
+from orchestrator.spec.pipeline import Pipeline
+from orchestrator.spec.values import glob
+
+MOST_GRAPHS_PER_SECOND = 10
+MOST_GONE = 20
+Lister = Callable[[str, str, dict[str, Any]], Sequence[str]]  # environment, source, options
+
+
+@dataclass(frozen=True)
+class Test:
+    __test__ = False
+    suite: str
+    case: str
+    backend: str
+    environment: str
+    trial: Trial
+    injection: str | None = None
+    optional: bool = False  # runs only while its suite's time budget lasts
+    broken: str | None = None  # why its source could not be listed; it then stands for them all
+
+    @property
+    def id(self) -> str:
+        plain = f"{self.suite}/{self.case}@{self.backend}"
+        return f"{plain}+{self.injection}" if self.injection else plain
+
+    def without_injection(self) -> Test:
+        return replace(self, injection=None, trial=replace(self.trial, fault=None))
+
+
+@dataclass(frozen=True)
+class Selection:
+    suites: Sequence[str] = ()
+    backends: Sequence[str] = ()
+    keywords: Sequence[str] = ()
+    environment: str | None = None  # one job's part of the plan; the digest leaves it out
+    baseline: Collection[str] = ()  # the ids in a baseline, to tell which of them are gone
+
+    def pairs(self, pipeline: Pipeline) -> list[tuple[str, str]]:
+        """Each chosen suite with each of its chosen backends, in every environment."""
+        file = pipeline.file
+        for flag, names, valid in (
+            ("suite", self.suites, file.suites),
+            ("backend", self.backends, file.backends),
+            ("environment", list(filter(None, [self.environment])), file.environments),
+        ):
+            for name in names:
+                if name not in valid:
+                    raise UsageError(f"--{flag}: {no_such(flag, name, valid)}")
+        return [
+            (name, backend)
+            for name, suite in file.suites.items()
+            if (name in self.suites if self.suites else suite.default)
+            for backend in pipeline.backends_of(name)
+            if backend in self.backends or not self.backends
+        ]
+
+    def wants(self, test: Test) -> bool:
+        return not self.keywords or any(word in test.id for word in self.keywords)
+
+
+@dataclass(frozen=True)
+class Plan:
+    tests: list[Test]
+    record: PlanRecord = field(default_factory=PlanRecord)
+    unmatched: list[str] = field(default_factory=list)  # notes on entries and ids that name no test
+
+
+def make_plan(pipeline: Pipeline, selection: Selection, lister: Lister) -> Plan:
+    pairs = selection.pairs(pipeline)
+    environments = sorted({pipeline.environment_of(backend) for _, backend in pairs})
+    mine = [name for name in environments if selection.environment in (None, name)]
+    here = [pair for pair in pairs if pipeline.environment_of(pair[1]) in mine]
+    everything = [test for pair in here for test in _tests(pipeline, *pair, lister)]
+    tests = [test for test in everything if test.broken or selection.wants(test)]
+    coverage: dict[str, Coverage | None] = dict.fromkeys(environments)
+    for name in mine:
+        coverage[name] = Coverage.of(
+            t.id for t in tests if t.environment == name and not t.optional
+        )
+    cases = {suite: list(pipeline.cases.get(suite, ())) for suite, _ in pairs}
+    whole = [pipeline.file.model_dump(), cases, pairs, sorted(selection.keywords)]
+    lenient = [name for name in environments if not pipeline.file.environments[name].blocking]
+    record = PlanRecord(digest=digest(whole), environments=coverage, not_blocking=lenient)
+    notes = list(_unmatched(pipeline, here, everything))
+    return Plan(tests, record, [*notes, *_gone(pipeline, selection, here, everything)])
+
+
+def trial_digest(trial: Trial) -> str:
+    return digest(asdict(trial))
+
+
+def _tests(pipeline: Pipeline, suite_name: str, backend: str, lister: Lister) -> Iterator[Test]:
+    suite, environment = pipeline.file.suites[suite_name], pipeline.environment_of(backend)
+    trials: dict[tuple[int, ...], Trial] = {}
+
+    def with_settings(test: Test, case: CaseRef) -> Test:
+        ids = {test.id, test.id.removesuffix(f"+{test.injection}")}
+        overrides = [x for x in pipeline.file.overrides if any(matches(x.test, i) for i in ids)]
+        key = tuple(map(id, overrides))
+        if key not in trials:
+            trials[key] = make_trial(pipeline, suite, backend, overrides, case)
+        return replace(test, trial=replace(trials[key], case=case, fault=test.trial.fault))
+
+    blank = make_trial(pipeline, suite, backend, (), CaseRef("source", suite.source or ""))
+    try:
+        cases, required = _cases(pipeline, suite_name, environment, lister)
+    except InfrastructureError as error:
+        yield Test(suite_name, "*", backend, environment, blank, broken=str(error))
+        return
+    compiler = pipeline.file.backends[backend].compiler
+    if suite.source == "reported" and any(item.startswith(f"{compiler}.") for item in cases):
+        # One compiler's bugs are no news of another. A compiler without any gets them all.
+        cases = {item: case for item, case in cases.items() if item.startswith(f"{compiler}.")}
+    injections = {
+        name: injection
+        for name, injection in pipeline.file.injections.items()
+        if suite_name in injected_suites(pipeline.file, injection)
+        and backend in (injection.backends or [backend])
+    }
+    for name, case in with_parameters(cases, suite.parameters):
+        optional = case.item is not None and case.item not in required
+        test = Test(suite_name, name, backend, environment, blank, optional=optional)
+        yield with_settings(test, case)
+        for label, injection in injections.items():
+            if any(names_case(pattern, name, case) for pattern in injection.cases or ["*"]):
+                faulty = replace(
+                    blank, fault=Fault(injection.fault, injection.op, injection.native)
+                )
+                yield with_settings(replace(test, injection=label, trial=faulty), case)
+
+
+def _cases(
+    pipeline: Pipeline, name: str, environment: str, lister: Lister
+) -> tuple[dict[str, CaseRef], set[str]]:
+    """The cases by name, and the items among them that must run whatever the time."""
+    suite = pipeline.file.suites[name]
+    if suite.source is None:
+        return pipeline.cases[name], set()
+    try:
+        items = required = lister(environment, suite.source, suite.options)
+    except UsageError as error:
+        raise UsageError(f"{pipeline.path}: suites.{name}.options: {error}") from None
+    if suite.seconds:
+        count = len(required) + int(suite.seconds * MOST_GRAPHS_PER_SECOND)
+        items = lister(environment, suite.source, {**suite.options, "count": count})
+    return {item: CaseRef("source", suite.source, item) for item in items}, set(required)
+
+
+def matches(patterns: Sequence[str], test_id: str) -> bool:
+    return test_id in patterns or any(
+        glob(pattern).fullmatch(test_id) for pattern in patterns if "*" in pattern or "?" in pattern
+    )
+
+
+def _unmatched(
+    pipeline: Pipeline, pairs: list[tuple[str, str]], tests: list[Test]
+) -> Iterator[str]:
+    """A pattern may be meant for a suite or backend that this run left out."""
+    file, ids = pipeline.file, {test.id for test in tests}
+    unseen = _unseen(pipeline, pairs, tests)
+    sections: dict[str, Sequence[tables.KnownFailure | tables.Override]] = {
+        "known failure": file.known_failures,
+        "override": file.overrides,
+    }
+    for what, entries in sections.items():
+        for pattern in (pattern for entry in entries for pattern in entry.test):
+            if pattern in ids or any(_may_name(pattern, *pair) for pair in unseen):
+                continue
+            if not any(map(glob(pattern).fullmatch, ids)):
+                yield f'the {what} "{pattern}" matches no test'
+
+
+def _gone(
+    pipeline: Pipeline, selection: Selection, pairs: list[tuple[str, str]], tests: list[Test]
+) -> Iterator[str]:
+    unseen = _unseen(pipeline, pairs, tests)
+    missing = sorted(set(selection.baseline) - {test.id for test in tests})
+    gone = [test for test in missing if not any(_may_name(test, *pair) for pair in unseen)]
+    for test in gone[:MOST_GONE]:
+        yield f'the test "{test}" is in the baseline, and no longer in the pipeline'
+    if more := len(gone[MOST_GONE:]):
+        yield f"{more} more tests are in the baseline, and no longer in the pipeline"
+
+
+def _unseen(
+    pipeline: Pipeline, pairs: list[tuple[str, str]], tests: list[Test]
+) -> set[tuple[str, str]]:
+    """The suites with their backends whose tests this run did not list."""
+    listed = set(pairs) - {(test.suite, test.backend) for test in tests if test.broken}
+    return {(s, b) for s in pipeline.file.suites for b in pipeline.backends_of(s)} - listed
+
+
+def _may_name(pattern: str, suite: str, backend: str) -> bool:
+    first, slash, _ = pattern.partition("/")
+    _, at, last = pattern.rpartition("@")
+    return bool(
+        (not slash or glob(first).fullmatch(suite) or "*" in first)
+        and (not at or glob(last.partition("+")[0]).fullmatch(backend))
+    )

@@ -1,0 +1,1 @@
+"""What host and worker both import. Standard library only."""

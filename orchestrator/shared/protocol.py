@@ -1,0 +1,302 @@
+"""The plain data that the host and its workers exchange. Standard library only."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from orchestrator.shared.mismatch import Mismatch
+
+Kind = Literal[
+    "parse",
+    "unsupported",
+    "compile",
+    "check",
+    "run",
+    "compute",
+    "crash",
+    "timeout",
+    "infrastructure",
+]
+FaultName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang"]
+Promise = Literal["mutation", "buffers", "aliasing", "strides", "gradients", "survival"]
+CaseFormat = Literal["python", "exported", "relax", "fuzzer", "operator_list", "source"]
+
+FUNCTION = "function"  # what a server for compilers of the users' own warms up
+INTERMITTENT_TRIES = 6  # of a probe or a script, for a failure that comes and goes
+
+# Names inside a job's scratch folder.
+WRITTEN = "written"  # what diagnostics.write kept
+DUMPS = "dumps"  # files that the pipeline asked for, published whatever the outcome
+WIDTH = "width"  # how many probes a reduction may run at once; the host rewrites it
+REPRODUCERS = "reproducers"  # one numbered folder per step of a reduction
+RECORD = "record.pickle"  # the Reproducer that describes such a folder
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """None stands for the default of the value's dtype."""
+
+    atol: float | None = None
+    rtol: float | None = None
+    qtol: float | None = None
+
+
+@dataclass(frozen=True)
+class Checks:
+    check: tuple[str, ...] = ()
+    check_not: tuple[str, ...] = ()
+    check_count: dict[str, int] = field(default_factory=dict)
+    check_node_count: dict[str, int] = field(default_factory=dict)
+    max_graph_breaks: int | None = None
+    max_undelegated: int | None = None
+    max_bytes: int | None = None
+    dump: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    options: dict[str, Any] = field(default_factory=dict)
+    function: str | None = None  # module:attribute that takes the stage's place
+    checks: Checks = field(default_factory=Checks)
+
+
+@dataclass(frozen=True)
+class Backend:
+    compiler: str
+    stages: tuple[Stage, ...] = ()  # empty: all that a compiler of the user's own has
+    checks: dict[str, Checks] = field(default_factory=dict)  # by stage name, over the stage's own
+    options: dict[str, Any] = field(default_factory=dict)
+    promises: dict[Promise, bool] = field(default_factory=dict)
+    device: str = "cpu"
+    required: bool = False
+    threads: int = 1
+    runner: str | None = None
+    isolation: Literal["fork", "fresh"] = "fork"
+    reference: Backend | None = None
+    fullgraph: bool = False
+    dynamic: bool | None = None
+    torch_backend: str | None = None
+    opt_level: int | None = None
+    target: str | dict[str, Any] = "llvm"
+    passes: tuple[str, ...] | None = None
+    stop: int | None = None  # run only this many stages, to learn which one is at fault
+
+
+@dataclass(frozen=True)
+class CaseRef:
+    format: CaseFormat
+    location: str  # a path; for a source, its name
+    item: str | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fault:
+    fault: FaultName
+    op: str
+    native: bool = False
+
+
+@dataclass(frozen=True)
+class Trial:
+    """All that a worker needs to know to run one test."""
+
+    root: str
+    case: CaseRef
+    backend: Backend
+    tolerance: Tolerance = Tolerance()
+    timeout: float = 300
+    memory: int | None = None
+    runs: int = 1
+    training: bool = False
+    unseen_inputs: bool = True
+    fault: Fault | None = None
+    stirred: bool = False  # fill unused memory, to learn whether a wrong result comes from it
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a failure keeps as it is reduced. `cause` is a normalised message, signal or aspect."""
+
+    kind: Kind
+    stage: str | None
+    cause: str
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """How one output differs from the reference. Figures cover the finite elements."""
+
+    output: str
+    elements: int
+    differing: int
+    max_error: float
+    mean_error: float
+    mean_deviation: float
+    l2_norm: float
+    sqnr: float | None  # decibels; None when there is no noise or no signal
+    first_index: tuple[int, ...] | None = None
+    expected: str | None = None
+    actual: str | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    signature: Signature
+    message: str
+    traceback: str = ""
+    exception: str | None = None  # its class name
+    run: int = 0
+    call: int = 0
+    output: int | None = None  # position among the flattened outputs
+    mismatches: tuple[Mismatch, ...] = ()  # all of a wrong result; the message tells of the first
+    listed: str = ""  # the operators and items that its exception names after the first line
+    reducible: bool = True  # False if something is missing, as it would be from any smaller graph
+
+    @property
+    def kind(self) -> Kind:
+        return self.signature.kind
+
+
+@dataclass
+class Report:
+    """What happened in one trial. What it means for the gate is the host's business."""
+
+    failure: Failure | None = None
+    skipped: str | None = None
+    planted: int | None = None  # at how many places an injection found its operator
+    seconds: float = 0.0
+    log: str = ""
+    notes: list[str] = field(default_factory=list)
+    statistics: list[Statistics] = field(default_factory=list)
+    metrics: dict[str, int] = field(default_factory=dict)
+    stage_seconds: dict[str, float] = field(default_factory=dict)
+    reads: list[str] = field(default_factory=list)
+    unwatched: list[str] = field(default_factory=list)  # why `reads` may not be all that it read
+    callers: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Node:
+    """One box of a graph's picture."""
+
+    name: str
+    label: str
+    role: Literal["input", "weight", "operator", "output"]
+    type: str = ""
+    inputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """A folder with a repro.py. Without operators, it runs the original case."""
+
+    failure: Failure
+    stage: str | None  # the first stage at fault
+    identity: str
+    evidence: str  # a regular expression that the script's output matches when it shows the bug
+    ops_before: int | None = None
+    operators: tuple[str, ...] | None = None
+    input_elements: int | None = None
+    source: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    graph: tuple[Node, ...] = ()
+    minimal: bool = False
+    searched: bool = False  # False if no reduction was asked for
+    finished: bool = False  # the search ended by itself, and not by its budget
+    intermittent: bool = False
+    probes: int = 0
+    seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a child process ended."""
+
+    status: int  # negative for a signal
+    log: str
+    seconds: float
+    limit: Literal["time", "memory"] | None = None
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """The first message to a server."""
+
+    compiler: str | None
+    sources: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class RunTrial:
+    """Answered by a Report."""
+
+    trial: Trial
+    scratch: str
+    diagnostics: Any = "failed"  # the pipeline's condition
+    expect_failure: bool = False  # then diagnostics are written out at once, to outlive a crash
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """Answered by an Exit. The reproducers are in the scratch folder, even if it was cut short."""
+
+    trial: Trial
+    scratch: str
+    report: Report
+    seconds: float | None  # None asks only for a reproducer of the original case
+    intermittent: bool = False
+    known_bugs: tuple[tuple[str, ...], ...] = ()  # the operators of like failures seen before
+
+
+@dataclass(frozen=True)
+class RunScript:
+    """Answered by an Exit: `python repro.py` in a new interpreter."""
+
+    scratch: str
+    timeout: float
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class ListItems:
+    """Answered by a Listing."""
+
+    source: str
+    options: dict[str, Any]
+    root: str
+    scratch: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    items: tuple[str, ...] = ()
+    error: str | None = None
+    bad_options: bool = False
+
+
+@dataclass(frozen=True)
+class MakeStubs:
+    """Answered by Stubs. Paths stay as they were typed, since the stubs quote `output_dir`."""
+
+    scratch: str
+    folder: str  # where the paths start
+    source: str
+    output_dir: str
+    impl: str | None
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class Stubs:
+    files: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()  # of the operator list
+    error: str | None = None  # of the environment or the disk
+
+
+Request = RunTrial | Reduce | RunScript | ListItems | MakeStubs

@@ -1,0 +1,1 @@
+"""What a report means: outcomes, known failures and baselines."""

@@ -1,0 +1,95 @@
+"""Match a failure against a pipeline's error kinds and known failures."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.environments.facts import Environment
+from orchestrator.executors.executor import Attempt
+from orchestrator.planning.plan import Test
+from orchestrator.shared.protocol import Kind
+from orchestrator.spec import tables
+from orchestrator.spec.values import glob
+
+# Only wording tells these apart, so an error kind may refile them. Text that happens to stand in
+# the log of a wrong result or a hang must never do so.
+TOLD_BY_WORDING = {"compile", "unsupported", "run", "crash"}
+
+
+@dataclass(frozen=True)
+class Classified:
+    kind: Kind
+    name: str | None = None
+    action: str = "fail"
+    reduce: bool = True
+
+
+class Rules:
+    def __init__(self, file: tables.PipelineFile) -> None:
+        self.file = file
+        self.by_id: dict[str, set[int]] = defaultdict(set)
+        self.by_glob: list[tuple[re.Pattern[str], int]] = []
+        for index, entry in enumerate(file.known_failures):
+            for pattern in entry.test:
+                if "*" in pattern or "?" in pattern:
+                    self.by_glob.append((glob(pattern), index))
+                else:
+                    self.by_id[pattern].add(index)
+
+    def classify(self, test: Test, attempt: Attempt) -> Classified:
+        failure = attempt.report.failure
+        assert failure
+        kind, stage = failure.kind, failure.signature.stage
+        for name, entry in self.file.error_kinds.items():
+            if (
+                (entry.base == kind or (entry.match and kind in TOLD_BY_WORDING))
+                and test.suite in (entry.suites or [test.suite])
+                and test.backend in (entry.backends or [test.backend])
+                and (not entry.stages or stage in entry.stages)
+                and mentions(attempt, entry.match)
+            ):
+                return Classified(entry.base, name, entry.action, entry.reduce)
+        return Classified(kind)
+
+    def known_failures(self, test: Test, environment: Environment) -> list[tables.KnownFailure]:
+        """The entries for this test, here, however it ends."""
+        indices = {index for pattern, index in self.by_glob if pattern.fullmatch(test.id)}
+        entries = map(self.file.known_failures.__getitem__, sorted(indices | self.by_id[test.id]))
+        return [entry for entry in entries if holds(entry.when, environment)]
+
+
+def describes(entry: tables.KnownFailure, classified: Classified, attempt: Attempt) -> bool:
+    return entry.kind in (None, classified.kind, classified.name) and mentions(attempt, entry.match)
+
+
+def mentions(attempt: Attempt, pattern: str | None) -> bool:
+    return pattern is None or any(
+        re.search(pattern, text)
+        for report in attempt.reports
+        if report.failure
+        for text in (report.failure.message, report.log, report.failure.traceback)
+    )
+
+
+def holds(when: tables.When, environment: Environment) -> bool:
+    system = {environment.platform, *environment.platform.split("-")}
+    words = {*environment.cpu_flags, *re.findall(r"\w+", environment.processor.lower())}
+    versions = {**environment.packages, "python": environment.python}
+    return (
+        (not when.platform or any(name.lower() in system for name in when.platform))
+        and (not when.processor or any(set(x.lower().split()) <= words for x in when.processor))
+        and all(_within(versions.get(canonicalize_name(p)), v) for p, v in when.versions.items())
+    )
+
+
+def _within(version: str | None, specifier: str) -> bool:
+    try:
+        return SpecifierSet(specifier).contains(Version(version or ""), prereleases=True)
+    except InvalidVersion:
+        return False

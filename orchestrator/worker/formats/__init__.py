@@ -1,0 +1,20 @@
+"""One module for each kind of case, with `examine(trial, journal)` and `subject(request)`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from orchestrator.shared.protocol import Trial
+
+NOT_PYTORCH = {"relax": "relax", "fuzzer": "relax", "operator_list": "operator_list"}
+
+
+def format_of(trial: Trial) -> Any:
+    return importlib.import_module(f"{__name__}.{NOT_PYTORCH.get(trial.case.format, 'pytorch')}")
+
+
+def warm_up(compiler: str) -> None:
+    """The cases that only this compiler takes."""
+    if compiler == "tvm":
+        importlib.import_module(f"{__name__}.relax").warm_up()

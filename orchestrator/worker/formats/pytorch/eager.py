@@ -1,0 +1,81 @@
+"""All that a reduction runs in eager: the case, to capture it, and each candidate."""
+
+from __future__ import annotations
+
+import itertools
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from orchestrator.shared.protocol import Reduce
+from orchestrator.worker import cases, devices
+from orchestrator.worker.formats.pytorch.capture import Capture
+from orchestrator.worker.judge.observe import wants_gradients
+from orchestrator.worker.portable.case import Case
+from orchestrator.worker.programs import evaluate
+from orchestrator.worker.programs.program import Flow, Program
+
+
+@dataclass(frozen=True)
+class Captured:
+    program: Program | None  # None after the last
+    gradients: bool
+    operators: int | None
+    obstacles: list[str]
+
+
+class Eager:
+    def __init__(self, request: Reduce, judges_gradients: bool) -> None:
+        self.request, self.judges_gradients = request, judges_gradients
+        self.taken = 0
+
+    def captured(self, number: int) -> Captured:
+        """Numbers must rise from call to call."""
+        program = next(itertools.islice(self._programs, number - self.taken, None), None)
+        self.taken, capture = number + 1, self._capture
+        return Captured(program, capture.gradients, capture.operators, capture.obstacles)
+
+    def captured_without_gpu(self, number: int) -> Captured | None:
+        """None if the case turns out to use one."""
+        try:
+            with devices.driver_blindfolded():
+                found = self.captured(number)
+        except Exception:
+            if devices.missed_gpu(traceback.format_exc()):
+                return None
+            raise
+        uses_device = found.program and found.program.uses_device
+        return None if uses_device or devices.missed_gpu(*found.obstacles) else found
+
+    def flow(self, program: Program) -> Flow | None:
+        return evaluate.flow_of(program)
+
+    def refitted(self, program: Program) -> Program | None:
+        return evaluate.refitted(program)
+
+    @cached_property
+    def case(self) -> Case:
+        trial = self.request.trial
+        case = cases.open_case(trial, Path(self.request.scratch), trial.backend.device)
+        # Probes may be forked from here, and would hang if an operator had run on several threads.
+        torch.set_num_threads(1)
+        return case
+
+    @cached_property
+    def _capture(self) -> Capture:
+        trial, failure = self.request.trial, self.request.report.failure
+        assert failure
+        gradients = self.judges_gradients and wants_gradients(self.case.calls()[0], trial.training)
+        root = Path(trial.root)
+        # The source of a generated case lies in the scratch folder, and travels in the bundle.
+        if trial.case.format == "source":
+            root = cases.case_file(trial, Path(self.request.scratch)).parent
+        return Capture(self.case, failure, str(root), gradients)
+
+    @cached_property
+    def _programs(self) -> Iterator[Program]:
+        return self._capture.programs()

@@ -1,0 +1,171 @@
+"""Write a PyTorch program as a case file. The same text is probed and published."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from orchestrator.worker.literals import literal
+from orchestrator.worker.programs import tensors
+from orchestrator.worker.programs.evaluate import spelled
+from orchestrator.worker.programs.program import Leaf, Op, Program, Ref, short_names
+
+DATA = "data.pt"
+MOST_LITERAL_ELEMENTS = 64
+LOADER = f'''def load(name):
+    return torch.load(Path(__file__).with_name("{DATA}"), weights_only=True, mmap=True)[name]'''
+DEVICE_LOADER = f'''def load(name, device="cpu"):
+    path = Path(__file__).with_name("{DATA}")
+    return torch.load(path, device, weights_only=True, mmap=True)[name]'''
+
+
+@dataclass
+class Source:
+    program: Program
+    imports: set[str] = field(default_factory=lambda: {"import torch"})
+    data: dict[str, torch.Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.names = short_names(self.program)
+        self.inputs = [leaf for leaf in self.program.leaves.values() if leaf.role == "input"]
+        every = [x for leaf in self.program.leaves.values() for x in leaf.values]
+        self.sharers = Counter(map(_storage_of, every))
+        blocks = [self._model(), self._calls(), self._dynamic_shapes()]
+        if any(op.target.startswith("aten.") for op in self.program.ops):
+            blocks.insert(0, "aten = torch.ops.aten")
+        if self.data:
+            self.imports.add("from pathlib import Path")
+            blocks.insert(-3, DEVICE_LOADER if self.program.uses_device else LOADER)
+        self.definitions = "\n\n\n".join(filter(None, blocks))
+
+    def save_data(self, folder: Path) -> None:
+        if self.data:
+            torch.save(self.data, folder / DATA)
+
+    def _model(self) -> str:
+        lines = ["class Model(torch.nn.Module):"]
+        if weights := [leaf for leaf in self.program.leaves.values() if leaf.role != "input"]:
+            lines += ["    def __init__(self):", "        super().__init__()"]
+            lines += [*(f"        {self._weight(leaf)}" for leaf in weights), ""]
+        arguments = ", ".join(["self", *(self.names[leaf.name] for leaf in self.inputs)])
+        lines.append(f"    def forward({arguments}):")
+        ops, outputs = self.program.ops, self.program.outputs
+        used = {ref.name for op in ops for ref in op.refs} | {ref.name for ref in outputs}
+        is_tail = bool(ops) and outputs == (Ref(ops[-1].name),)
+        for op in ops[:-1] if is_tail else ops:
+            assignment = f"{self.names[op.name]} = " if op.name in used else ""
+            lines.append(f"        {assignment}{self._operation(op)}")
+        result = self._operation(ops[-1]) if is_tail else ", ".join(map(self._value, outputs))
+        return "\n".join([*lines, f"        return {result or '()'}"])
+
+    def _weight(self, leaf: Leaf) -> str:
+        name = self.names[leaf.name]
+        value = self._tensor(leaf.first, name, leaf.device)
+        if leaf.role == "parameter":
+            frozen = "" if leaf.requires_grad else ", requires_grad=False"
+            return f"self.{name} = torch.nn.Parameter({value}{frozen})"
+        if leaf.role == "buffer":
+            return f'self.register_buffer("{name}", {value})'
+        return f"self.{name} = {value}"
+
+    def _calls(self) -> str:
+        def inputs(call: int) -> str:
+            suffix = f"_call_{call}" if self.program.calls > 1 else ""
+            values = [
+                self._tensor(leaf.values[call], self.names[leaf.name] + suffix, leaf.device)
+                + (".requires_grad_()" if leaf.requires_grad else "")
+                for leaf in self.inputs
+            ]
+            if len(", ".join(values)) < 85:
+                return f"[{', '.join(values)}]"
+            return "".join(["[\n", *(f"        {value},\n" for value in values), "    ]"])
+
+        if self.program.calls == 1:
+            return f"def get_inputs():\n    return {inputs(0)}"
+        lines = (f"    yield {inputs(call)}" for call in range(self.program.calls))
+        return "\n".join(["def get_calls():", *lines])
+
+    def _dynamic_shapes(self) -> str:
+        def dims(leaf: Leaf) -> str:
+            bounds = {
+                axis: max(x.shape[axis] for x in leaf.values) for axis in sorted(leaf.dynamic)
+            }
+            parts = [f"{axis}: Dim.AUTO(max={max(size, 2) + 1})" for axis, size in bounds.items()]
+            return "{" + ", ".join(parts) + "}" if parts else "None"
+
+        if not any(leaf.dynamic for leaf in self.inputs):
+            return ""
+        self.imports.add("from torch.export import Dim")
+        return f"def get_dynamic_shapes():\n    return [{', '.join(map(dims, self.inputs))}]"
+
+    def _operation(self, op: Op) -> str:
+        arguments = [*map(self._value, op.args)]
+        arguments += [f"{name}={self._value(value)}" for name, value in op.kwargs.items()]
+        first, _, rest = op.target.partition(".")
+        if op.target == "operator.getitem":
+            return f"{arguments[0]}[{arguments[1]}]"
+        if first == "Tensor":
+            return f"{arguments[0]}.{rest}({', '.join(arguments[1:])})"
+        if first in ("operator", "math", "builtins"):
+            self.imports.add(f"import {first}")
+        return f"{op.target if first == 'aten' else spelled(op.target)}({', '.join(arguments)})"
+
+    def _value(self, value: Any) -> str:
+        if isinstance(value, Ref):
+            leaf = self.program.leaves.get(value.name)
+            owner = "self." if leaf and leaf.role != "input" else ""
+            return owner + self.names[value.name] + "".join(f"[{index}]" for index in value.path)
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._value, value))}]"
+        if isinstance(value, tuple):
+            return f"({', '.join(map(self._value, value))}{',' if len(value) == 1 else ''})"
+        if isinstance(value, slice):
+            return f"slice{self._value((value.start, value.stop, value.step))}"
+        if isinstance(value, torch.device):
+            return f'torch.device("{value}")'
+        return "..." if value is Ellipsis else literal(value)
+
+    def _tensor(self, x: torch.Tensor, name: str, device: str) -> str:
+        if self.sharers[_storage_of(x)] == 1 and (text := _written_out(x, device)):
+            return text
+        self.data[name] = x
+        return f'load("{name}")' if device == "cpu" else f'load("{name}", "{device}")'
+
+
+def _storage_of(x: torch.Tensor) -> int:
+    return int(x.untyped_storage()._cdata) if x.layout == torch.strided else id(x)
+
+
+def _written_out(x: torch.Tensor, device: str) -> str | None:
+    if x.layout != torch.strided or x.is_quantized or x.is_conj() or x.is_neg():
+        return None
+    if tensors.is_packed(x):
+        return _dense(x, device)
+    order = sorted(range(x.dim()), key=lambda axis: (-x.stride(axis), x.shape[axis] == 1))
+    if tensors.is_packed(x.permute(order)):
+        back = ", ".join(str(order.index(axis)) for axis in range(x.dim()))
+        return (text := _dense(x.permute(order), device)) and f"{text}.permute({back})"
+    whole = x.as_strided((x.storage_offset() + tensors.span(x).numel(),), (1,), 0)
+    offset = f", {x.storage_offset()}" if x.storage_offset() else ""
+    text = _dense(whole, device)
+    return text and f"{text}.as_strided({list(x.shape)}, {list(x.stride())}{offset})"
+
+
+def _dense(x: torch.Tensor, device: str) -> str | None:
+    shape, grade = ", ".join(map(str, x.shape)) or "()", tensors.grade(x)
+    dtype = "" if x.dtype == torch.float32 else f", dtype={x.dtype}"
+    place = "" if device == "cpu" else f', device="{device}"'
+    reshape = "" if x.dim() == 1 else f".reshape({shape})"
+    if grade == tensors.UNIFORM:
+        return f"torch.{'ones' if x.numel() and x.any() else 'zeros'}({shape}{dtype}{place})"
+    if grade == tensors.COUNTING and x.dtype in (torch.float32, torch.int64):
+        start = "1.0" if x.is_floating_point() else "1"
+        return f"torch.arange({start}, {x.numel() + 1}{place}){reshape}"
+    if x.numel() > MOST_LITERAL_ELEMENTS:
+        return None
+    inferred = x.dtype in (torch.int64, torch.bool)
+    return f"torch.tensor({literal(x.flatten())}{'' if inferred else dtype}{place}){reshape}"

@@ -1,0 +1,115 @@
+"""A Relax case as a subject of reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.shared.protocol import Backend, CaseRef, Failure, Reduce, Trial
+from orchestrator.worker.compilers.tvm.compiler import Tvm
+from orchestrator.worker.formats.relax import inference, loading, tracing
+from orchestrator.worker.formats.relax.case import PASSES, read_case
+from orchestrator.worker.formats.relax.reading import Unreadable, read_program
+from orchestrator.worker.formats.relax.reproducer import Writer
+from orchestrator.worker.formats.relax.writing import Source, save_data
+from orchestrator.worker.programs.program import Flow, Program
+from orchestrator.worker.scripts.project_files import ProjectFiles
+
+# Such failures, by kind or by aspect, do not repay a build to learn the real values.
+WHATEVER_THE_VALUES = {"compile", "check", "dtype"}
+
+
+class RelaxSubject:
+    operators: int | None = None
+
+    def __init__(self, request: Reduce) -> None:
+        assert request.report.failure
+        self.original, self.failure = request.trial, request.report.failure
+        self.case = read_case(self.original)
+        self.loaded = loading.load(self.case, self.failure.run)
+        self.backend = self.latest = self.case.tested(self.original.backend)
+        self.dataflow = ".dataflow(" in self.case.text
+        self.tracer = tracing.Tracer(self.original, Path(request.scratch))
+        self.project_files = ProjectFiles(
+            Path(self.original.root), self.case.file, request.report.reads
+        )
+        self.notes: list[str] = []
+
+    def programs(self) -> Iterator[Program]:
+        try:
+            program = replace(read_program(self.loaded), passes=self.case.passes)
+        except Unreadable as reason:
+            self.notes.append(f"only a main of operators can be reduced, and {reason}")
+            return
+        self.operators = len(program.ops)
+        leaves = program.leaves.values()
+        yield program.with_leaves(replace(leaf, dynamic=frozenset()) for leaf in leaves)
+        if any(leaf.dynamic for leaf in leaves):
+            dynamic = [leaf.first.shape[axis] for leaf in leaves for axis in leaf.dynamic]
+            yield self._with_dynamic_results(program, set(dynamic))
+
+    def flow(self, program: Program) -> Flow | None:
+        if (variables := inference.infer(program)) is None:
+            return None
+        signature = self.failure.signature
+        if {signature.kind, signature.cause} & WHATEVER_THE_VALUES and (
+            made := tracing.invented(program, variables)
+        ):
+            return [made]
+        if (values := self.tracer.values(program, variables)) is None:
+            made = tracing.invented(program, variables)
+            return [made] if made else None
+        return None if any(inference.out_of_range(program, variables, values)) else [values]
+
+    def refitted(self, program: Program) -> Program | None:
+        return inference.refitted(program)
+
+    def trial(self, program: Program, folder: Path) -> Trial:
+        """The level and the passes go in the backend, where `blame` can change them."""
+        Source(program, self.dataflow).save(folder)
+        case = CaseRef("fuzzer", str(folder))
+        backend, signature = self._backend(program), self.failure.signature
+        if (signature.kind, signature.stage) == ("compile", "optimize"):
+            backend = replace(backend, stop=len(backend.stages) - 1)
+        return replace(self.original, case=case, backend=backend, runs=1)
+
+    def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
+        self.latest = self._backend(program)
+        if program is None:
+            text, inputs, params = self.case.text, self.loaded.inputs, self.loaded.params
+            save_data(folder, inputs, params)
+        else:
+            source = Source(program, self.dataflow)
+            text, inputs, params = source.text, source.inputs, source.params
+        if program and program.passes is not None:
+            (folder / PASSES).write_text("".join(f"{x}\n" for x in program.passes), "utf-8")
+        trial = replace(self.original, backend=self.latest)
+        writer = Writer(trial, failure, text, inputs, params)
+        modules, project = writer.script.portable, writer.script.needs_project
+        self.project_files.pack(folder, modules, project=True, whole=False)
+        search_path = self.project_files.search_path(project) if project or modules else []
+        script = writer.text(search_path, modules | self.project_files.modules())
+        (folder / "repro.py").write_text(script, encoding="utf-8")
+
+    def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
+        if not Tvm(self.latest).optimizes():
+            return "build"
+        # Level 0 has the same build, so as the reference it has cleared that stage already.
+        plain = replace(self.latest, passes=(), opt_level=0)
+        return "build" if self.latest.reference and shows(plain) else "optimize"
+
+    def _backend(self, program: Program | None) -> Backend:
+        if program is None or program.passes is None:
+            return self.backend
+        return replace(self.backend, passes=program.passes)
+
+    def _with_dynamic_results(self, program: Program, sizes: set[int]) -> Program:
+        """A cut must give an input that is as dynamic as the value that it stands for."""
+        variables, ops = inference.infer(program) or {}, []
+        for op in program.ops:
+            result = variables[op.name]
+            shape = () if isinstance(result, list) else inference.shape_of(result) or ()
+            dynamic = frozenset(axis for axis, size in enumerate(shape) if size in sizes)
+            ops.append(replace(op, dynamic=dynamic))
+        return replace(program, ops=tuple(ops))

@@ -1,0 +1,1 @@
+"""The graph that is reduced, whatever kind of case it came from."""

@@ -1,0 +1,56 @@
+"""What the search needs from a kind of case. PyTorch is one kind, and Relax another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from orchestrator.shared.protocol import Backend, Failure, Trial
+from orchestrator.worker.programs.program import Flow, Program
+
+
+class Subject(Protocol):
+    operators: int | None  # in the case, once a program of it was made
+    notes: list[str]
+
+    def programs(self) -> Iterator[Program]:
+        """Whole graphs of the case that may show the bug, the likeliest first."""
+
+    def flow(self, program: Program) -> Flow | None:
+        """Every value, as torch tensors. None if the program is invalid."""
+
+    def refitted(self, program: Program) -> Program | None:
+        """The program with its arguments fitted to its leaves' shapes. None if it is invalid."""
+
+    def trial(self, program: Program, folder: Path) -> Trial:
+        """Writes the program as a case into the folder, and returns the trial that runs it."""
+
+    def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
+        """repro.py and all that it needs. For a program, the folder has what `trial` wrote."""
+
+    def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
+        """The first stage at fault in a failure at run time."""
+
+
+class UncutSubject:
+    """A case with no graph to search. A subclass adds `write_reproducer`."""
+
+    def __init__(self) -> None:
+        self.operators: int | None = None
+        self.notes: list[str] = []
+
+    def programs(self) -> Iterator[Program]:
+        return iter(())
+
+    def flow(self, program: Program) -> Flow | None:
+        return None
+
+    def refitted(self, program: Program) -> Program | None:
+        return None
+
+    def trial(self, program: Program, folder: Path) -> Trial:
+        raise TypeError("this case has no programs")
+
+    def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
+        return None

@@ -1,0 +1,45 @@
+"""A pass proposes candidates to a Search. A new one is a function, and a line in a list here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from orchestrator.worker.reduce.passes import operators, shapes, values
+from orchestrator.worker.reduce.search import Search
+
+Pass = Callable[[Search], None]
+GRAPH_PASSES: list[Pass] = [
+    operators.keep_the_wrong_output,
+    operators.drop_calls,
+    operators.drop_compiler_passes,
+    operators.drop_chunks,
+    operators.drop_single_operators,
+    operators.drop_pairs,
+    operators.drop_outputs,
+]
+TENSOR_PASSES: list[Pass] = [
+    operators.drop_arguments,
+    shapes.collapse_dimensions,
+    values.drop_oddities,
+    shapes.shrink_dimensions,
+    values.simplify_values,
+    operators.drop_arguments,  # again, since a smaller kernel may no longer need its padding
+    values.drop_minus_signs,
+]
+
+
+def shrink(search: Search) -> None:
+    """Smaller tensors can free an operator or an argument, and their loss can free a dimension."""
+
+    def parts() -> tuple[int, int]:
+        return len(search.best.ops), sum(len(op.kwargs) for op in search.best.ops)
+
+    parts_before = None
+    for step in GRAPH_PASSES:
+        step(search)
+    while parts() != parts_before:
+        parts_before, before = parts(), search.best
+        for step in TENSOR_PASSES:
+            step(search)
+        if search.best is not before and len(before.ops) > 1:
+            operators.drop_single_operators(search)

@@ -1,0 +1,1 @@
+"""Write repro.py, and pack what it needs."""

@@ -1,0 +1,1 @@
+"""The warm server, its lanes, and their answers to the host."""

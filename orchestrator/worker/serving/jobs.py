@@ -1,0 +1,140 @@
+"""A lane's answer to each request of the host, and the part of it that a child does."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pickle
+import sys
+from contextlib import nullcontext
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from orchestrator.shared.protocol import (
+    Exit,
+    Listing,
+    ListItems,
+    MakeStubs,
+    Reduce,
+    Report,
+    Request,
+    RunScript,
+    RunTrial,
+    Stubs,
+)
+from orchestrator.worker.journal import Journal, read_report, save
+from orchestrator.worker.processes.children import Child, pause
+from orchestrator.worker.processes.interpreters import execute, start_afresh
+from orchestrator.worker.watching import reads
+from orchestrator.worker.watching.tracer import Tracer
+
+LISTING_SECONDS = 600
+REDUCTION_GRACE_SECONDS = 60  # beyond its budget, to name the stage at fault and write files
+
+
+def answer(request: Request, host: Connection) -> Report | Exit | Listing | Stubs:
+    scratch = Path(request.scratch)
+    match request:
+        case RunTrial(trial=trial):
+            tracer = reads.tracer_for(scratch)
+            ended = _supervise(request, host, trial.timeout, trial.memory, tracer)
+            report = read_report(scratch, ended, trial)
+            report.reads = reads.recorded(scratch, tracer)
+            report.unwatched += tracer.unwatched
+            return report
+        case Reduce():
+            seconds = (request.seconds or 0) + REDUCTION_GRACE_SECONDS
+            return _supervise(request, host, seconds, request.trial.memory)
+        case RunScript():
+            return _supervise(request, host, request.timeout, request.memory)
+        case ListItems():
+            ended = _supervise(request, host, LISTING_SECONDS)
+            if ended.status:
+                return Listing(error=ended.log[-2000:] or f"exit status {ended.status}")
+            return pickle.loads((scratch / "listing").read_bytes())
+        case MakeStubs():
+            ended = _supervise(request, host, LISTING_SECONDS)
+            if ended.status:
+                last_line = ended.log.strip().rpartition("\n")[2]
+                return Stubs(error=f"torchgen ended with status {ended.status}: {last_line}")
+            return pickle.loads((scratch / "stubs").read_bytes())
+
+
+def run_saved(path: Path, debug: bool) -> None:
+    """Do a saved request in this very process."""
+    request = pickle.loads(path.read_bytes())
+    _enter_project(request.trial.root)
+    from orchestrator.worker import trial
+
+    report = trial.run_request(request, Journal(Path(request.scratch), debug))
+    if debug:
+        print(report.failure.message if report.failure else report.skipped or "passed")
+    sys.stdout.flush()
+    # Threads that a case left running must not hold the process up.
+    os._exit(int(debug and report.failure is not None))
+
+
+def _supervise(
+    request: Request,
+    host: Connection,
+    timeout: float,
+    memory: int | None = None,
+    tracer: Tracer | None = None,
+) -> Exit:
+    def work() -> None:
+        host.close()
+        if tracer:
+            tracer.submit()
+        _work(request)
+
+    child = Child(work, timeout, memory)
+    child.has_probes = isinstance(request, Reduce)
+    with tracer.watching() if tracer else nullcontext():
+        while (ended := child.poll()) is None:
+            # The host says nothing while it waits, so any news is that it hung up.
+            if pause([child], also=[host.fileno()]):
+                child.kill()
+                raise EOFError
+    return ended
+
+
+def _work(request: Request) -> None:
+    scratch = Path(request.scratch)
+    match request:
+        case RunTrial() if request.trial.backend.isolation == "fresh":
+            start_afresh(request)
+        case RunTrial():
+            _enter_project(request.trial.root)
+            from orchestrator.worker import trial
+
+            trial.run_request(request, Journal(scratch))
+        case Reduce():
+            _enter_project(request.trial.root)
+            from orchestrator.worker.reduce import job
+
+            job.run(request)
+        case RunScript():
+            os.chdir(scratch)
+            execute("-B", "repro.py")
+        case ListItems():
+            _enter_project(request.root)
+            save(scratch / "listing", _list_items(request))
+        case MakeStubs():
+            from orchestrator.worker.formats import operator_list
+
+            save(scratch / "stubs", operator_list.make_stubs(request))
+
+
+def _list_items(request: ListItems) -> Listing:
+    source = importlib.import_module(f"orchestrator.worker.sources.{request.source}")
+    try:
+        return Listing(tuple(source.list_items(**request.options)))
+    except (TypeError, ValueError) as error:
+        return Listing(error=str(error), bad_options=True)
+
+
+def _enter_project(root: str) -> None:
+    os.chdir(root)
+    sys.path.insert(0, root)
+    # Bytecode is dated to the second, so it could hide a quick edit.
+    sys.dont_write_bytecode = True

@@ -1,0 +1,1 @@
+"""See what a test reads, for the cache."""

@@ -1,0 +1,1 @@
+"""What `init` and `matrix` give a CI service."""

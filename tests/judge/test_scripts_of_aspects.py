@@ -1,0 +1,103 @@
+"""For each aspect, repro.py fails while the bug stands, and exits 0 on a right compiler."""
+
+import pytest
+
+COMPILER = """
+import torch
+from torch.utils._pytree import tree_map_only
+
+BUG = {bug!r}
+
+def compiler(program):
+    module, calls = program.module(), []
+
+    def run(*a):
+        calls.append([])
+        names = {{"torch": torch, "f": module, "a": a, "calls": calls}}
+        names["each"] = lambda change: tree_map_only(torch.Tensor, change, module(*a))
+        return eval(BUG, names)
+
+    return run
+
+compiler.promises = ["mutation", "buffers", "aliasing", "strides", "gradients"]
+"""
+# Right, with other roundings and another random stream than eager.
+MENDED = '\nBUG = "(torch.rand(1), f(*a))[1]"\n'
+CACHE = """
+from torch.utils import _pytree
+
+class Cache:
+    def __init__(self, keys):
+        self.keys = keys
+
+_pytree.register_pytree_node(
+    Cache,
+    lambda cache: ([cache.keys], None),
+    lambda parts, _: Cache(*parts),
+    flatten_with_keys_fn=lambda cache: ([(_pytree.GetAttrKey("keys"), cache.keys)], None),
+)
+"""
+MUTATING = "def forward(self, x):\n    x.mul_(2)\n    return x + 1"
+COUNTING = "def forward(self, x):\n    self.total.add_(x)\n    return x + 1"
+TOTAL = 'self.register_buffer("total", torch.ones(2, 3))'
+MIXED = "x.sum(0) * 1", "[torch.randn(40, 5) * torch.logspace(-9, 9, 5)]"
+BUGS = {
+    "tiny": ("values", "f(*a) * 0", ["x.sin() * 1e-9"]),
+    "mixed": ("values", "(y := f(*a)).where(y.abs() > 1e-6, 0)", MIXED),
+    "object": ("values", "each(lambda y: y + 1)", ["{'z': x * 2, 'a': Cache(x.sin())}"]),
+    "integers": ("values", "f(*a) + 1", ["x.argmax(-1)"]),
+    "constant": ("values", "calls[0].append(f(*a)) or calls[0][0].clone()", ["x.sin()"]),
+    "shape": ("shape", "f(*a)[None]", ["x.sin()"]),
+    "dtype": ("dtype", "f(*a).double()", ["x.sin()"]),
+    "layout": ("layout", "f(*a).to_sparse()", ["x.sin()"]),
+    "structure": ("structure", "[f(*a)]", ["x.sin()"]),
+    "mutation": ("mutation", "f(a[0].clone())", [MUTATING]),
+    "buffers": (
+        "buffers",
+        "(f(*a), [x.zero_() for x in f.buffers()])[0]",
+        [COUNTING, "[torch.ones(2, 3)]", TOTAL],
+    ),
+    "aliasing": ("aliasing", "a[0]", ["x * 1"]),
+    "strides": ("strides", "f(*a).contiguous()", ["x.t() + 1"]),
+    "gradients": (
+        "gradients",
+        "f(*a) + (a[0] - a[0].detach())",
+        ["x.sin()", "[torch.randn(2, 3).requires_grad_()]"],
+    ),
+    "survival": ("survival", "calls[0].append(f(*a)) or calls[0][0].copy_(f(*a))", ["x.sin()"]),
+    "spread": ("values spread", "f(*a) * torch.nan", ["torch.rand_like(x)"]),
+}
+
+
+def failing(warm, bug, case, is_reduced):
+    warm.write("tamper.py", COMPILER.format(bug=bug))
+    warm.case("a", *case, more=CACHE)
+    warm.pipeline(backends='[backends.b]\ncompiler = "tamper:compiler"')
+    run = warm.run(*([] if is_reduced else ["--no-reduce"]))
+    assert ((run["s/a@b"]["reduction"] or {}).get("operators") is not None) == is_reduced
+    return run
+
+
+@pytest.mark.parametrize("is_reduced", [False, True])
+@pytest.mark.parametrize("name", BUGS)
+def test_a_wrong_aspect(warm, scripts, name, is_reduced):
+    aspect, bug, case = BUGS[name]
+    run = failing(warm, bug, case, is_reduced)
+    assert run["s/a@b"]["signature"] == f"compute at run: {aspect}"
+    scripts.fails_until_mended(run, "s/a@b", "AssertionError", "tamper.py", MENDED)
+
+
+@pytest.mark.parametrize("is_reduced", [False, True])
+@pytest.mark.parametrize(
+    ("bug", "case"),
+    [
+        ("1 / 0", ["torch.rand_like(x)"]),
+        (
+            "((y := f(*a)).register_hook(lambda _: 1 / 0), y)[1]",
+            ["x.sin()", "[torch.randn(2).requires_grad_()]"],
+        ),
+    ],
+)
+def test_an_error_in_a_random_model_or_in_the_backward_pass(warm, scripts, bug, case, is_reduced):
+    run = failing(warm, bug, case, is_reduced)
+    scripts.fails_until_mended(run, "s/a@b", "ZeroDivisionError", "tamper.py", MENDED)
