@@ -167,6 +167,7 @@ class Report:
     failure: Failure | None = None
     skipped: str | None = None
     planted: int | None = None  # at how many places an injection found its operator
+    gradients: bool = False  # they were judged, so a script must ask for them too
     seconds: float = 0.0
     log: str = ""
     notes: list[str] = field(default_factory=list)

@@ -54,6 +54,9 @@ class Journal:
             pdb.post_mortem(error.__traceback__)
         return Failed(failure_from(error, kind, self.stage))
 
+    def note_gradients(self) -> None:
+        (self.folder / "gradients").touch()
+
     def close(self) -> None:
         self.enter(None)
         save(self.folder / "report", self.report)
@@ -78,6 +81,7 @@ def read_report(folder: Path, ended: Exit, trial: Trial) -> Report:
         report = pickle.loads(path.read_bytes())
     else:
         report = Report(_sudden_end(folder, ended, trial))
+    report.gradients = (folder / "gradients").exists()
     report.seconds, report.log = ended.seconds, EXTENSION_MODULES.sub("", ended.log)
     if report.failure:
         report.failure = native_cause(report.failure, ended.log)

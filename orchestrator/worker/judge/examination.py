@@ -48,6 +48,8 @@ class Examination:
         if other := trial.backend.reference:
             self.judge_by = compiler_class(other.compiler)(other)
             self.aspects &= judged_aspects(self.judge_by.promises(), other.promises)
+        if "gradients" in self.aspects:
+            journal.note_gradients()
         self.compiled: dict[bool, tuple[Function, Any, Compiler]] = {}
         self.found: list[Mismatch] = []
         self.outputs: list[str] = []  # of the first wrong call

@@ -28,8 +28,8 @@ from orchestrator.worker.programs.program import Flow, Program
 class DeviceEager:
     """Answers as `Eager` does. Its process is started anew whenever a question has ruined it."""
 
-    def __init__(self, request: Reduce, judges_gradients: bool) -> None:
-        self.request, self.judges_gradients = request, judges_gradients
+    def __init__(self, request: Reduce) -> None:
+        self.request = request
         self.line: Connection | None = None
         self.pid = 0
 
@@ -83,13 +83,13 @@ class DeviceEager:
             finally:
                 os._exit(1)
         theirs.close()
-        mine.send((self.request, self.judges_gradients, sys.path))
+        mine.send((self.request, sys.path))
         return mine
 
 
 def serve(line: Connection) -> NoReturn:
-    request, judges_gradients, sys.path[:] = line.recv()
-    eager, is_open = Eager(request, judges_gradients), False
+    request, sys.path[:] = line.recv()
+    eager, is_open = Eager(request), False
     while True:
         question, argument = _receive(line)
         try:

@@ -14,7 +14,6 @@ import torch
 from orchestrator.shared.protocol import Reduce
 from orchestrator.worker import cases, devices
 from orchestrator.worker.formats.pytorch.capture import Capture
-from orchestrator.worker.judge.observe import wants_gradients
 from orchestrator.worker.portable.case import Case
 from orchestrator.worker.programs import evaluate
 from orchestrator.worker.programs.program import Flow, Program
@@ -23,21 +22,20 @@ from orchestrator.worker.programs.program import Flow, Program
 @dataclass(frozen=True)
 class Captured:
     program: Program | None  # None after the last
-    gradients: bool
     operators: int | None
     obstacles: list[str]
 
 
 class Eager:
-    def __init__(self, request: Reduce, judges_gradients: bool) -> None:
-        self.request, self.judges_gradients = request, judges_gradients
+    def __init__(self, request: Reduce) -> None:
+        self.request = request
         self.taken = 0
 
     def captured(self, number: int) -> Captured:
         """Numbers must rise from call to call."""
         program = next(itertools.islice(self._programs, number - self.taken, None), None)
         self.taken, capture = number + 1, self._capture
-        return Captured(program, capture.gradients, capture.operators, capture.obstacles)
+        return Captured(program, capture.operators, capture.obstacles)
 
     def captured_without_gpu(self, number: int) -> Captured | None:
         """None if the case turns out to use one."""
@@ -69,12 +67,11 @@ class Eager:
     def _capture(self) -> Capture:
         trial, failure = self.request.trial, self.request.report.failure
         assert failure
-        gradients = self.judges_gradients and wants_gradients(self.case.calls()[0], trial.training)
         root = Path(trial.root)
         # The source of a generated case lies in the scratch folder, and travels in the bundle.
         if trial.case.format == "source":
             root = cases.case_file(trial, Path(self.request.scratch)).parent
-        return Capture(self.case, failure, str(root), gradients)
+        return Capture(self.case, failure, str(root), self.request.report.gradients)
 
     @cached_property
     def _programs(self) -> Iterator[Program]:

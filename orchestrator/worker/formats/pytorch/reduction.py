@@ -47,10 +47,7 @@ class PyTorchSubject:
         self.notes: list[str] = []
         if is_cpu(self.original.backend.device):
             devices.hide_gpus()
-        failure = request.report.failure
-        self.gradients = self.original.training or bool(
-            failure and "gradients" in failure.signature.cause
-        )
+        self.gradients = request.report.gradients
 
     @cached_property
     def compiler(self) -> Compiler:
@@ -63,13 +60,12 @@ class PyTorchSubject:
         # What crashed or hung while it was loaded would take this process with it.
         if self.request.report.failure.signature.stage in self._own_stages():
             return
-        judges_gradients = "gradients" in self.compiler.promises()
         kind = Eager if is_cpu(self.original.backend.device) else DeviceEager
-        self._eager: Eager | DeviceEager = kind(self.request, judges_gradients)
+        self._eager: Eager | DeviceEager = kind(self.request)
         for number in itertools.count():
             with self._limited():
                 found = self._captured(number)
-            self.gradients, self.operators = found.gradients, found.operators
+            self.operators = found.operators
             if found.program is None:
                 break
             yield found.program
@@ -140,7 +136,7 @@ class PyTorchSubject:
             if found := self._eager.captured_without_gpu(number):
                 return found
             devices.spoil_forks()
-            self._eager = DeviceEager(self.request, self._eager.judges_gradients)
+            self._eager = DeviceEager(self.request)
         return self._eager.captured(number)
 
     @cached_property
