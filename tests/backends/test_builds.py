@@ -77,10 +77,10 @@ def test_a_failed_install_or_build_is_an_error_of_its_own_environment(project):
     project.case("net")
     project.write("fail.py", "raise SystemExit('kernel.cpp:3: error: no such type')")
     tables = f"""{ENVIRONMENT}
-        [facts.install]
+        [environments.install]
         requires = ["./no-such-folder"]
         install_args = ["--no-index"]
-        [facts.build]
+        [environments.build]
         interpreter = "{sys.executable}"
         build = [["python", "fail.py"]]
     """
