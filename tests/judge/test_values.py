@@ -97,6 +97,12 @@ def test_where_eager_overflows_only_eager_or_float64_will_do(wrong):
     assert wrong(f"{IN_FLOAT} + torch.tensor([0, 0.5]).half()", *case)
 
 
+def test_a_subnormal_half_may_be_flushed_only_where_it_is_negligible(wrong):
+    flush = "(y := f(*a)).where(y > 6.1e-5, 0)"
+    assert not wrong(flush, "x.softmax(-1)", "[torch.tensor([0.0, 11, 3]).half()]")
+    assert wrong(flush, "x.softmax(-1)", "[torch.randn(30_000).half()]")
+
+
 def test_a_stated_tolerance_keeps_its_meaning(wrong):
     case = "x * 1", "[torch.tensor([1e-6, 1.0])]"
     assert wrong("f(*a) + 5e-4", *case)

@@ -29,6 +29,13 @@ def underflow(dtype: torch.dtype) -> float:
     return float(limits.tiny if limits.tiny < 1e-30 else limits.tiny * limits.eps)
 
 
+def flushed(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """Subnormal values that came out as zero, and would vanish beside the largest anyway."""
+    limits, sizes = torch.finfo(expected.dtype), size(expected)
+    negligible = min(limits.tiny, limits.eps * float(sizes.max())) if sizes.numel() else 0
+    return (actual == 0) & (wide(expected).abs() < negligible)
+
+
 def wide(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.complex128 if x.is_complex() else torch.float64)
 

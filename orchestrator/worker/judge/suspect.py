@@ -46,6 +46,8 @@ class Suspect:
         self.rtol = default if rtol is None or self.is_exact else rtol
         self.atol = (atol or 0.0) if self.is_stated else elements.underflow(self.expected.dtype)
         self.error = distance(self.actual, self.expected)
+        if not (self.is_exact or self.is_stated):
+            self.error.masked_fill_(elements.flushed(self.actual, self.expected), 0)
         self.granted = self.atol + self.rtol * elements.size(self.expected)
 
     @property
