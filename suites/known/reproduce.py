@@ -49,6 +49,8 @@ BUGS = {
     "executorch.max_dim": Case(lambda x: x.max(2).values, ones(1, 1, 1, 1)),
     "executorch.constant_order": Case(lambda w: w / 1 * 1, weight=ones(())),
     "executorch.irfft_layout": Case(lambda x: torch.fft.irfft(x, dim=1), ones(1, 2, 1)),
+    "executorch.gelu_tanh": Case(lambda x: F.gelu(x, approximate="tanh"), tensor([-3.0])),
+    "tvm.softmax_half": Case(lambda x: x.softmax(0)[:1] * 1000, ones(5000).half()),
     "tvm.add_alpha": Case(lambda x: x.add(x, alpha=2), ones(1)),
     "tvm.selu_scale": Case(F.selu, ones(1)),
     "tvm.index_negative": Case(lambda x, i, j: x[i, j], count(2, 2), tensor([1]), tensor([-1])),
@@ -117,7 +119,11 @@ def tvm(case: Case) -> Any:
 def described(y: Tensor, case: Case, with_memory: bool) -> str:
     text = f"{y.double().round(decimals=4).tolist()} {y.dtype}"
     is_input = any(y.data_ptr() == x.data_ptr() for x in case.inputs)
-    return f"{text}, strides {y.stride()}{', the input itself' * is_input}" if with_memory else text
+    return (
+        f"{text}, strides {y.stride()}{', the input itself' if is_input else ''}"
+        if with_memory
+        else text
+    )
 
 
 def shows(name: str) -> bool:
@@ -130,7 +136,7 @@ def shows(name: str) -> bool:
         raise
     except Exception as error:
         got = f"{type(error).__name__}: {error!s:.300}"
-    print(f"{name}{' (fixed)' * (got == right)}\n  eager:    {right}\n  compiled: {got}")
+    print(f"{name}{' (fixed)' if got == right else ''}\n  eager:    {right}\n  compiled: {got}")
     return got != right
 
 
