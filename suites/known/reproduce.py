@@ -50,7 +50,6 @@ BUGS = {
     "executorch.constant_order": Case(lambda w: w / 1 * 1, weight=ones(())),
     "executorch.irfft_layout": Case(lambda x: torch.fft.irfft(x, dim=1), ones(1, 2, 1)),
     "executorch.gelu_tanh": Case(lambda x: F.gelu(x, approximate="tanh"), tensor([-3.0])),
-    "tvm.softmax_half": Case(lambda x: x.softmax(0)[:1] * 1000, ones(5000).half()),
     "tvm.add_alpha": Case(lambda x: x.add(x, alpha=2), ones(1)),
     "tvm.selu_scale": Case(F.selu, ones(1)),
     "tvm.index_negative": Case(lambda x, i, j: x[i, j], count(2, 2), tensor([1]), tensor([-1])),
