@@ -10,7 +10,7 @@ from orchestrator.spec import tables
 from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.stages import options_of, stages_of
 
-SCALARS = {"timeout", "memory", "runs", "training", "unseen_inputs"}
+SCALARS = {"timeout", "memory", "runs", "training", "unseen_inputs", "raises", "autocast"}
 BACKEND_KEYS = {
     *("compiler", "options", "device", "required", "threads", "runner", "isolation"),
     *("fullgraph", "dynamic", "torch_backend", "opt_level", "target"),

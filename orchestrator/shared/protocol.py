@@ -19,8 +19,10 @@ Kind = Literal[
     "infrastructure",
 ]
 FaultName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang"]
-Promise = Literal["mutation", "buffers", "aliasing", "strides", "gradients", "survival"]
-CaseFormat = Literal["python", "exported", "relax", "fuzzer", "operator_list", "source"]
+Promise = Literal[
+    "mutation", "buffers", "aliasing", "strides", "gradients", "survival", "state", "types"
+]
+CaseFormat = Literal["python", "exported", "relax", "fuzzer", "operator_list", "source", "command"]
 
 FUNCTION = "function"  # what a server for compilers of the users' own warms up
 INTERMITTENT_TRIES = 6  # of a probe or a script, for a failure that comes and goes
@@ -112,6 +114,8 @@ class Trial:
     runs: int = 1
     training: bool = False
     unseen_inputs: bool = True
+    raises: bool = False
+    autocast: str | None = None
     fault: Fault | None = None
     stirred: bool = False  # fill unused memory, to learn whether a wrong result comes from it
 

@@ -92,6 +92,8 @@ class Settings(Table):
     unseen_inputs: bool | None = key(
         "Also judge an input that the compiler did not see. Default: true."
     )
+    raises: bool | None = key("Eager is expected to raise, and the compiled side must too.")
+    autocast: Literal["bfloat16", "float16"] | None = key("Call both sides under torch.autocast.")
     training: bool | None = key("Run in training mode, and judge gradients.")
 
 
