@@ -14,8 +14,9 @@ class Address:
     """How a script reaches a value."""
 
     path: str = ""  # Python, as in `[0].cache["key"]`. For a model's own tensor, its name
-    root: str = "output"  # or "args", "kwargs", "parameter" or "buffer"
+    root: str = "output"  # or "args", "kwargs", "model", "parameter" or "buffer"
     position: int | None = None  # of an output, in the flat list that a runtime gives
+    then: str = ""  # Python that follows the aspect's expression, as in `.grad`
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,7 @@ def test_executorch_with_a_list_of_partitioners_and_a_runner(warm, scripts, lowe
     [
         ('compiler = "tvm"', 'os.environ["TVM_NUM_THREADS"] = "2"'),
         ('compiler = "executorch"', "_unsafe_reset_threadpool(2)"),
-        ('compiler = "inductor"', "torch._inductor.config.fx_graph_cache = False"),
+        ('compiler = "inductor"', "AOTAutogradCache._get_tmp_dir = lambda: cache.name"),
     ],
 )
 def test_a_script_has_the_gates_settings(warm, keys, setting):

@@ -90,6 +90,9 @@ class Compiler:
     def after_call(self, journal: Journal) -> None:
         """For a compiler that compiles as it runs, and can only be checked afterwards."""
 
+    def after_error(self) -> None:
+        """In place of `after_call`, when the call raised as it should."""
+
     def is_unsupported(self, error: Exception) -> bool:
         return False
 

@@ -14,11 +14,11 @@ from orchestrator.worker.literals import call, literal
 
 # A script's own variables, which would hide a user's module of the same name.
 VARIABLES = (
-    "aten buffer call case compile_model compile_reference compiled config data dynamic_shapes edge"
-    " examples execute executable exir exported fault given gradients initial inputs keywords"
+    "aten buffer call case compile_model compile_reference compiled config data dynamic_shapes"
+    " edge examples execute executable exir exported fault given gradients initial inputs keywords"
     " layout loaded main method model module mutated package packed partitioner partitioners"
     " passes path prepared program recorder reference relax result run signature state tensors"
-    " to_torch watched structure calls_of"
+    " to_torch watched structure calls_of cache outline"
 )
 
 

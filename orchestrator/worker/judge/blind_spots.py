@@ -14,6 +14,8 @@ from orchestrator.worker.judge.suspect import as_tensor
 
 
 def blind_spots(run: Run) -> Iterator[str]:
+    if not (run := [seen for seen in run if not seen.raised]):
+        return
     if not any(seen.outputs for seen in run):
         yield "the reference returns nothing, so no output was compared"
     by_reason: dict[str, list[str]] = {}
@@ -24,7 +26,8 @@ def blind_spots(run: Run) -> Iterator[str]:
     for reason, names in by_reason.items():
         yield f"{reason}: {', '.join(names)}"
     gradients = [x for seen in run for x in seen.of("gradients").values()]
-    if "gradients" in run[0].records and not any(x.any() for x in gradients):
+    trains = any(torch.is_tensor(x) for seen in run for x in seen.of("parameters").values())
+    if "gradients" in run[0].records and not (trains or any(x.any() for x in gradients)):
         yield "the reference has no gradient other than zero, which proves little"
 
 

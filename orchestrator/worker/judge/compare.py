@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import torch
@@ -12,16 +12,19 @@ import torch
 from orchestrator.shared.mismatch import SPREAD, Address, Bound, Mismatch
 from orchestrator.shared.protocol import Statistics, Tolerance
 from orchestrator.worker.judge import elements
-from orchestrator.worker.judge.aspects import ASPECTS
+from orchestrator.worker.judge.aspects import ASPECTS, errors
+from orchestrator.worker.judge.aspects.base import Aspect, snapshot
 from orchestrator.worker.judge.footprint import footprint
 from orchestrator.worker.judge.oracle import STRUCTURE, Key, Oracle, Run, value_at, weigh
 from orchestrator.worker.judge.randomness import Draws
 from orchestrator.worker.judge.statistics import describe
-from orchestrator.worker.judge.suspect import Suspect, as_tensor
+from orchestrator.worker.judge.suspect import Suspect, as_tensor, looked_at
+from orchestrator.worker.judge.untouched import Untouched
 
 FIRST_DRAWS, MOST_DRAWS = 8, 128
 FIRST_MARGIN, LAST_MARGIN = 0.25, 1.0  # beyond the range of those draws, as a share of it
 NOTABLE_SHARE, NOTABLE_ERROR = 0.1, 4
+STEP_SHARE = 3e-4  # compiled, an optimizer computes 1 - beta**step in float32
 
 
 @dataclass
@@ -38,7 +41,9 @@ class Comparison:
     def mismatches(self) -> list[Mismatch]:
         """A mismatch's `call` is its position in the run."""
         found = {key: x for call in range(len(self.actual)) for key, x in self._call(call)}
+        self._allow_for_steps([x for x in found.values() if isinstance(x, Suspect)])
         self.doubted = [k for k, x in found.items() if isinstance(x, Mismatch) or x.wrong().any()]
+        self._drop_unsteady_state(found)
         draws = {key: Draws(value_at(self.expected, key)) for key in self.doubted}
         more_draws = self.oracle.drawn()
         _draw(draws, islice(more_draws, FIRST_DRAWS))
@@ -55,22 +60,59 @@ class Comparison:
                 self._account_for(x, key in wrong)
         return [self._mismatch(key, found[key], draws[key]) for key in wrong]
 
+    def _allow_for_steps(self, suspects: list[Suspect]) -> None:
+        """A parameter may be off by a share of the way that it has come."""
+        trained = [
+            x for x in suspects if x.aspect == "parameters" and not (x.is_stated or x.is_exact)
+        ]
+        if not (trained := [x for x in trained if x.wrong().any()]):
+            return
+        initial = self.oracle.initial_parameters()
+        for x in trained:
+            start = initial.get(self.expected[x.call].records[x.aspect].addresses[x.name].path)
+            stops = [snapshot(start) if start is not None else torch.zeros_like(x.expected)]
+            stops += [seen.of(x.aspect).get(x.name) for seen in self.expected[: x.call + 1]]
+            stops = [y for y in stops if torch.is_tensor(y) and y.shape == x.expected.shape]
+            way = sum(elements.size(after - before) for before, after in pairwise(stops))
+            x.granted = x.granted + STEP_SHARE * way
+
+    def _drop_unsteady_state(self, found: dict[Key, Mismatch | Suspect]) -> None:
+        for key in self.oracle.unsteady([key for key in self.doubted if key[1] == "state"]):
+            self.notes.append(f"{key[2]} differs between two runs of eager, and was not compared")
+            self.doubted.remove(key)
+            del found[key]
+
     def _call(self, call: int) -> Iterator[tuple[Key, Mismatch | Suspect]]:
         actual, expected = self.actual[call], self.expected[call]
-        if actual.structure != expected.structure:
+        has_error = actual.raised or expected.raised
+        if not has_error and actual.structure != expected.structure:
             text = f"structure is {actual.structure[:300]}, expected {expected.structure[:300]}"
             yield (call, *STRUCTURE), Mismatch(*STRUCTURE, text)
             return
-        for aspect in (x for x in ASPECTS if x.name in expected.records):
-            for name, wanted in expected.records[aspect.name].values.items():
+        for aspect in [errors.RAISES] if has_error else ASPECTS:
+            for name, wanted in expected.of(aspect.name).items():
                 key, got = (call, aspect.name, name), actual.of(aspect.name).get(name)
+                if aspect.before and not self._has_news(key, got, wanted):
+                    continue
                 if aspect.complaint is None:
-                    if found := self._numbers(key, got, wanted):
+                    if found := self._numbers(aspect, key, looked_at(got), looked_at(wanted)):
                         yield key, found
                 elif got not in (None, wanted) and (text := aspect.complaint(got, wanted)):
                     yield key, Mismatch(aspect.name, name, text)
 
-    def _numbers(self, key: Key, actual: Any, expected: Any) -> Mismatch | Suspect | None:
+    def _has_news(self, key: Key, got: Any, wanted: Any) -> bool:
+        call, aspect, name = key
+        untouched = [x for x in (got, wanted) if isinstance(x, Untouched)]
+        # What one side lacks shows in the outline of what should hold it.
+        if len(untouched) == 2 or name not in self.actual[call].of(aspect):
+            return False
+        if is_lost := any(x.is_lost for x in untouched):
+            self.notes.append(f"{name} changed on one side in call {call}, and was compared later")
+        return not is_lost
+
+    def _numbers(
+        self, judged: Aspect, key: Key, actual: Any, expected: Any
+    ) -> Mismatch | Suspect | None:
         call, aspect, name = key
         got, wanted = as_tensor(actual), as_tensor(expected)
         is_equal_integer = isinstance(expected, int) and actual == expected
@@ -91,7 +133,10 @@ class Comparison:
         dtype = torch.float32 if isinstance(expected, float | complex) else wanted.dtype
         if aspect != "values" and elements.equal(got, wanted).all():
             return None
-        return Suspect(aspect, name, call, got, wanted, self.tolerance, dtype)
+        tolerance = self.tolerance
+        if dtype == torch.float32 and tolerance == Tolerance():
+            tolerance = Tolerance(rtol=judged.float32_rtol)
+        return Suspect(aspect, name, call, got, wanted, tolerance, dtype)
 
     def _account_for(self, x: Suspect, is_wrong: bool) -> None:
         if x.aspect == "values" or is_wrong:
@@ -113,8 +158,10 @@ class Comparison:
         seen = self.actual[call]
         address = seen.records[aspect].addresses.get(name) if aspect in seen.records else None
         mismatch = found if isinstance(found, Mismatch) else self._described(found, draws)
-        if mismatch.footprint and isinstance(wanted := self.expected[call].of(aspect)[name], int):
-            mismatch = replace(mismatch, text=f"is {seen.of(aspect)[name]}, expected {wanted}")
+        if mismatch.footprint:
+            got, wanted = (looked_at(x.of(aspect)[name]) for x in (seen, self.expected[call]))
+            if isinstance(wanted, int):
+                mismatch = replace(mismatch, text=f"is {got}, expected {wanted}")
         mismatch = replace(mismatch, call=call, address=address or Address())
         return replace(mismatch, outputs=seen.tensors_out, inputs=seen.tensors_in)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,19 +11,27 @@ from typing import Any
 import torch
 
 from orchestrator.shared.mismatch import ON_EAGER_STREAM, Mismatch
-from orchestrator.shared.protocol import Trial
+from orchestrator.shared.protocol import Failure, Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler, Function
-from orchestrator.worker.failures import Failed
+from orchestrator.worker.failures import Failed, root_cause
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge import blind_spots
+from orchestrator.worker.judge.aspects.errors import RAISES
 from orchestrator.worker.judge.compare import Comparison
-from orchestrator.worker.judge.observe import Observation, Observer, judged_aspects, wants_gradients
+from orchestrator.worker.judge.observe import (
+    OWN_BACKWARD,
+    Observation,
+    Observer,
+    judged_aspects,
+    needs_autograd,
+    wants_gradients,
+)
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.reference import Made, Reference, seed_call
 from orchestrator.worker.judge.verdict import wrong_result
-from orchestrator.worker.portable.case import Call
+from orchestrator.worker.portable.case import NO_AUTOGRAD, Call
 from orchestrator.worker.portable.unseen import UNSEEN_RUNS
 
 IMPORTING = "import_compiler"
@@ -37,6 +46,7 @@ class Examination:
         self.compiler = compiler(trial.backend, trial.fault)
         with journal.step("load", "parse"):
             self.case = cases.open_case(trial, journal.folder, trial.backend.device)
+            self.case.autocast = trial.autocast
             self.spare_models = [self.case.model(), self.case.model()]
             self.shares_model = self.spare_models[0] is self.spare_models[1]
             self.first_calls = self.case.calls()
@@ -48,6 +58,8 @@ class Examination:
         if other := trial.backend.reference:
             self.judge_by = compiler_class(other.compiler)(other)
             self.aspects &= judged_aspects(self.judge_by.promises(), other.promises)
+        if trial.raises:
+            self.aspects.add(RAISES.name)
         if "gradients" in self.aspects:
             journal.note_gradients()
         self.compiled: dict[bool, tuple[Function, Any, Compiler]] = {}
@@ -57,7 +69,7 @@ class Examination:
     def run(self) -> None:
         """Goes on after a wrong result, so that a known one hides no other."""
         try:
-            with torch.set_grad_enabled("gradients" in self.aspects):
+            with torch.set_grad_enabled(needs_autograd(self.aspects)):
                 for run in range(self.trial.runs):
                     self._run(run)
         except Failed as failed:
@@ -90,11 +102,23 @@ class Examination:
             self.compiled.clear()
 
     def _first_eager_run(self) -> Reference:
-        eager = None
-        if self.trial.unseen_inputs and len(self.first_calls) == 1:
+        try:
+            return self._examples()
+        except RuntimeError as error:
+            if NO_AUTOGRAD not in str(error) or needs_autograd(self.aspects):
+                raise
+        self.aspects.add(OWN_BACKWARD)
+        self.journal.note_gradients()
+        return self._examples()
+
+    def _examples(self) -> Reference:
+        eager, tries_unseen = None, self.trial.unseen_inputs and not self.trial.raises
+        if tries_unseen and len(self.first_calls) == 1:
             eager = self._with_unseen_input()
         eager = eager or self._eager_run(0)
-        if self.trial.unseen_inputs and not blind_spots.differ(eager.observations):
+        if self.trial.raises and not any(seen.raised for seen in eager.observations):
+            raise Failed.because("parse", "reference", "raises = true, but eager raises nothing")
+        if tries_unseen and not blind_spots.differ(eager.observations):
             self._note("no second input gave another result, so a constant would have passed")
         for text in blind_spots.blind_spots(eager.observations):
             self._note(text)
@@ -117,9 +141,13 @@ class Examination:
             model = self._model()
             return model, model
 
-        reference = Reference(self.case, runs, self.aspects, make)
+        reference = self._reference(runs, make)
         reference.take()
         return reference
+
+    def _reference(self, runs: tuple[int, ...], make: Callable[[], Made]) -> Reference:
+        casting = self.case.casting
+        return Reference(self.case, runs, self.aspects, make, around=casting, new_model=self._model)
 
     def _model(self) -> Any:
         """A new one each time, even if get_model() hands out the same."""
@@ -134,17 +162,24 @@ class Examination:
                 model = self._model()
             compiler = self.compiler if not eager_stream else copy.copy(self.compiler)
             journal.expected, journal.position = eager.observations[0], (eager.runs[0], 0)
-            function = compiler.compile(self.case, model, journal, eager_stream)
+            try:
+                with self.case.casting():
+                    function = compiler.compile(self.case, model, journal, eager_stream)
+            except Failed as failed:
+                if not all(self._answers(seen, failed.failure) for seen in eager.observations):
+                    raise
+                return {}
             self.compiled[eager_stream] = function, model, compiler
         function, model, compiler = self.compiled[eager_stream]
         oracle = self._quantized(eager, compiler) if compiler.reference else eager
         expected = self._other_backend(eager) if self.judge_by else oracle.observations
         with journal.step("load", "parse"):
             calls = eager.calls()
-        observer, actual = Observer(function, model, self.aspects), []
+        observer = Observer(function, model, self.aspects, around=self.case.casting)
+        actual: Run = []
         try:
             for journal.position, call in calls:
-                actual.append(self._call(compiler, observer, call))
+                actual.append(self._call(compiler, observer, call, expected[len(actual)]))
         finally:
             # Also when a later call fails: those before it have their say first.
             journal.enter("judge")
@@ -153,7 +188,9 @@ class Examination:
             self._weigh(comparison, oracle, [place for place, _ in calls], eager_stream)
         return comparison.random
 
-    def _call(self, compiler: Compiler, observer: Observer, call: Call) -> Observation:
+    def _call(
+        self, compiler: Compiler, observer: Observer, call: Call, expected: Observation
+    ) -> Observation:
         if compiler.compiles_on_first_call:
             with self.journal.step("load", "parse"):
                 for tensor, axis, _ in self.case.dynamic_dimensions(observer.model, call):
@@ -165,9 +202,26 @@ class Examination:
         except Failed:
             raise
         except Exception as error:
-            raise compiler.failed_while_running(error, self.journal) from error
+            failed = compiler.failed_while_running(error, self.journal)
+            if not self._answers(expected, failed.failure):
+                raise failed from error
+            compiler.after_error()
+            return Observation.of_error(root_cause(error))
         compiler.after_call(self.journal)
         return actual
+
+    def _answers(self, expected: Observation, failure: Failure) -> bool:
+        """Whether this is the compiled side's form of eager's error, and no fault of its own."""
+        stage, is_alike = (
+            failure.signature.stage,
+            expected.raised.partition(":")[0] == failure.exception,
+        )
+        is_tracing = stage == self.compiler.stages[0].name
+        fits = failure.kind == "run" or (failure.kind == "compile" and (is_tracing or is_alike))
+        if not (expected.raised and fits):
+            return False
+        self._note(f"eager raises {expected.raised}; {stage} raises {failure.message:.200}")
+        return True
 
     def _weigh(
         self, comparison: Comparison, oracle: Reference, places: list, eager_stream: bool
@@ -194,16 +248,17 @@ class Examination:
             assert quantized
             return quantized, quantized
 
-        return self._taken(Reference(self.case, eager.runs, self.aspects, make))
+        return self._taken(self._reference(eager.runs, make))
 
     def _other_backend(self, eager: Reference) -> Run:
         def make() -> Made:
             assert self.judge_by
             model, quiet = self._model(), Journal(self.journal.folder, fixed_stage="reference")
             quiet.expected = self.journal.expected
-            return self.judge_by.compile(self.case, model, quiet, False), model
+            with self.case.casting():
+                return self.judge_by.compile(self.case, model, quiet, False), model
 
-        return self._taken(Reference(self.case, eager.runs, self.aspects, make)).observations
+        return self._taken(self._reference(eager.runs, make)).observations
 
     def _taken(self, reference: Reference) -> Reference:
         with self.journal.step("reference", "run"):

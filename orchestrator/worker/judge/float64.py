@@ -52,7 +52,10 @@ class Widener:
         for module in model.modules():
             for table in (module._parameters, module._buffers, vars(module)):
                 for name, value in table.items():
-                    if isinstance(value, torch.Tensor):
+                    if isinstance(value, torch.nn.Parameter):
+                        # It stays the one that an optimizer holds.
+                        value.data = self.tensor(value).detach()
+                    elif isinstance(value, torch.Tensor):
                         table[name] = self.tensor(value)
         return model
 

@@ -55,11 +55,12 @@ def of_output(output: Any) -> Leaves:
     return leaves
 
 
-def of_inputs(call: Call) -> Leaves:
+def of_inputs(call: Call, whole: bool = False) -> Leaves:
+    """A nested tensor is taken apart into its rows, unless it is wanted `whole`."""
     leaves = Leaves()
     for key, argument in (*enumerate(call.args), *call.kwargs.items()):
         found: list[tuple[str, str, Any]] = []
-        _walk(argument, f"input {key}", f"[{key!r}]", found, ())
+        _walk(argument, f"input {key}", f"[{key!r}]", found, (), whole)
         for name, path, value in found:
             leaves.add(name, value, Address(path, "args" if isinstance(key, int) else "kwargs"))
     return leaves
@@ -69,10 +70,15 @@ def dataclasses_in(value: Any) -> set[type]:
     return {type(x) for x in _within(value, ()) if dataclasses.is_dataclass(x)}
 
 
-def _walk(value: Any, name: str, path: str, found: list, owners: tuple[int, ...]) -> str:
+def _walk(
+    value: Any, name: str, path: str, found: list, owners: tuple[int, ...], whole: bool = False
+) -> str:
     """Returns a description of the value's structure."""
     kind = "Tensor" if isinstance(value, torch.Tensor) else type(value).__name__
     parts = _parts(value, owners)
+    if isinstance(value, torch.Tensor) and value.is_nested and not whole:
+        kind = "Jagged" if value.layout == torch.jagged else "Nested"
+        parts = [(index, f".unbind()[{index}]", row) for index, row in enumerate(value.unbind())]
     if parts is None:
         comparable = type(value).__eq__ is not object.__eq__ and not _is_container(value)
         is_named = value is None or isinstance(value, type | enum.Enum | torch.dtype | torch.layout)
@@ -81,7 +87,7 @@ def _walk(value: Any, name: str, path: str, found: list, owners: tuple[int, ...]
         return kind
     inner = []
     for key, step, part in parts:
-        described = _walk(part, f"{name}.{key}", path + step, found, (*owners, id(value)))
+        described = _walk(part, f"{name}.{key}", path + step, found, (*owners, id(value)), whole)
         inner.append(described if isinstance(value, list | tuple) else f"{key}={described}")
     return f"{kind}({', '.join(inner)})"
 
@@ -98,12 +104,14 @@ def _parts(value: Any, owners: tuple[int, ...]) -> list[Part] | None:
     if _is_container(value):
         return [(index, f"[{index}]", part) for index, part in enumerate(value)]
     is_code = inspect.isroutine(value) or inspect.ismodule(value) or inspect.isclass(value)
-    if is_code or isinstance(value, torch.Tensor | torch.nn.Module | enum.Enum):
+    if is_code or isinstance(
+        value, torch.Tensor | torch.nn.Module | torch.optim.Optimizer | enum.Enum
+    ):
         return None
     if dataclasses.is_dataclass(value):
         names = [part.name for part in dataclasses.fields(value)]
         return [(name, f".{name}", getattr(value, name)) for name in names]
-    parts = [(name, f".{name}", getattr(value, name)) for name in _attributes(value)]
+    parts = [(name, f".{name}", getattr(value, name)) for name in attributes(value)]
     # An object's own == is trusted, unless it would have to compare tensors.
     held = (x for *_, part in parts for x in _within(part, (*owners, id(value))))
     if type(value).__eq__ is object.__eq__ or any(map(torch.is_tensor, held)):
@@ -111,7 +119,7 @@ def _parts(value: Any, owners: tuple[int, ...]) -> list[Part] | None:
     return None
 
 
-def _attributes(value: Any) -> list[str]:
+def attributes(value: Any) -> list[str]:
     slotted = (kind for kind in type(value).__mro__ if "__slots__" in vars(kind))
     slots = [k for kind in slotted for k, x in vars(kind).items() if inspect.ismemberdescriptor(x)]
     names = {*getattr(value, "__dict__", ()), *slots}

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
 
 
 class EagerMode(TorchDispatchMode):
@@ -27,6 +27,9 @@ class EagerMode(TorchDispatchMode):
         return func(*pytree.tree_map_only(torch.fx.GraphModule, self._watched, args), **kwargs)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A subclass, such as a jagged tensor, first turns the call into calls on plain tensors.
+        if any(map(is_traceable_wrapper_subclass_type, types)):
+            return NotImplemented
         is_plain = isinstance(func, torch._ops.OpOverload)
         return (self.run if is_plain else self.run_higher_order)(func, args, kwargs or {})
 

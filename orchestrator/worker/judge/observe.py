@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +11,16 @@ import torch
 
 from orchestrator.shared.mismatch import Address
 from orchestrator.worker.judge import leaves
-from orchestrator.worker.judge.aspects import ASPECTS
+from orchestrator.worker.judge.aspects import ASPECTS, errors
 from orchestrator.worker.judge.aspects.base import Scene, snapshot
 from orchestrator.worker.judge.aspects.survival import CALLS_BACK
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.ties import Selection
+from orchestrator.worker.judge.untouched import Untouched
 from orchestrator.worker.portable.case import Call
+
+Around = Callable[[], AbstractContextManager[Any]]
+OWN_BACKWARD = "own backward"  # among the aspects: calls need autograd, whatever is judged
 
 
 @dataclass
@@ -26,6 +31,26 @@ class Observation:
     tensors_out: tuple[Address, ...] = ()
     tensors_in: tuple[Address, ...] = ()
     selections: list[Selection] = field(default_factory=list)  # in a run that watches for them
+
+    @classmethod
+    def of_error(cls, error: BaseException) -> Observation:
+        said = str(error).strip().partition("\n")[0]
+        text = f"{type(error).__name__}: {said:.200}".removesuffix(": ")
+        return cls("", {errors.RAISES.name: errors.outcome(text)})
+
+    @property
+    def raised(self) -> str:
+        return str(self.of(errors.RAISES.name).get(errors.NAME, ""))
+
+    @property
+    def changed_model(self) -> bool:
+        return any(
+            record.addresses[name].root in ("model", "parameter")
+            for record in (self.records.get(x.name) for x in ASPECTS if x.before)
+            if record
+            for name, value in record.values.items()
+            if not isinstance(value, Untouched)
+        )
 
     @property
     def outputs(self) -> dict[str, Any]:
@@ -43,14 +68,21 @@ class Observer:
     model: Any
     aspects: Collection[str]
     earlier: list[Scene] = field(default_factory=list)
+    around: Around = nullcontext  # the call alone, as autocast should be
 
     def observe(self, call: Call) -> Observation:
-        with torch.set_grad_enabled("gradients" in self.aspects):
+        with torch.set_grad_enabled(needs_autograd(self.aspects)):
+            return self._observe(call)
+
+    def _observe(self, call: Call) -> Observation:
+        judged = [x for x in ASPECTS if x.name in self.aspects]
+        before = {x.name: x.before(self.model, call) for x in judged if x.before}
+        with self.around():
             output = call.on(self.function)
         outputs = leaves.of_output(output)
         kept = {name: snapshot(value) for name, value in outputs.values.items()}
-        scene = Scene(self.model, leaves.of_inputs(call), outputs, self.earlier, kept)
-        records = {x.name: x.record(scene) for x in ASPECTS if x.name in self.aspects}
+        scene = Scene(self.model, leaves.of_inputs(call), outputs, self.earlier, kept, call, before)
+        records = {x.name: x.record(scene) for x in judged}
         self.earlier, scene.earlier = [*self.earlier, scene][-CALLS_BACK:], []
         classes = leaves.dataclasses_in([output, call])
         return Observation(
@@ -63,8 +95,14 @@ def _addresses(found: Leaves) -> tuple[Address, ...]:
 
 
 def judged_aspects(promised: Collection[str], turned: dict[Any, bool]) -> set[str]:
-    return {x.name for x in ASPECTS if turned.get(x.name, x.by_default or x.name in promised)}
+    promises = ((x, x.promise or x.name) for x in ASPECTS)
+    return {x.name for x, name in promises if turned.get(name, x.by_default or name in promised)}
+
+
+def needs_autograd(aspects: Collection[str]) -> bool:
+    return "gradients" in aspects or OWN_BACKWARD in aspects
 
 
 def wants_gradients(call: Call, training: bool) -> bool:
-    return training or any(x.requires_grad for x in leaves.of_inputs(call).tensors().values())
+    inputs = leaves.of_inputs(call, whole=True).tensors().values()
+    return training or any(x.requires_grad for x in inputs)

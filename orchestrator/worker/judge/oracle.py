@@ -33,6 +33,14 @@ class Oracle:
         """Runs of a quantized graph."""
         return []
 
+    def initial_parameters(self) -> dict[str, torch.Tensor]:
+        """By their names in the model."""
+        return {}
+
+    def unsteady(self, keys: list[Key]) -> list[Key]:
+        """Those that come out otherwise each time, as the reading of a clock does."""
+        return []
+
     def drawn(self) -> Iterator[Run]:
         """Runs of a random model under other seeds."""
         return iter(())

@@ -14,9 +14,11 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from orchestrator.worker.failures import root_cause
 from orchestrator.worker.judge import elements, quantization
+from orchestrator.worker.judge.aspects.errors import RAISES
 from orchestrator.worker.judge.float64 import InFloat64, Widener
-from orchestrator.worker.judge.observe import Observer
+from orchestrator.worker.judge.observe import Around, Observation, Observer
 from orchestrator.worker.judge.oracle import Key, Oracle, Run, value_at
 from orchestrator.worker.judge.rounding import Rounding
 from orchestrator.worker.portable.case import Call, Case, seed_all
@@ -51,6 +53,8 @@ class Reference(Oracle):
     changes_state: bool = False
     observations: Run = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    around: Around = nullcontext
+    new_model: Callable[[], Any] | None = None  # one that may be changed. By default, the case's
 
     def calls(self) -> list[Placed]:
         numbered = ((run, enumerate(calls_of(self.case, run))) for run in self.runs)
@@ -60,7 +64,19 @@ class Reference(Oracle):
         self.made = self.make()
         before = _state(self.made[1])
         self.observations = self._observe(self.made, self.calls())
-        self.changes_state = _state(self.made[1]) != before
+        has_changes = any(seen.changed_model for seen in self.observations)
+        self.changes_state = has_changes or _state(self.made[1]) != before
+
+    def initial_parameters(self) -> dict[str, torch.Tensor]:
+        return dict(self.make()[1].named_parameters())
+
+    def unsteady(self, keys: list[Key]) -> list[Key]:
+        if not keys:
+            return []
+        again = self._observe(self.make(), self.calls())
+        # Only a tensor may owe a small difference to a parallel sum.
+        exact = {key for key in keys if not torch.is_tensor(again[key[0]].of(key[1]).get(key[2]))}
+        return [key for key in keys if not _is_alike(again, self.observations, key, key in exact)]
 
     def unrepeatable(self, keys: list[Key]) -> Key | None:
         """A value that changes although nothing else does, by more than a parallel sum would."""
@@ -87,7 +103,7 @@ class Reference(Oracle):
         """None for a model that has no float64 form."""
         with suppress(Exception):
             widener = Widener()
-            model = widener.model(self.case.model())
+            model = widener.model((self.new_model or self.case.model)())
             calls = [(place, widener.call(call)) for place, call in self.calls()]
             with InFloat64():
                 return self._observe((model, model), calls)
@@ -148,16 +164,25 @@ class Reference(Oracle):
     def _observe(
         self, made: Made, calls: list[Placed], variation: int = 0, mode: Rounding | None = None
     ) -> Run:
-        observer, run = Observer(*made, self.aspects), []
+        observer, run = Observer(*made, self.aspects, around=self.around), []
         for place, call in calls:
             seed_call(*place, variation)
             before = None if self.observations else _generators()
             with mode or nullcontext():
-                run.append(observer.observe(call))
+                run.append(self._attempt(observer, call, len(run)))
             self.is_random |= before is not None and _generators() != before
             if mode:
                 run[-1].selections, mode.selections = mode.selections, []
         return run
+
+    def _attempt(self, observer: Observer, call: Call, index: int) -> Observation:
+        try:
+            return observer.observe(call)
+        except Exception as error:
+            is_new = bool(self.observations) and not self.observations[index].raised
+            if RAISES.name not in self.aspects or is_new:
+                raise
+            return Observation.of_error(root_cause(error))
 
 
 def _is_alike(run: Run, other: Run, key: Key, exactly: bool = False) -> bool:

@@ -12,11 +12,13 @@ import torch
 from orchestrator.shared.mismatch import Bound
 from orchestrator.shared.protocol import Statistics, Tolerance
 from orchestrator.worker.judge import elements
+from orchestrator.worker.judge.aspects.base import snapshot
 from orchestrator.worker.judge.elements import distance, equal, is_exact
 from orchestrator.worker.judge.float64 import as_near_as_eager
 from orchestrator.worker.judge.noise import Noise, Range
 from orchestrator.worker.judge.observe import Observation
 from orchestrator.worker.judge.statistics import statistics
+from orchestrator.worker.judge.untouched import Untouched
 
 ENOUGH_SAMPLES = 8  # to estimate a deviation. Before that, only a move that was seen counts
 USUAL_DEVIATIONS = 2  # how far a whole tensor may be off, on average
@@ -168,8 +170,15 @@ class Suspect:
         return self.centre.selections[index].picks_alike(self.actual, self.expected, noise.reach)
 
 
+def looked_at(value: Any) -> Any:
+    if isinstance(value, Untouched):
+        return None if value.is_lost else snapshot(value.value)
+    return value
+
+
 def as_tensor(value: Any) -> Any:
     """A Python number keeps all of its digits."""
+    value = looked_at(value)
     if isinstance(value, float | complex):
         return torch.tensor(
             value, dtype=torch.float64 if isinstance(value, float) else torch.cdouble

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.shared.mismatch import Mismatch
+from orchestrator.shared.mismatch import ON_EAGER_STREAM, Mismatch
 from orchestrator.shared.protocol import Failure, Signature
 from orchestrator.worker.failures import Failed
 
 MOST_NAMED, MOST_DETAILED = 3, 50
+# Differences that some programs can live with, by the promise that holds a compiler to them.
+ALONE = {"strides": "strides differ", "state": "the state differs", "types": "types differ"}
 
 
 def wrong_result(found: Sequence[Mismatch], outputs: list[str], in_sequence: bool) -> Failed:
@@ -21,6 +23,9 @@ def wrong_result(found: Sequence[Mismatch], outputs: list[str], in_sequence: boo
         message += f"; also wrong: {', '.join(others[:MOST_NAMED])}"
     if len(others) > MOST_NAMED:
         message += f" and {len(others) - MOST_NAMED} more"
+    aspect, *more = {x.aspect.removesuffix(ON_EAGER_STREAM) for x in found}
+    if aspect in ALONE and not more:
+        message += f"; only {ALONE[aspect]}: promises = {{ {aspect} = false }} turns this check off"
     details = (f"{_where(x, in_sequence)}{x.name}: {x.text}" for x in found[1:MOST_DETAILED])
     failure = Failure(Signature("compute", "run", first.aspect), message, "\n".join(details))
     output = outputs.index(first.name) if first.name in outputs else None

@@ -9,7 +9,7 @@ import random
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -27,6 +27,7 @@ else:
 MOST_CALLS = 1000
 TF32_NOTE = "the case turns TF32 on, and was judged with it off"
 WIDEST_SIZE_RANGE = 64
+NO_AUTOGRAD = "does not require grad and does not have a grad_fn"  # as backward() says
 
 
 class Call(NamedTuple):
@@ -47,6 +48,7 @@ class Case:
     training: bool = False
     device: str = "cpu"
     notes: list[str] = field(default_factory=list)
+    autocast: str | None = None
     _sequences: dict[int, list[Call]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -60,6 +62,11 @@ class Case:
     @property
     def has_sequence(self) -> bool:
         return hasattr(self.definitions, "get_calls")
+
+    def casting(self) -> AbstractContextManager[Any]:
+        if self.autocast is None:
+            return nullcontext()
+        return torch.autocast(torch.device(self.device).type, getattr(torch, self.autocast))
 
     def model(self) -> Any:
         seed_all(0)
@@ -83,7 +90,7 @@ class Case:
     def calls(self, run: int = 0) -> list[Call]:
         if self.has_sequence:
             if run not in self._sequences:
-                self._sequences[run] = list(self._record_sequence(run))
+                self._sequences[run] = self._recorded(run)
             return copy.deepcopy(self._sequences[run])
         if not hasattr(self.definitions, "get_inputs"):
             raise AttributeError("the case defines neither get_inputs() nor get_calls()")
@@ -117,7 +124,10 @@ class Case:
     def register_dataclasses(self) -> None:
         """Those that the first call takes or returns, for a script that exports the model."""
         call, seen = self.calls()[0], set[type]()
-        values = [call, call.on(self.model())]
+        values = [call]
+        # The script's own eager call shows an error, or expects it.
+        with suppress(Exception), self.casting():
+            values.append(call.on(self.model()))
         while found := {type(x) for x in pytree.tree_leaves(values) if is_dataclass(x)} - seen:
             register_dataclasses(found)
             seen |= found
@@ -132,7 +142,15 @@ class Case:
             return list(_pair_dimensions({**call.kwargs, **given}, shapes))
         return list(_pair_dimensions([*call.args, *call.kwargs.values()], shapes))
 
-    def _record_sequence(self, run: int) -> Iterator[Call]:
+    def _recorded(self, run: int) -> list[Call]:
+        """Without autograd, unless the model runs a backward pass itself."""
+        errors: list[Exception] = []
+        calls = list(self._record_sequence(run, False, errors))
+        if any(NO_AUTOGRAD in str(error) for error in errors):
+            return list(self._record_sequence(run, True, []))
+        return calls
+
+    def _record_sequence(self, run: int, autograd: bool, errors: list[Exception]) -> Iterator[Call]:
         # Every side gets these same inputs, so one side's error cannot grow from call to call.
         model, sizes = self.model(), self._sizes(run)
         seed_all(_seed(run))
@@ -147,9 +165,20 @@ class Case:
                 if count == 0:
                     raise ValueError("get_calls() yielded no call") from None
                 return
+            except Exception:
+                if errors:
+                    return
+                raise
             yield copy.deepcopy(call)
-            with torch.no_grad():
-                output = call.on(model)
+            try:
+                with torch.set_grad_enabled(autograd), self.casting():
+                    output = call.on(model)
+            except Exception as error:
+                # Whoever makes these calls meets it again, and knows whether it is expected.
+                output = None
+                errors.append(error)
+            if autograd:
+                output = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, output)
         raise ValueError(f"get_calls() yielded more than {MOST_CALLS} calls")
 
     def _sizes(self, run: int) -> dict[str, int]:

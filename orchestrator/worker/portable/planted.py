@@ -11,8 +11,10 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
+from torch.utils._pytree import tree_map
 
 aten = torch.ops.aten
+ANY_SIZE = 2  # for one that is ragged, or depends on data
 
 
 class PlantedError(RuntimeError):
@@ -29,19 +31,21 @@ class PlantedFault:
         """Plant the fault in an exported program, on its way into the compiler."""
         if not hasattr(program, "graph_signature"):
             return program
-        graph = program.graph
+        nodes = [node for part in _graph_modules(program.graph_module) for node in part.graph.nodes]
         with program.graph_module._set_replace_hook(program.graph_signature.get_replace_hook()):
-            self._plant([node for node in graph.nodes if self._is_mine(node)])
-        program.graph_module.recompile()
+            self._plant(list(filter(self._is_mine, nodes)), program.graph_module)
         return program
 
     def in_backend(self, backend: Callable[..., Any]) -> Callable[..., Any]:
         """Plant the fault in every graph that Dynamo gives to a torch.compile backend."""
 
         def faulty_backend(module: Any, inputs: list[Any]) -> Callable[..., Any]:
-            if sites := self._dynamo_sites(module, inputs):
-                self._plant(sites)
-                module.recompile()
+            sites = self._dynamo_sites(module, inputs)
+            for body in _graph_modules(module)[1:]:
+                sites += self._dynamo_sites(
+                    body, list(map(_blank, body.graph.find_nodes(op="placeholder")))
+                )
+            self._plant(sites, module)
             compiled = backend(module, inputs)
             return self.at_run_time(compiled) if sites else compiled
 
@@ -72,10 +76,12 @@ class PlantedFault:
     def _is_mine(self, node: Any) -> bool:
         return node.op == "call_function" and self.is_named(str(node.target))
 
-    def _plant(self, sites: list[Any]) -> None:
+    def _plant(self, sites: list[Any], module: Any) -> None:
         if self.found(len(sites)):
             for node in sites:
                 _corrupt(node)
+            for part in _graph_modules(module):
+                part.recompile()
 
     def _dynamo_sites(self, module: Any, inputs: list[Any]) -> list[Any]:
         """Dynamo's nodes are Python calls such as x[:, 0], so trace to see their operators."""
@@ -83,17 +89,24 @@ class PlantedFault:
 
         class Tracer(torch.fx.Interpreter):
             def run_node(self, node: Any) -> Any:
+                # Control flow and checkpoints cannot be traced here. Their bodies are, one by one.
+                if isinstance(node.target, torch._ops.HigherOrderOperator):
+                    return _blank(node)
                 graph = get_proxy_mode().tracer.graph
                 before = len(graph.nodes)
-                result = super().run_node(node)
+                try:
+                    result = super().run_node(node)
+                except Exception:
+                    # It cannot take a stand-in, or cannot be traced. Its operator stays unknown.
+                    return _blank(node)
                 if any(map(is_mine, list(graph.nodes)[before:])):
                     sites.append(node)
                 return result
 
         def sample(value: Any) -> Any:
             if isinstance(value, torch.Tensor):
-                return value.detach().clone()
-            return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat) else value
+                return _zeros_like(value) if value.is_nested else value.detach().clone()
+            return _number(value)
 
         gpus = {x.device.index for x in inputs if torch.is_tensor(x) and x.is_cuda}
         with torch._guards.tracing(None), torch.random.fork_rng(devices=list(gpus)):
@@ -108,8 +121,36 @@ def is_operator(target: str, op: str) -> bool:
     return f".{op}." in dotted or f".{op}_." in dotted
 
 
+def _graph_modules(module: Any) -> list[Any]:
+    return [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+
+
+def _example(node: Any) -> Any:
+    return node.meta.get("val", node.meta.get("example_value"))
+
+
+def _blank(node: Any) -> Any:
+    """A stand-in for the node's value."""
+    return tree_map(lambda x: _zeros_like(x) if torch.is_tensor(x) else _number(x), _example(node))
+
+
+def _zeros_like(x: torch.Tensor) -> torch.Tensor:
+    """Dense in place of jagged, which cannot be traced here."""
+    shape, strides = (list(map(_number, sizes)) for sizes in (x.shape, x.stride()))
+    if x.is_nested:
+        return torch.zeros(shape, dtype=x.dtype, device=x.device)
+    return torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device).zero_()
+
+
+def _number(x: Any) -> Any:
+    if not isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool):
+        return x
+    hint = getattr(x.node, "hint", None)
+    return hint if isinstance(hint, int | float) else ANY_SIZE
+
+
 def _corrupt(node: Any) -> None:
-    value = node.meta.get("val", node.meta.get("example_value"))
+    value = _example(node)
     if isinstance(value, list | tuple):
         for user in list(node.users):
             if user.target is operator.getitem:

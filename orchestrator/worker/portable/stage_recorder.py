@@ -24,6 +24,7 @@ class StageRecorder:
         self.enter: Callable[[str], None] = lambda stage: None
         self.silent: dict[str, str] = {}  # for a stage that went unseen, the hook that did not fire
         self.artifacts: dict[str, list[Any]] = defaultdict(list)
+        self.sources: dict[str, Any] = {}  # for each piece of code, the graph that it was made of
         self.runs = 0
         counters["graph_break"].clear()
 
@@ -55,7 +56,7 @@ class StageRecorder:
             backend = aot_autograd(fw_compiler=self._interpret, keep_inference_input_mutations=True)
             with self._expecting("aot", "fw_compiler"):
                 return backend(module, inputs)
-        with self._expecting("aot", "inner_compile"):
+        with self._expecting("aot", "inner_compile"), self._recalling():
             return compile_fx.compile_fx(module, inputs, self._lower, config_patches=self.options)
 
     def _interpret(self, module: Any, inputs: list[Any]) -> Any:
@@ -70,17 +71,33 @@ class StageRecorder:
         calls = any(node.op.startswith("call") for node in module.graph.nodes)
         with self._expecting("inductor", "save_output_code") if calls else nullcontext():
             compiled = compile_fx.compile_fx_inner(module, *arguments, **keywords)
+        if calls and self.artifacts["inductor"]:
+            self.sources[self.artifacts["inductor"][-1]] = self.artifacts["aot"][-1]
         # The backward graph is compiled when it first runs.
         self.enter("run" if keywords.get("is_backward") else "aot")
         return compiled
 
     @contextmanager
     def _expecting(self, stage: str, hook: str) -> Iterator[None]:
-        before = len(self.artifacts[stage])
+        before, hits = len(self.artifacts[stage]), _cache_hits()
         yield
-        if len(self.artifacts[stage]) == before:
+        # The cache starts empty, so it can only give what the hook has shown before.
+        if len(self.artifacts[stage]) == before and not (before and _cache_hits() > hits):
             self.silent[stage] = hook
+
+    @contextmanager
+    def _recalling(self) -> Iterator[None]:
+        """A cached graph counts once more, though only its code is shown again."""
+        before, hits = len(self.artifacts["inductor"]), _cache_hits()
+        yield
+        if _cache_hits() > hits:
+            shown = self.artifacts["inductor"][before:]
+            self.artifacts["aot"] += [self.sources[code] for code in shown if code in self.sources]
 
     def _keep(self, stage: str, module: Any) -> None:
         # Later passes rewrite the graph in place.
         self.artifacts[stage].append(torch.fx.GraphModule(module, copy.deepcopy(module.graph)))
+
+
+def _cache_hits() -> int:
+    return int(counters["aot_autograd"]["autograd_cache_hit"])

@@ -22,7 +22,7 @@ def calls_of(case: Any, run: int) -> list[Any]:
     if run >= 0:
         return list(case.calls(run))
     (example,), (call,) = case.calls(0), case.calls(run)
-    old, new = pytree.tree_leaves(example), pytree.tree_leaves(call)
+    old, new = _leaves(example), _leaves(call)
     if list(map(_form, old)) != list(map(_form, new)):
         raise ValueError("a new draw has other sizes or constants")
     same = [i for i, (x, y) in enumerate(zip(old, new, strict=True)) if _is_same(x, y)]
@@ -30,7 +30,7 @@ def calls_of(case: Any, run: int) -> list[Any]:
         return [call]
     # A case may hand out the same tensors each time. This copy keeps strides, aliases and marks.
     call = copy.deepcopy(call)
-    leaves = pytree.tree_leaves(call)
+    leaves = _leaves(call)
     by_storage = {leaves[i].untyped_storage().data_ptr(): leaves[i].detach() for i in same}
     for x in by_storage.values():
         if x.is_floating_point() or x.is_complex():
@@ -38,6 +38,11 @@ def calls_of(case: Any, run: int) -> list[Any]:
         if run == ROLLED and not _is_sorted(x):
             x.copy_(x.roll(1, next(axis for axis, size in enumerate(x.shape) if size > 1)))
     return [call]
+
+
+def _leaves(call: Any) -> list[Any]:
+    leaves = pytree.tree_leaves(call)
+    return [x.values() if torch.is_tensor(x) and x.is_nested else x for x in leaves]
 
 
 def _form(x: Any) -> object:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from orchestrator.shared.mismatch import ON_EAGER_STREAM, SPREAD, Address, Bound, Mismatch
+from orchestrator.shared.protocol import Trial
 from orchestrator.worker.judge.aspects import ASPECTS, gradients, values
 from orchestrator.worker.judge.aspects.base import Side
 from orchestrator.worker.judge.randomness import STATISTICS
 from orchestrator.worker.literals import call, literal
+from orchestrator.worker.scripts.layout import indented
 
 STRUCTURE = """def structure(x):
     parts = dict(enumerate(x)) if isinstance(x, list | tuple) else x
@@ -39,17 +41,35 @@ class Names:
 @dataclass
 class Assertions:
     sides: tuple[Names, Names]  # compiled, then eager
+    trial: Trial | None = None  # for its `raises` and `autocast`
     functions: list[str] = field(default_factory=list)
     before_calls: list[str] = field(default_factory=list)
     after_each_call: list[str] = field(default_factory=list)
     at_the_end: list[str] = field(default_factory=list)
+
+    def eager_call(self, expression: str) -> list[str]:
+        """The lines that make the reference's call. They come before the compiled side's."""
+        return self._attempt(self.sides[1].output, expression, [])
+
+    def compiled_call(self, expression: str) -> list[str]:
+        unexpected = [f"if not isinstance({self.sides[1].output}, Exception):", "    raise"]
+        return self._attempt(self.sides[0].output, expression, unexpected)
+
+    def under_autocast(self, lines: list[str]) -> list[str]:
+        """Calls are made there, and so is the export of a compiler that compiles ahead of them."""
+        if not (self.trial and self.trial.autocast):
+            return lines
+        device = literal(self.trial.backend.device.partition(":")[0])
+        return [f"with torch.autocast({device}, torch.{self.trial.autocast}):", *indented(lines)]
 
     def hold(self, found: Mismatch) -> None:
         name = found.aspect.removesuffix(ON_EAGER_STREAM).removesuffix(SPREAD)
         if name == "structure":
             return self._structure()
         aspect = next((x for x in ASPECTS if x.name == name), values.VALUES)
-        got, wanted = (aspect.expression(self._side(names, found)) for names in self.sides)
+        got, wanted = (
+            aspect.expression(self._side(names, found)) + found.address.then for names in self.sides
+        )
         if aspect.helper:
             self.functions.append(aspect.helper)
         if self.sides[0].kept in got:
@@ -59,7 +79,10 @@ class Assertions:
         if name in ("shape", "dtype"):
             got, wanted = f"{got}.{name}", f"{wanted}.{name}"
         elif name != "values" and not aspect.complaint:
-            got, wanted = (f"[(x.shape, x.dtype) for x in [{text}]]" for text in (got, wanted))
+            form, helper = aspect.form
+            got, wanted = form.format(got), form.format(wanted)
+            if helper:
+                self.functions.append(helper)
         return self._same(name, got, wanted)
 
     def run_backward(self) -> None:
@@ -71,6 +94,13 @@ class Assertions:
             f"sources = [x for x in {given} if torch.is_tensor(x) and x.requires_grad]",
             f"gradients(filter(torch.is_tensor, tree_leaves({names.output})), sources)",
         ]
+
+    def _attempt(self, output: str, expression: str, unexpected: list[str]) -> list[str]:
+        lines = self.under_autocast([f"{output} = {expression}"])
+        if not (self.trial and self.trial.raises):
+            return lines
+        handler = indented([*unexpected, f"{output} = error"])
+        return ["try:", *indented(lines), "except Exception as error:", *handler]
 
     def _side(self, names: Names, found: Mismatch) -> Side:
         outputs, inputs = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+import tempfile
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +35,9 @@ class InductorPlanting(Planting):
 
 
 class Inductor(Compiler):
-    promised = frozenset({"mutation", "buffers", "aliasing", "strides", "gradients"})
+    promised = frozenset(
+        {"mutation", "buffers", "aliasing", "strides", "gradients", "state", "types"}
+    )
     has_eager_stream = compiles_on_first_call = True
     late_imports = private.LATE_IMPORTS
     planting_class = InductorPlanting
@@ -43,10 +46,10 @@ class Inductor(Compiler):
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
         private.compile_in_this_process()
-        exec("\n".join(private.NO_CACHES), {"torch": torch})
-        torch.compile(model)(*inputs)
-        private.reset()
         require(*private.NAMES, "orchestrator.worker.portable.stage_recorder")
+        with tempfile.TemporaryDirectory() as folder, private.graphs_kept_in(folder):
+            torch.compile(model)(*inputs)
+        private.reset()
 
     def mark_dynamic(self, tensor: Any, axis: int) -> None:
         pkgutil.resolve_name(private.MARK_DYNAMIC)(tensor, axis)
@@ -60,7 +63,8 @@ class Inductor(Compiler):
         if own and ":" in own:
             backend = script.use_own(own)
         options = self._options(eager_stream)
-        script.add(*private.NO_CACHES)
+        if last in ("inductor", "backend") and not script.is_live:
+            private.write_own_cache(script)
         has_checks = self._write_checks(script)
         planting = None if self.backend.stop else self.planting
         if planting:
@@ -98,7 +102,11 @@ class Inductor(Compiler):
         self.recorder = script.variables["recorder"]
         self.recorder.enter = journal.enter
 
+        cache = tempfile.mkdtemp(prefix="graphs", dir=journal.folder)
+
         def run(*args: Any, **kwargs: Any) -> Any:
+            # For each call, since a reference backend takes turns with this one.
+            private.keep_graphs_in(cache)
             journal.enter("dynamo")
             return compiled(*args, **kwargs)
 
@@ -112,9 +120,7 @@ class Inductor(Compiler):
         if self.swallowed:
             raise self._suppressed(self.swallowed, journal)
         if recorder.runs == self.runs:
-            message = f"{NOTHING_COMPILED}: {private.why_nothing_was_compiled()}"
-            failure = Failed.because("check", "dynamo", message).failure
-            raise Failed(replace(failure, reducible=False))
+            raise _nothing_compiled(private.why_disabled() or private.why_nothing_was_compiled())
         for stage in self.running:
             artifacts, checks = recorder.artifacts[stage.name], self.checks_of(stage)
             # With that option Inductor writes no code to show.
@@ -131,6 +137,11 @@ class Inductor(Compiler):
                 if not recorder.graph_breaks:
                     raise silent("it did not count a graph break", stage.name)
         self.runs, self.breaks = recorder.runs, recorder.graph_breaks
+
+    def after_error(self) -> None:
+        if reason := private.why_disabled():
+            raise _nothing_compiled(reason)
+        self.swallowed = None
 
     def failed_while_running(self, error: Exception, journal: Journal) -> Failed:
         for stage, artifacts in self.recorder.artifacts.items():
@@ -191,6 +202,11 @@ class Inductor(Compiler):
         failure = failure_from(error, "check", journal.stage)
         message = f"a compile error is suppressed, so the model runs in eager: {failure.message}"
         return missing(error) or Failed(replace(failure, message=message, reducible=False))
+
+
+def _nothing_compiled(reason: str) -> Failed:
+    failure = Failed.because("check", "dynamo", f"{NOTHING_COMPILED}: {reason}").failure
+    return Failed(replace(failure, reducible=False))
 
 
 def inductor_options(given: dict[str, Any], eager_stream: bool) -> dict[str, Any]:

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import os
+import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch._dynamo import exc
 
 from orchestrator.worker.compilers.names import require
+from orchestrator.worker.compilers.script import Script
 
+GRAPH_CACHES = (
+    "torch._inductor.codecache:FxGraphCache",
+    "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache",
+)
 # Those of portable/stage_recorder.py are among them: a bundle carries that file alone.
 NAMES = (
     "torch._dynamo:maybe_mark_dynamic",
@@ -20,18 +28,13 @@ NAMES = (
     "torch._dynamo.backends.common:aot_autograd",
     "torch._dynamo.backends.debugging:boxed_nop",
     "torch._dynamo.utils:counters",
-    "torch._functorch.config:enable_autograd_cache",
-    "torch._inductor:config.fx_graph_cache",
+    *(f"{cache}._get_tmp_dir" for cache in GRAPH_CACHES),
+    "torch._functorch.config:enable_remote_autograd_cache",
+    "torch._inductor:config.fx_graph_remote_cache",
     "torch._inductor.compile_fx:compile_fx",
     "torch._inductor.compile_fx:compile_fx_inner",
     "torch._inductor.exc:OperatorIssue",
     "torch._inductor.graph:GraphLowering.save_output_code",
-)
-# A cached graph would skip the very stages under test, and could carry a planted bug.
-NO_CACHES = (
-    "torch._dynamo.config.automatic_dynamic_local_pgo = False",
-    "torch._functorch.config.enable_autograd_cache = False",
-    "torch._inductor.config.fx_graph_cache = False",
 )
 # Where Dynamo would fall back to eager in silence, it must say so.
 NO_FALLBACK = (
@@ -53,6 +56,38 @@ def compile_in_this_process() -> None:
     """A pool of compile processes does not survive a fork."""
     require("torch._inductor:config.compile_threads")
     torch._inductor.config.compile_threads = 1
+
+
+def keep_graphs_in(folder: str) -> None:
+    """Another test's graph would skip the very stages under test, and could carry a planted bug.
+
+    Kernels and the precompiled header go by their own text, and stay shared.
+    """
+    for cache in GRAPH_CACHES:
+        pkgutil.resolve_name(cache)._get_tmp_dir = staticmethod(lambda: folder)
+    torch._dynamo.config.automatic_dynamic_local_pgo = False
+    torch._functorch.config.enable_remote_autograd_cache = False
+    torch._inductor.config.fx_graph_remote_cache = False
+
+
+@contextmanager
+def graphs_kept_in(folder: str) -> Iterator[None]:
+    before = {
+        cache: vars(cache)["_get_tmp_dir"] for cache in map(pkgutil.resolve_name, GRAPH_CACHES)
+    }
+    keep_graphs_in(folder)
+    try:
+        yield
+    finally:
+        for cache, method in before.items():
+            cache._get_tmp_dir = method
+
+
+def write_own_cache(script: Script) -> None:
+    script.imports.append("import tempfile")
+    folders = " = ".join(f"{script.use_name(cache)}._get_tmp_dir" for cache in GRAPH_CACHES)
+    script.add("cache = tempfile.TemporaryDirectory()  # no graphs from earlier runs")
+    script.add(f"{folders} = lambda: cache.name")
 
 
 def known_options() -> dict[str, Any]:
@@ -87,12 +122,14 @@ def break_a_graph() -> None:
     torch._dynamo.reset_code(broken.__code__)
 
 
-def why_nothing_was_compiled() -> str:
+def why_disabled() -> str | None:
     for name in SWITCHES:
         if os.environ.get(name) == "1":
             return f"{name}=1 disables torch.compile"
-    if torch._dynamo.config.disable:
-        return "torch._dynamo.config.disable is set"
+    return "torch._dynamo.config.disable is set" if torch._dynamo.config.disable else None
+
+
+def why_nothing_was_compiled() -> str:
     counters = torch._dynamo.utils.counters
     for reason in (*counters["graph_break"], *counters["unimplemented"]):
         return f"Dynamo gave up: {reason.strip().splitlines()[0]}"

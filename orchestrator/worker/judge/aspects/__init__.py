@@ -1,6 +1,6 @@
 """What is judged of a call. A new aspect is one module, and one line in ASPECTS."""
 
-from orchestrator.worker.judge.aspects import gradients, memory, survival, values
+from orchestrator.worker.judge.aspects import errors, gradients, memory, state, survival, values
 
 ASPECTS = [
     values.LAYOUT,
@@ -11,4 +11,8 @@ ASPECTS = [
     memory.ALIASING,
     memory.STRIDES,
     survival.SURVIVAL,
+    values.TYPES,
+    state.PARAMETERS,
+    state.STATE,
+    errors.RAISES,
 ]

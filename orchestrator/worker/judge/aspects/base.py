@@ -10,6 +10,9 @@ import torch
 
 from orchestrator.shared.mismatch import Address
 from orchestrator.worker.judge.leaves import Leaves
+from orchestrator.worker.portable.case import Call
+
+PADDED = ".to_padded_tensor(0)"  # what `snapshot` makes of a nested tensor
 
 
 @dataclass
@@ -21,6 +24,8 @@ class Scene:
     outputs: Leaves
     earlier: list[Scene]  # the calls before it
     kept: dict[str, Any] = field(default_factory=dict)  # the outputs, as they were returned
+    call: Call = field(default_factory=lambda: Call((), {}))
+    before: dict[str, Any] = field(default_factory=dict)  # by aspect
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,12 @@ class Aspect:
     expression: Callable[[Side], str] = lambda side: side.value  # the record, in a script
     helper: str = ""  # a function that the expression calls
     by_default: bool = False  # judged although the compiler does not promise it
+    promise: str = ""  # the one that turns it on, if that has another name
+    # Of the model and the call, for an aspect that records only what the call changed.
+    before: Callable[[Any, Call], Any] | None = None
+    # What a script compares of two values that differ in more than numbers, and its helper.
+    form: tuple[str, str] = "[(x.shape, x.dtype) for x in [{}]]", ""
+    float32_rtol: float | None = None  # in place of the default
 
 
 def snapshot(value: Any) -> Any:
@@ -51,6 +62,8 @@ def snapshot(value: Any) -> Any:
         return torch.tensor(value.copy()) if is_numeric else value.tolist()
     if not isinstance(value, torch.Tensor) or value.is_meta:
         return value
+    if value.is_nested:
+        value = value.detach().to_padded_tensor(0)
     dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
     return torch.empty(dense.shape, dtype=dense.dtype, device="cpu").copy_(dense)
 

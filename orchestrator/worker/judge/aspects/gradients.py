@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
-from orchestrator.worker.judge.aspects.base import Aspect, Scene, owned, snapshot
+from orchestrator.worker.judge import leaves
+from orchestrator.worker.judge.aspects.base import PADDED, Aspect, Scene, owned, snapshot
 from orchestrator.worker.judge.leaves import Leaves
 
 # The judge runs the very text that a script has. Any pattern in the weights would hide some bug:
@@ -18,18 +20,26 @@ HELPER = """def gradients(outputs, sources):
     return torch.autograd.grad(outputs, sources, weights, materialize_grads=True)"""
 _defined: dict[str, Any] = {}
 exec(f"import torch\n{HELPER}", _defined)
+SPENT = "backward through the graph a second time"
 
 
 def _record(scene: Scene) -> Leaves:
-    groups = scene.inputs, owned(scene.model.named_parameters(), "parameter")
+    parameters = owned(scene.model.named_parameters(), "parameter")
     sources = Leaves()
-    for group in groups:
+    for group in (leaves.of_inputs(scene.call, whole=True), parameters):
         for name, x in group.tensors().items():
             if x.requires_grad:
-                sources.add(f"gradient of {name}", x, group.addresses[name])
+                address = replace(group.addresses[name], then=PADDED if x.is_nested else "")
+                sources.add(f"gradient of {name}", x, address)
     if sources.values:
         outputs = scene.outputs.tensors().values()
-        found = _defined["gradients"](outputs, list(sources.values.values()))
+        try:
+            found = _defined["gradients"](outputs, list(sources.values.values()))
+        except RuntimeError as error:
+            # The call ran its own backward pass, whose results are in the model's state.
+            if SPENT in str(error):
+                return Leaves()
+            raise
         sources.values = dict(zip(sources.values, map(snapshot, found), strict=True))
     return sources
 

@@ -14,6 +14,17 @@ def _layout(x: torch.Tensor) -> str:
     return f"{str(kind).removeprefix('torch.')} on {x.device}"
 
 
+def _type(x: torch.Tensor) -> str:
+    # Whether `weight.contiguous()` is still a parameter is no part of its meaning.
+    return type(x).__name__.replace("Parameter", "Tensor")
+
+
+TYPES = Aspect(
+    "types",
+    lambda scene: recorded(scene.outputs, _type),
+    lambda got, wanted: f"is a {got}, expected a {wanted}",
+    lambda side: f'type({side.value}).__name__.replace("Parameter", "Tensor")',
+)
 LAYOUT = Aspect(
     "layout",
     lambda scene: recorded(scene.outputs, _layout),

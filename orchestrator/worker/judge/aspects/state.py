@@ -1,0 +1,53 @@
+"""What a call does to parameters, optimizers, containers and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.shared.mismatch import Address
+from orchestrator.worker.judge import holdings, leaves
+from orchestrator.worker.judge.aspects.base import Aspect, Scene, snapshot
+from orchestrator.worker.judge.leaves import Leaves
+from orchestrator.worker.judge.untouched import Untouched, mark_of
+from orchestrator.worker.portable.case import Call
+
+STEP_RTOL = 1e-6  # a whole step of training may be less than the usual share of a weight
+
+
+def _parameters(model: Any, call: Call) -> Leaves:
+    found = Leaves()
+    for name, x in model.named_parameters():
+        found.add(f"parameter {name}", x, Address(name, "parameter"))
+    return found
+
+
+def _state(model: Any, call: Call) -> Leaves:
+    found = holdings.held_by(model, call)
+    for group in (_parameters(model, call), leaves.of_inputs(call, whole=True)):
+        for name, x in group.tensors().items():
+            if x.is_leaf and x.requires_grad:
+                found.add(f"{name}.grad", x.grad, replace(group.addresses[name], then=".grad"))
+    return found
+
+
+def _changes(name: str, find: Callable[[Any, Call], Leaves], rtol: float | None = None) -> Aspect:
+    def marks(model: Any, call: Call) -> dict[str, object]:
+        return {key: mark_of(value) for key, value in find(model, call).values.items()}
+
+    def record(scene: Scene) -> Leaves:
+        found, before = find(scene.model, scene.call), scene.before[name]
+        for key, value in found.values.items():
+            if (mark := mark_of(value)) == before.get(key):
+                found.values[key] = Untouched.of(value, mark)
+            else:
+                found.values[key] = snapshot(value)
+        return found
+
+    outline = "outline({})", holdings.OUTLINE
+    return Aspect(name, record, promise="state", before=marks, form=outline, float32_rtol=rtol)
+
+
+PARAMETERS = _changes("parameters", _parameters, STEP_RTOL)
+STATE = _changes("state", _state)
