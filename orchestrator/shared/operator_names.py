@@ -3,7 +3,12 @@
 
 def short_operator(target: str) -> str:
     parts = target.split(".")
-    return parts[1] if len(parts) == 3 and parts[0] in ("aten", "prims") else parts[-1]
+    # ATen's and custom operators are named library.operator.overload.
+    is_overload = len(parts) == 3 and parts[0] not in (
+        "torch",
+        "relax",
+    )
+    return parts[1] if is_overload else parts[-1]
 
 
 def is_operator(target: str, op: str) -> bool:

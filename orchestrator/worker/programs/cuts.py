@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from orchestrator.worker.programs import tensors
-from orchestrator.worker.programs.program import Flow, Leaf, Op, Program, Ref, Role
+from orchestrator.worker.programs.program import Flow, Leaf, Op, Program, Ref, Role, Transformed
 
 
 class Uncuttable(Exception):
@@ -40,7 +40,7 @@ class Cutter:
         """Each operator on leaves of its own, with its own outputs."""
         leaves: dict[str, Leaf] = {}
         try:
-            alone = [op.mapped(lambda x: self._cut(x, (), leaves, False)) for op in ops]
+            alone = [op.mapped(lambda x: self.cut(x, (), leaves)) for op in ops]
         except Uncuttable:
             return None
         outputs = tuple(ref for op in ops for ref in self.results_of(op))
@@ -90,7 +90,7 @@ class Cutter:
     def _rebuilt(self, ops: list[Op], expose: bool, swap_roles: bool) -> Program | None:
         kept, leaves = {op.name for op in ops}, dict(self.program.leaves)
         try:
-            ops = [op.mapped(lambda x: self._cut(x, kept, leaves, swap_roles)) for op in ops]
+            ops = [op.mapped(lambda x: self.cut(x, kept, leaves, swap_roles)) for op in ops]
         except Uncuttable:
             return None
         still_used = {ref.name for op in ops for ref in op.refs}
@@ -109,20 +109,28 @@ class Cutter:
         unique = tuple(dict.fromkeys(outputs))
         return replace(self.program, leaves=leaves, ops=tuple(ops), outputs=unique).tidied()
 
-    def _cut(self, value: Any, kept: Collection[str], leaves: dict[str, Leaf], swap: bool) -> Any:
-        if not isinstance(value, Ref) or value.name in kept or value.name in self.program.leaves:
+    def cut(
+        self, value: Any, kept: Collection[str], leaves: dict[str, Leaf], swap: bool = False
+    ) -> Any:
+        if not isinstance(value, Ref) or value.name in kept or value.name not in self.ops:
             return value
+        return self.value_of(value, self.ops[value.name], leaves, swap)
+
+    def value_of(self, value: Ref, op: Op, leaves: dict[str, Leaf], swap: bool = False) -> Any:
+        """A literal, or a leaf that is added to `leaves`. `op` gave the value, or has it inside."""
+        if any(value.name not in values for values in self.flow):
+            raise Uncuttable
         flowed = [value.within(values) for values in self.flow]
         if isinstance(flowed[0], list | tuple):
             parts = (Ref(value.name, (*value.path, index)) for index in range(len(flowed[0])))
-            return [self._cut(part, kept, leaves, swap) for part in parts]
+            return [self.value_of(part, op, leaves, swap) for part in parts]
         if not isinstance(flowed[0], torch.Tensor):
-            if any(other != flowed[0] for other in flowed):
+            if flowed[0] is Transformed or any(other != flowed[0] for other in flowed):
                 raise Uncuttable
             return flowed[0]
         name = "_".join(map(str, (value.name, *value.path, "value")))
         if name not in leaves:
-            leaves[name] = self._leaf(name, self.ops[value.name], flowed, swap)
+            leaves[name] = self._leaf(name, op, flowed, swap)
         return Ref(name)
 
     def _leaf(self, name: str, op: Op, flowed: list[torch.Tensor], swap: bool) -> Leaf:

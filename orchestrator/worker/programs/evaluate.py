@@ -4,21 +4,34 @@ from __future__ import annotations
 
 import math
 import pkgutil
-import re
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import torch
+from torch._C import _functorch
 
 from orchestrator.worker.portable.placement import Mover, is_using_gpu, synchronize
 from orchestrator.worker.programs import tensors
-from orchestrator.worker.programs.program import Flow, Leaf, Op, Program, Ref, leaves_of, mapped
+from orchestrator.worker.programs.control_flow import path_name
+from orchestrator.worker.programs.control_semantics import BAD_INDEX, SEMANTICS
+from orchestrator.worker.programs.program import (
+    Body,
+    Flow,
+    Leaf,
+    Op,
+    Program,
+    Ref,
+    Transformed,
+    leaves_of,
+    mapped,
+    rewritten,
+)
 
 RESHAPES = {"view", "reshape", "_unsafe_view", "view_copy"}
 LARGEST_COPIED_WEIGHT = 2**16
-BAD_INDEX = re.compile("out of (bounds|range)")
 
 
 @cache
@@ -39,7 +52,7 @@ def flow_of(program: Program) -> Flow | None:
     """None if eager raises, or if a result depends on uninitialised memory."""
     try:
         flow = _run(program, garbage=0)[1]
-        if any("empty" in op.short_name for op in program.ops):
+        if any(map(_is_uninitialised, program.every_op)):
             other = _run(program, garbage=1)[1]
             for ours, theirs in zip(flow, other, strict=True):
                 results = [[ref.within(x) for ref in program.outputs] for x in (ours, theirs)]
@@ -60,33 +73,89 @@ def refitted(program: Program) -> Program | None:
 
 
 def _run(program: Program, garbage: int, refit: bool = False) -> tuple[tuple[Op, ...], Flow]:
-    ops, flow = list(program.ops), []
-    # Otherwise a later operator could overwrite the value that is on record.
-    record = _snapshots if any(op.mutates for op in ops) else lambda value: value
+    machine, flow = Machine(garbage, any(op.mutates for op in program.ops), refit), []
     leaves = program.leaves.values()
     weights = {x.name: _placed(_own(x.first), x) for x in leaves if x.role != "input"}
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), _transforms_closed():
         for call in range(program.calls):
             torch.default_generator.manual_seed(call)
             if is_using_gpu():
                 torch.cuda.manual_seed_all(call)
             inputs = (x for x in leaves if x.role == "input")
-            live = weights | {x.name: _placed(tensors.snapshot(x.values[call]), x) for x in inputs}
-            flow.append(program.leaf_values(call))
-            for index, op in enumerate(ops):
-                if refit and call == 0:
-                    ops[index] = op = _refit(op, live)
-                bound = op.mapped(lambda x: x.within(live) if isinstance(x, Ref) else x)  # noqa: B023
-                if op.device != "cpu":
-                    _check_indices(bound)
-                live[op.name] = value = function_of(op.target)(*bound.args, **bound.kwargs)
-                if "empty" in op.short_name and isinstance(value, torch.Tensor):
-                    value.fill_(garbage)
-                flow[-1][op.name] = record(value)
-            for ref in program.outputs:
-                ref.within(live)
+            given = {x.name: _placed(tensors.snapshot(x.values[call]), x) for x in inputs}
+            machine.live, machine.record = weights | given, program.leaf_values(call)
+            machine.call(Body((), program.ops, program.outputs))
+            flow.append(machine.record)
     synchronize()
-    return tuple(ops), flow
+    return rewritten(program.ops, lambda op: machine.fitted.get(op.name, op)), flow
+
+
+@dataclass
+class Machine:
+    garbage: int  # what uninitialised memory holds
+    mutates: bool
+    refits: bool
+    fitted: dict[str, Op] = field(default_factory=dict)
+    live: dict[str, Any] = field(default_factory=dict)
+    record: dict[str, Any] = field(default_factory=dict)  # in a loop, the values of its first step
+
+    def call(self, body: Body, /, *arguments: Any) -> list[Any]:
+        for name, value in zip(body.parameters, arguments, strict=True):
+            self._set(name, value)
+        for op in body.ops:
+            self._set(op.name, self._control(op) if op.target in SEMANTICS else self._operate(op))
+        return list(mapped(body.outputs, self._value))
+
+    def _operate(self, op: Op) -> Any:
+        if self.refits and op.name not in self.fitted:
+            self.fitted[op.name] = _refit(op, self.live)
+        bound = self.fitted.get(op.name, op).mapped(self._value)
+        if op.device != "cpu":
+            _check_indices(bound)
+        value = function_of(op.target)(*bound.args, **bound.kwargs)
+        if _is_uninitialised(op) and isinstance(value, torch.Tensor):
+            value.fill_(self.garbage)
+        return value
+
+    def _control(self, op: Op) -> list[Any]:
+        def given(value: Any) -> Any:
+            return value if isinstance(value, Body) else mapped(value, self._value)
+
+        options = {key: given(value) for key, value in op.kwargs.items()}
+        results, path = SEMANTICS[op.target](self.call, *map(given, op.args), **options)
+        self.record.setdefault(path_name(op), path)
+        return results
+
+    def _value(self, value: Any) -> Any:
+        return value.within(self.live) if isinstance(value, Ref) else value
+
+    def _set(self, name: str, value: Any) -> None:
+        self.live[name] = value
+        if name not in self.record:
+            if _functorch.get_dynamic_layer_stack_depth():
+                value = mapped(value, _outside_transforms)
+            # Otherwise a later operator could overwrite the value that is on record.
+            self.record[name] = _snapshots(value) if self.mutates else value
+
+
+@contextmanager
+def _transforms_closed() -> Iterator[None]:
+    """A graph enters and leaves vmap by operators of its own, and a cut may keep only one."""
+    try:
+        yield
+        if _functorch.get_dynamic_layer_stack_depth():
+            raise ValueError("the program ends inside a transform")
+    finally:
+        _functorch.pop_dynamic_layer_stack_and_undo_to_depth(0)
+
+
+def _outside_transforms(value: Any) -> Any:
+    is_wrapped = torch.is_tensor(value) and _functorch.is_functorch_wrapped_tensor(value)
+    return Transformed if is_wrapped else value
+
+
+def _is_uninitialised(op: Op) -> bool:
+    return "empty" in op.short_name and not op.is_custom
 
 
 def _placed(x: torch.Tensor, leaf: Leaf) -> torch.Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import keyword
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -18,9 +18,15 @@ from orchestrator.worker.programs import tensors
 Role = Literal["input", "parameter", "buffer", "constant"]
 Flow = list[dict[str, Any]]  # for each call, every value by name
 IN_PLACE = {"setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "iand", "ior", "ixor"}
+BUILT_IN = ("aten", "prims", "torch", "operator", "math", "builtins", "Tensor", "relax")
 AXIS_KEYWORDS = ("dim", "axis")
 STEMS = {"input": "x", "parameter": "weight", "buffer": "buffer", "constant": "constant"}
 TAKEN = {"self", "torch", "aten", "operator", "math", "builtins", "load", "float", "slice"}
+TAKEN |= {"getattr", "mask"}
+
+
+class Transformed:
+    """In a flow, stands for a tensor that exists only inside vmap or another transform."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class Leaf:
     requires_grad: bool = False
     dynamic: frozenset[int] = frozenset()
     device: str = "cpu"  # where it belongs; the values are held on the CPU
+    path: str | None = None  # a weight's name in the model, if it is to keep that name
 
     @property
     def first(self) -> torch.Tensor:
@@ -55,12 +62,13 @@ class Leaf:
 
     @cached_property
     def fingerprint(self) -> object:
-        facts = self.role, self.requires_grad, sorted(self.dynamic), self.device
+        facts = self.role, self.requires_grad, sorted(self.dynamic), self.device, self.path
         return facts, [tensors.fingerprint(x) for x in self.values]
 
     @cached_property
     def oddness(self) -> int:
         extras = int(self.requires_grad and self.role == "input") + len(self.dynamic)
+        extras += 1 if self.path else 0
         return extras + sum(map(tensors.oddness, self.values))
 
 
@@ -81,6 +89,10 @@ class Op:
     def refs(self) -> list[Ref]:
         return [x for x in leaves_of((self.args, self.kwargs)) if isinstance(x, Ref)]
 
+    @cached_property
+    def bodies(self) -> list[Body]:
+        return [x for x in (*self.args, *self.kwargs.values()) if isinstance(x, Body)]
+
     @property
     def negative_options(self) -> list[str]:
         """Keywords such as `alpha=-3`. A negative axis is no odder than a positive one."""
@@ -92,7 +104,14 @@ class Op:
         return short_operator(self.target)
 
     @property
+    def is_custom(self) -> bool:
+        """Its name then says nothing of what it does."""
+        return self.target.partition(".")[0] not in BUILT_IN
+
+    @property
     def mutates(self) -> bool:
+        if self.bodies:
+            return any(op.mutates for body in self.bodies for op in body.ops)
         name = self.short_name
         by_name = name in IN_PLACE or (name.endswith("_") and not name.endswith("__"))
         by_name = by_name and self.target not in ("operator.and_", "operator.or_", "operator.not_")
@@ -100,6 +119,67 @@ class Op:
 
     def mapped(self, change: Callable[[Any], Any]) -> Op:
         return replace(self, args=mapped(self.args, change), kwargs=mapped(self.kwargs, change))
+
+    def with_bodies(self, change: Callable[[Body], Any]) -> Op:
+        def changed(value: Any) -> Any:
+            return change(value) if isinstance(value, Body) else value
+
+        kwargs = {key: changed(value) for key, value in self.kwargs.items()}
+        return replace(self, args=tuple(map(changed, self.args)), kwargs=kwargs)
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A function among an operator's arguments. It may use any value from outside.
+
+    Its own names are unique in the whole program. A parameter's starts with a word for it.
+    """
+
+    parameters: tuple[str, ...]
+    ops: tuple[Op, ...]
+    outputs: tuple[Any, ...]
+
+    @property
+    def every_op(self) -> list[Op]:
+        return every_op(self.ops)
+
+    def mapped(self, change: Callable[[Any], Any]) -> Body:
+        """Changes all but its own values."""
+        own = {*self.parameters, *(op.name for op in self.ops)}
+        return self._with_all(lambda x: x if isinstance(x, Ref) and x.name in own else change(x))
+
+    def with_fixed(self, index: int, value: Any) -> Body:
+        """Without that parameter, and with the value in its place."""
+        fixed = Ref(self.parameters[index])
+        body = self._with_all(lambda x: value if isinstance(x, Ref) and x == fixed else x)
+        return replace(body, parameters=tuple(x for x in self.parameters if x != fixed.name))
+
+    def bound(self, arguments: Sequence[Any]) -> Body:
+        body = self
+        for value in arguments:
+            body = body.with_fixed(0, value)
+        return body
+
+    def renamed(self, suffix: str) -> Body:
+        own = {*self.parameters, *(op.name for op in self.ops)}
+        body = self._with_all(
+            lambda x: Ref(x.name + suffix, x.path) if isinstance(x, Ref) and x.name in own else x
+        )
+        ops = (op.with_bodies(lambda inner: inner.renamed(suffix)) for op in body.ops)
+        renamed = tuple(replace(op, name=op.name + suffix) for op in ops)
+        return Body(tuple(name + suffix for name in self.parameters), renamed, body.outputs)
+
+    def pruned(self) -> Body:
+        """Without the operators that have no effect."""
+        needed = {x.name for x in self.outputs if isinstance(x, Ref)}
+        for op in reversed(self.ops):
+            if op.name in needed or op.mutates:
+                needed.update([op.name, *(ref.name for ref in op.refs)])
+        return replace(self, ops=tuple(op for op in self.ops if op.name in needed))
+
+    def _with_all(self, change: Callable[[Any], Any]) -> Body:
+        ops = tuple(op.mapped(change) for op in self.ops)
+        return replace(self, ops=ops, outputs=mapped(self.outputs, change))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,27 +190,39 @@ class Program:
     calls: int = 1
     passes: tuple[str, ...] | None = None  # the compiler's, if the case brings its own
 
+    @cached_property
+    def every_op(self) -> list[Op]:
+        """With those inside control flow."""
+        return every_op(self.ops)
+
+    @property
+    def bodies(self) -> list[Body]:
+        return [body for op in self.every_op for body in op.bodies]
+
     @property
     def operators(self) -> tuple[str, ...]:
-        return tuple(op.target for op in self.ops)
+        return tuple(op.target for op in self.every_op)
 
     @property
     def uses_device(self) -> bool:
-        return bool(
-            {x.device for x in self.leaves.values()}.union(op.device for op in self.ops) - {"cpu"}
-        )
+        devices = {x.device for x in self.leaves.values()} | {op.device for op in self.every_op}
+        return bool(devices - {"cpu"})
 
     @property
     def elements(self) -> int:
         return sum(x.numel() for leaf in self.leaves.values() for x in leaf.values)
 
     @cached_property
-    def size(self) -> tuple[int, ...]:
-        """The one definition of smaller: operators, then elements, then plainness."""
-        extras = len(self.outputs) + sum(len(op.kwargs) for op in self.ops)
+    def size(self) -> tuple[Any, ...]:
+        """The one definition of smaller: control flow, operators, elements, then plainness."""
+        ops, passes = self.every_op, self.passes or ()
+        extras = len(self.outputs) + sum(len(op.kwargs) for op in ops)
+        extras += sum(len(body.parameters) + len(body.outputs) for body in self.bodies)
         oddness = sum(leaf.oddness for leaf in self.leaves.values())
         oddness += sum(len(op.negative_options) for op in self.ops)
-        return len(self.ops), len(self.passes or ()), self.calls, self.elements, extras, oddness
+        # By depth, since unrolling a loop multiplies the control flow inside it.
+        nesting = tuple(_depths(self.ops))
+        return nesting, len(ops), len(passes), self.calls, self.elements, extras, oddness
 
     @cached_property
     def key(self) -> str:
@@ -140,13 +232,18 @@ class Program:
         def numbered(value: Any) -> Any:
             return (numbers[value.name], *value.path, "ref") if isinstance(value, Ref) else value
 
-        ops = [(op.target, mapped((op.args, op.kwargs), numbered)) for op in self.ops]
+        def outline(body: Body) -> object:
+            return len(body.parameters), len(body.ops), body.outputs
+
+        flat = [op.with_bodies(outline) for op in self.every_op]
+        ops = [(op.target, mapped((op.args, op.kwargs), numbered)) for op in flat]
         leaves = [leaf.fingerprint for leaf in self.leaves.values()]
         whole = leaves, ops, mapped(self.outputs, numbered), self.calls, self.passes
         return hashlib.sha256(repr(whole).encode()).hexdigest()
 
     def names(self) -> list[str]:
-        return [*self.leaves, *(op.name for op in self.ops)]
+        parameters = (name for body in self.bodies for name in body.parameters)
+        return [*self.leaves, *(op.name for op in self.every_op), *parameters]
 
     def leaf_values(self, call: int) -> dict[str, Any]:
         return {name: x.values[call % len(x.values)] for name, x in self.leaves.items()}
@@ -184,7 +281,8 @@ class Program:
 
 def short_names(program: Program) -> dict[str, str]:
     stems = {name: STEMS[leaf.role] for name, leaf in program.leaves.items()}
-    stems |= {op.name: op.short_name.strip("_").lower() for op in program.ops}
+    stems |= {op.name: op.short_name.strip("_").lower() for op in program.every_op}
+    stems |= {name: name.split()[0] for body in program.bodies for name in body.parameters}
     counts, seen, names = Counter(stems.values()), Counter[str](), {}
     for name, stem in stems.items():
         seen[stem] += 1
@@ -193,7 +291,28 @@ def short_names(program: Program) -> dict[str, str]:
     return names
 
 
+def every_op(ops: Iterable[Op]) -> list[Op]:
+    return [x for op in ops for x in (op, *(y for body in op.bodies for y in body.every_op))]
+
+
+def rewritten(ops: Iterable[Op], change: Callable[[Op], Op]) -> tuple[Op, ...]:
+    """Changes those inside control flow too."""
+
+    def within(body: Body) -> Body:
+        return replace(body, ops=rewritten(body.ops, change))
+
+    return tuple(change(op.with_bodies(within) if op.bodies else op) for op in ops)
+
+
+def _depths(ops: Iterable[Op]) -> list[int]:
+    """How deep the control flow in each operator that has any goes, the deepest first."""
+    inner = (_depths(x for body in op.bodies for x in body.ops) for op in ops if op.bodies)
+    return sorted((1 + max(depths, default=0) for depths in inner), reverse=True)
+
+
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Body):
+        return value.mapped(change)
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(mapped(x, change) for x in value)
     if isinstance(value, dict):

@@ -49,10 +49,11 @@ def _arguments(op: Op, described: dict[str, object], cut: Cutter) -> object:
             return value
         return type(value).__name__, "nan" if value != value else (value > 0) - (value < 0)
 
+    op = op.with_bodies(lambda body: sorted(inner.target for inner in body.every_op))
     first = op.args[0].within(cut.flow[0]) if op.args and isinstance(op.args[0], Ref) else None
     args, kwargs = list(op.args), dict(op.kwargs)
     if isinstance(first, torch.Tensor):
-        if op.short_name in AXIS_FIRST and len(args) > 1:
+        if op.short_name in AXIS_FIRST and not op.is_custom and len(args) > 1:
             args[1] = _axis(args[1], first)
         kwargs |= {key: _axis(kwargs[key], first) for key in AXIS_KEYWORDS if key in kwargs}
     return _without_repeats(mapped((args, sorted(kwargs.items())), kind_of))

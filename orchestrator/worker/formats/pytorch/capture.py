@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -38,6 +38,7 @@ class Capture:
         attempts: list[Callable[[], list[Program]]] = [lambda: [self._exported(history=False)]]
         if has_history:
             attempts.append(lambda: [self._exported(history=True)])
+        named: list[Program] = []
         for attempt in (*attempts, self._dynamo_graphs):
             try:
                 with torch.no_grad():
@@ -45,7 +46,10 @@ class Capture:
             except Exception as error:
                 self.obstacles.append(f"{type(error).__name__}: {str(error).strip():.200}")
                 continue
-            yield from found
+            yield from map(_with_plain_names, found)
+            named += [x for x in found if any(leaf.path for leaf in x.leaves.values())]
+        # Few bugs depend on what a weight is called.
+        yield from named[:1]
 
     def _before_the_failure(self) -> tuple[Any, Call]:
         model, calls = self.case.model(), calls_of(self.case, self.failure.run)
@@ -73,6 +77,10 @@ class Capture:
         return self._from_export(exported, [pytree.tree_leaves(call) for call in ordered])
 
     def _from_export(self, exported: Any, inputs: list[list[Any]]) -> Program:
+        if any(map(_is_part_of_transform, exported.graph.nodes)):
+            # Nothing can be cut inside vmap, so have it applied. Dynamo's graph still has it.
+            with suppress(Exception):
+                exported = exported.run_decompositions({})
         weights, given = {**exported.state_dict, **exported.constants}, zip(*inputs, strict=True)
         reader = Reader(self.root, self.gradients, len(inputs))
         placeholders = exported.graph.find_nodes(op="placeholder")
@@ -80,7 +88,7 @@ class Capture:
         for node, spec in zip(placeholders, exported.graph_signature.input_specs, strict=True):
             role = ROLES.get(spec.kind.name, "constant")
             values = next(given) if role == "input" else (weights[spec.target],)
-            arguments.append(reader.leaf(node, role, values))
+            arguments.append(reader.leaf(node, role, values, spec.target))
         return self._counted(reader.program(exported.graph_module, arguments), exported.graph)
 
     def _dynamo_graphs(self) -> list[Program]:
@@ -114,8 +122,16 @@ class Capture:
         return [*as_aten, *as_written]
 
     def _counted(self, program: Program, graph: Any) -> Program:
-        self.operators = self.operators or max(_count(graph), len(program.ops))
+        self.operators = self.operators or max(_count(graph), len(program.every_op))
         return program
+
+
+def _is_part_of_transform(node: Any) -> bool:
+    return "_functorch" in str(getattr(node.target, "__module__", ""))
+
+
+def _with_plain_names(program: Program) -> Program:
+    return program.with_leaves(replace(leaf, path=None) for leaf in program.leaves.values())
 
 
 def _marked_shapes(call: Call) -> Any:

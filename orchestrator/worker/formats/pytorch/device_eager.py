@@ -109,7 +109,7 @@ def _answer(eager: Eager, question: str, argument: Any) -> Any:
     if question == "refitted":
         return (fitted := eager.refitted(argument)) and fitted.ops
     flow = eager.flow(argument)
-    return flow and [{op.name: values[op.name] for op in argument.ops} for values in flow]
+    return flow and [{x: values[x] for x in values if x not in argument.leaves} for values in flow]
 
 
 def _is_sound() -> bool:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import operator
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+from orchestrator.worker.formats.pytorch import higher_order
 from orchestrator.worker.portable.placement import Mover
 from orchestrator.worker.programs.evaluate import function_of
-from orchestrator.worker.programs.program import Leaf, Op, Program, Ref, Role, mapped
+from orchestrator.worker.programs.program import Body, Leaf, Op, Program, Ref, Role, mapped
 from orchestrator.worker.watching import reads
 
 ASSERTIONS = re.compile(r"_assert|sym_constrain_range|_log_api_usage|_set_grad_enabled")
-WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}  # where the body stands
 FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -30,8 +32,9 @@ class Reader:
     leaves: dict[str, Leaf] = field(default_factory=dict)
     ops: list[Op] = field(default_factory=list)
     to_cpu: Mover = field(default_factory=lambda: Mover("cpu"))
+    numbers: Iterator[int] = field(default_factory=itertools.count)
 
-    def leaf(self, node: Any, role: Role, values: tuple[Any, ...]) -> Any:
+    def leaf(self, node: Any, role: Role, values: tuple[Any, ...], path: str | None = None) -> Any:
         first = values[0]
         if not isinstance(first, torch.Tensor):
             return first
@@ -39,15 +42,27 @@ class Reader:
         name, gradient = f"{node.name}_{len(self.leaves)}", self.gradients and first.requires_grad
         dynamic = _symbolic_axes(node) if role == "input" else frozenset()
         held = tuple(self.to_cpu(x.detach()) for x in values)
-        self.leaves[name] = Leaf(name, role, held, gradient, dynamic, str(first.device))
+        self.leaves[name] = Leaf(name, role, held, gradient, dynamic, str(first.device), path)
         return Ref(name)
 
     def program(self, module: Any, arguments: list[Any]) -> Program:
-        results = pytree.tree_leaves(self._read(module, arguments))
+        results = pytree.tree_leaves(self.read(module, arguments))
         outputs = tuple(ref for ref in results if isinstance(ref, Ref))
         return Program(self.leaves, tuple(self.ops), outputs, self.calls).tidied()
 
-    def _read(self, module: Any, arguments: list[Any]) -> Any:
+    def body(self, module: Any, parameters: list[str], closed_over: Any) -> Body:
+        names = tuple(f"{word} {next(self.numbers)}" for word in parameters)
+        outer, self.ops = self.ops, []
+        outputs = pytree.tree_leaves(self.read(module, [*map(Ref, names), *closed_over]))
+        inner, self.ops = self.ops, outer
+        return Body(names, tuple(inner), tuple(outputs))
+
+    def add(self, node: Any, target: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ref:
+        name, where = f"{node.name}_op{next(self.numbers)}", self._origin(node)
+        self.ops.append(Op(name, target, args, kwargs, *where, _symbolic_axes(node), _device(node)))
+        return Ref(name)
+
+    def read(self, module: Any, arguments: list[Any]) -> Any:
         placeholders = module.graph.find_nodes(op="placeholder")
         known: dict[Any, Any] = dict(zip(placeholders, arguments, strict=True))
         for node in module.graph.nodes:
@@ -69,16 +84,14 @@ class Reader:
                 return args[0][args[1]]
             if isinstance(_example(node.args[0]), list | tuple):
                 return Ref(args[0].name, (*args[0].path, args[1]))
-        if body := WRAPPERS.get(getattr(node.target, "__name__", "")):
-            return self._read(args[body], list(args[body + 1 :]))
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            return higher_order.read(self, node, args, kwargs)
         target = _target(node)
         if ASSERTIONS.search(target):
             return None
         if isinstance(node.target, torch._ops.OpOverload):
             args, kwargs = _by_schema(node.target._schema, args, kwargs)
-        name, where = f"{node.name}_op{len(self.ops)}", self._origin(node)
-        self.ops.append(Op(name, target, args, kwargs, *where, _symbolic_axes(node), _device(node)))
-        return Ref(name)
+        return self.add(node, target, args, kwargs)
 
     def _origin(self, node: Any) -> tuple[str | None, str | None]:
         """The innermost line that is the user's own, or else not torch's, and the module's path."""
@@ -102,7 +115,7 @@ def _target(node: Any) -> str:
         return f"Tensor.{node.target}"
     if isinstance(node.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return str(node.target)
-    if node.op != "call_function" or isinstance(node.target, torch._ops.HigherOrderOperator):
+    if node.op != "call_function":
         raise NotImplementedError(f"a graph with {node.target} cannot be cut")
     name = torch.fx.node._get_qualified_name(node.target).removeprefix("_")
     name = f"builtins.{name}" if "." not in name else name

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import keyword
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from orchestrator.worker.formats.pytorch.nested_functions import NestedFunctions, result_names
 from orchestrator.worker.literals import literal
-from orchestrator.worker.programs import tensors
+from orchestrator.worker.programs import control_flow, tensors
 from orchestrator.worker.programs.evaluate import spelled
 from orchestrator.worker.programs.program import Leaf, Op, Program, Ref, short_names
 
@@ -31,11 +34,14 @@ class Source:
 
     def __post_init__(self) -> None:
         self.names = short_names(self.program)
+        self.control = {
+            x.name: x for x in self.program.every_op if x.target in control_flow.TARGETS
+        }
         self.inputs = [leaf for leaf in self.program.leaves.values() if leaf.role == "input"]
         every = [x for leaf in self.program.leaves.values() for x in leaf.values]
         self.sharers = Counter(map(_storage_of, every))
         blocks = [self._model(), self._calls(), self._dynamic_shapes()]
-        if any(op.target.startswith("aten.") for op in self.program.ops):
+        if any(op.target.startswith("aten.") for op in self.program.every_op):
             blocks.insert(0, "aten = torch.ops.aten")
         if self.data:
             self.imports.add("from pathlib import Path")
@@ -50,27 +56,45 @@ class Source:
         lines = ["class Model(torch.nn.Module):"]
         if weights := [leaf for leaf in self.program.leaves.values() if leaf.role != "input"]:
             lines += ["    def __init__(self):", "        super().__init__()"]
-            lines += [*(f"        {self._weight(leaf)}" for leaf in weights), ""]
+            definitions = [*_submodules(weights), *map(self._weight, weights)]
+            lines += [*(f"        {line}" for line in definitions), ""]
         arguments = ", ".join(["self", *(self.names[leaf.name] for leaf in self.inputs)])
         lines.append(f"    def forward({arguments}):")
         ops, outputs = self.program.ops, self.program.outputs
-        used = {ref.name for op in ops for ref in op.refs} | {ref.name for ref in outputs}
         is_tail = bool(ops) and outputs == (Ref(ops[-1].name),)
-        for op in ops[:-1] if is_tail else ops:
-            assignment = f"{self.names[op.name]} = " if op.name in used else ""
-            lines.append(f"        {assignment}{self._operation(op)}")
+        head, needed = (ops[:-1], ops[-1].refs) if is_tail else (ops, outputs)
+        lines += [f"        {line}".rstrip() for line in self._statements(head, needed)]
         result = self._operation(ops[-1]) if is_tail else ", ".join(map(self._value, outputs))
         return "\n".join([*lines, f"        return {result or '()'}"])
 
+    def _statements(self, ops: Sequence[Op], outputs: Sequence[Any]) -> list[str]:
+        refs = [*(ref for op in ops for ref in op.refs), *outputs]
+        used, lines = {ref.name for ref in refs if isinstance(ref, Ref)}, []
+        for op in ops:
+            name = self.names[op.name]
+            if op.name in self.control:
+                writer = NestedFunctions(op, name, self.imports, self._value, self._statements)
+                lines += writer.lines()
+            else:
+                lines.append((f"{name} = " if op.name in used else "") + self._operation(op))
+        return lines
+
     def _weight(self, leaf: Leaf) -> str:
-        name = self.names[leaf.name]
-        value = self._tensor(leaf.first, name, leaf.device)
+        value = self._tensor(leaf.first, self.names[leaf.name], leaf.device)
+        *owner, name = self._path(leaf)
         if leaf.role == "parameter":
             frozen = "" if leaf.requires_grad else ", requires_grad=False"
-            return f"self.{name} = torch.nn.Parameter({value}{frozen})"
+            value = f"torch.nn.Parameter({value}{frozen})"
         if leaf.role == "buffer":
-            return f'self.register_buffer("{name}", {value})'
-        return f"self.{name} = {value}"
+            return f"{_attribute(owner)}.register_buffer({literal(name)}, {value})"
+        return _assignment(owner, name, value)
+
+    def _path(self, leaf: Leaf) -> list[str]:
+        if leaf.path:
+            return leaf.path.split(".")
+        name = self.names[leaf.name]
+        kept = {x.path.partition(".")[0] for x in self.program.leaves.values() if x.path}
+        return [f"plain_{name}" if name in kept else name]
 
     def _calls(self) -> str:
         def inputs(call: int) -> str:
@@ -117,8 +141,12 @@ class Source:
     def _value(self, value: Any) -> str:
         if isinstance(value, Ref):
             leaf = self.program.leaves.get(value.name)
-            owner = "self." if leaf and leaf.role != "input" else ""
-            return owner + self.names[value.name] + "".join(f"[{index}]" for index in value.path)
+            name, path = self.names[value.name], value.path
+            if leaf and leaf.role != "input":
+                name = _attribute(self._path(leaf))
+            elif value.name in self.control:
+                name, path = result_names(self.control[value.name], name)[path[0]], path[1:]
+            return name + "".join(f"[{index}]" for index in path)
         if isinstance(value, list):
             return f"[{', '.join(map(self._value, value))}]"
         if isinstance(value, tuple):
@@ -134,6 +162,30 @@ class Source:
             return text
         self.data[name] = x
         return f'load("{name}")' if device == "cpu" else f'load("{name}", "{device}")'
+
+
+def _submodules(weights: list[Leaf]) -> list[str]:
+    """Empty modules, to hold the weights that keep their names."""
+    paths = [tuple(leaf.path.split(".")) for leaf in weights if leaf.path]
+    owners = dict.fromkeys(path[:length] for path in paths for length in range(1, len(path)))
+    return [_assignment(owner[:-1], owner[-1], "torch.nn.Module()") for owner in owners]
+
+
+def _assignment(owner: Sequence[str], name: str, value: str) -> str:
+    if _is_plain(name):
+        return f"{_attribute(owner)}.{name} = {value}"
+    return f"setattr({_attribute(owner)}, {literal(name)}, {value})"
+
+
+def _attribute(path: Sequence[str]) -> str:
+    text = "self"
+    for name in path:
+        text = f"{text}.{name}" if _is_plain(name) else f"getattr({text}, {literal(name)})"
+    return text
+
+
+def _is_plain(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("__")
 
 
 def _storage_of(x: torch.Tensor) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from orchestrator.worker.reduce.passes import operators, shapes, values
+from orchestrator.worker.reduce.passes import control_flow, operators, shapes, values
 from orchestrator.worker.reduce.search import Search
 
 Pass = Callable[[Search], None]
@@ -15,12 +15,14 @@ GRAPH_PASSES: list[Pass] = [
     operators.drop_chunks,
     operators.drop_single_operators,
     operators.drop_pairs,
+    control_flow.reduce_control_flow,
     operators.drop_outputs,
 ]
 TENSOR_PASSES: list[Pass] = [
     operators.drop_arguments,
     shapes.collapse_dimensions,
     values.drop_oddities,
+    values.drop_names,
     shapes.shrink_dimensions,
     values.simplify_values,
     operators.drop_arguments,  # again, since a smaller kernel may no longer need its padding
@@ -32,7 +34,7 @@ def shrink(search: Search) -> None:
     """Smaller tensors can free an operator or an argument, and their loss can free a dimension."""
 
     def parts() -> tuple[int, int]:
-        return len(search.best.ops), sum(len(op.kwargs) for op in search.best.ops)
+        return len(search.best.every_op), sum(len(op.kwargs) for op in search.best.every_op)
 
     parts_before = None
     for step in GRAPH_PASSES:
@@ -43,3 +45,5 @@ def shrink(search: Search) -> None:
             step(search)
         if search.best is not before and len(before.ops) > 1:
             operators.drop_single_operators(search)
+        if search.best is not before:
+            control_flow.reduce_control_flow(search)

@@ -66,6 +66,13 @@ def _drop_exact_dtypes(search: Search) -> None:
         search.sweep([partial(as_floats, [name]) for name in exact])
 
 
+def drop_names(search: Search) -> None:
+    def unnamed(name: str) -> Program:
+        return search.best.with_leaves([replace(search.best.leaves[name], path=None)])
+
+    search.sweep([partial(unnamed, x.name) for x in search.best.leaves.values() if x.path])
+
+
 def drop_minus_signs(search: Search) -> None:
     def positive(name: str, key: str) -> Program | None:
         op = search.cut.ops[name]
