@@ -54,6 +54,7 @@ def judged(warm):
         ("f(*a).clone()", ["x.view(-1)"], "aliases nothing, expected to alias input 0"),
         ("(y := f(*a)[0], y)", ["x + 1, x + 1"], "output 1: aliases output 0"),
         ("f(*a).contiguous()", ["x.t() + 1"], "strides are (2, 1), expected (1, 3)"),
+        ("f(*a).contiguous()", ["x.t() + 1"], "only strides differ: promises = { strides = false"),
         (
             "f(*a) + (a[0] - a[0].detach())",
             ["x.softmax(-1)", "[torch.randn(2, 3).requires_grad_()]"],

@@ -19,7 +19,7 @@ def compiler(program):
 
     return run
 
-compiler.promises = ["mutation", "buffers", "aliasing", "strides", "gradients"]
+compiler.promises = ["mutation", "buffers", "aliasing", "strides", "gradients", "state", "types"]
 """
 # Right, with other roundings and another random stream than eager.
 MENDED = '\nBUG = "(torch.rand(1), f(*a))[1]"\n'
@@ -65,6 +65,12 @@ BUGS = {
         ["x.sin()", "[torch.randn(2, 3).requires_grad_()]"],
     ),
     "survival": ("survival", "calls[0].append(f(*a)) or calls[0][0].copy_(f(*a))", ["x.sin()"]),
+    "types": ("types", "f(*a).as_subclass(type('Own', (torch.Tensor,), {}))", ["x.sin()"]),
+    "parameters": (
+        "parameters",
+        "(f(*a), f.w.data.mul_(1.001))[0]",
+        ["x * self.w", "[torch.ones(3)]", "self.w = nn.Parameter(torch.ones(3))"],
+    ),
     "spread": ("values spread", "f(*a) * torch.nan", ["torch.rand_like(x)"]),
 }
 
@@ -101,3 +107,62 @@ def test_a_wrong_aspect(warm, scripts, name, is_reduced):
 def test_an_error_in_a_random_model_or_in_the_backward_pass(warm, scripts, bug, case, is_reduced):
     run = failing(warm, bug, case, is_reduced)
     scripts.fails_until_mended(run, "s/a@b", "ZeroDivisionError", "tamper.py", MENDED)
+
+
+# A backend that also gets at the Python objects around its graph.
+MEDDLER = """
+import sys
+
+BUG = {bug!r}
+
+def backend(module, inputs):
+    def run(*a):
+        frame = sys._getframe()
+        while "box" not in frame.f_locals:
+            frame = frame.f_back
+        exec(BUG, dict(frame.f_locals))
+        return module(*a)
+    return run
+"""
+HOLDING = "def forward(self, x, box):\n    return x.sin()"
+HELD = "self.steps, self.mean, self.log = 0, torch.ones(2), {'seen': {1}}"
+BOX = "[torch.randn(2), {'a': [1.0], 'b': None}]"
+
+
+@pytest.mark.parametrize(
+    ("bug", "said"),
+    [
+        ("box['a'] = box.pop('a')", "input 1: is dict of 'b', 'a', expected dict of 'a', 'b'"),
+        ("box['a'].append(2)", "input 1.a: is list of length 2, expected list of length 1"),
+        ("box['a'][0] = 1.5", "input 1.a.0: 1 of 1 values differ"),
+        ("self.steps += 1", "model.steps: is 1, expected 0"),
+        ("self.mean.data[0] = 3", "model.mean: 1 of 2 values differ"),
+        ("self.log['seen'].add(2)", "model.log.seen: is set of 1, 2, expected set of 1"),
+        ("self.extra = 1", "model: is Model with extra, log, mean, steps, training, expected"),
+    ],
+)
+def test_wrong_state(warm, scripts, bug, said):
+    warm.write("tamper.py", MEDDLER.format(bug=bug))
+    warm.case("a", HOLDING, BOX, HELD)
+    keys = 'compiler = "inductor"\ntorch_backend = "tamper:backend"'
+    warm.pipeline(backends=f"[backends.b]\n{keys}")
+    run = warm.run("--no-reduce")
+    assert run["s/a@b"]["message"].startswith(said)
+    assert "promises = { state = false }" in run["s/a@b"]["message"]
+    scripts.fails_until_mended(run, "s/a@b", "AssertionError", "tamper.py", "\nBUG = ''\n")
+
+
+@pytest.mark.parametrize(
+    ("setting", "bug", "case", "aspect"),
+    [
+        ("raises = true", "a[0]", ["x[x.long() + 9]"], "raises"),
+        ('autocast = "bfloat16"', "f(*a).float()", ["x @ x.t()"], "dtype"),
+    ],
+)
+def test_a_setting_of_the_calls(warm, scripts, setting, bug, case, aspect):
+    warm.write("tamper.py", COMPILER.format(bug=bug))
+    warm.case("a", *case)
+    warm.pipeline(setting, '[backends.b]\ncompiler = "tamper:compiler"')
+    run = warm.run("--no-reduce")
+    assert run["s/a@b"]["signature"] == f"compute at run: {aspect}"
+    scripts.fails_until_mended(run, "s/a@b", "AssertionError", "tamper.py", MENDED)

@@ -8,6 +8,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from orchestrator.shared.mismatch import SPREAD, Address, Bound, Mismatch
 from orchestrator.shared.protocol import Statistics, Tolerance
@@ -15,6 +16,7 @@ from orchestrator.worker.judge import elements
 from orchestrator.worker.judge.aspects import ASPECTS, errors
 from orchestrator.worker.judge.aspects.base import Aspect, snapshot
 from orchestrator.worker.judge.footprint import footprint
+from orchestrator.worker.judge.holdings import JUDGED_ELSEWHERE
 from orchestrator.worker.judge.oracle import STRUCTURE, Key, Oracle, Run, value_at, weigh
 from orchestrator.worker.judge.randomness import Draws
 from orchestrator.worker.judge.statistics import describe
@@ -69,8 +71,10 @@ class Comparison:
             return
         initial = self.oracle.initial_parameters()
         for x in trained:
-            start = initial.get(self.expected[x.call].records[x.aspect].addresses[x.name].path)
-            stops = [snapshot(start) if start is not None else torch.zeros_like(x.expected)]
+            start = initial.get(x.name)
+            stops = [
+                torch.zeros_like(x.expected) if start is None or is_lazy(start) else snapshot(start)
+            ]
             stops += [seen.of(x.aspect).get(x.name) for seen in self.expected[: x.call + 1]]
             stops = [y for y in stops if torch.is_tensor(y) and y.shape == x.expected.shape]
             way = sum(elements.size(after - before) for before, after in pairwise(stops))
@@ -105,6 +109,10 @@ class Comparison:
         untouched = [x for x in (got, wanted) if isinstance(x, Untouched)]
         # What one side lacks shows in the outline of what should hold it.
         if len(untouched) == 2 or name not in self.actual[call].of(aspect):
+            return False
+        # Eager's `weight.to(dtype)` may be the weight itself, and the compiled side's an alias.
+        pair = [x.value if isinstance(x, Untouched) else x for x in (got, wanted)]
+        if any(x is JUDGED_ELSEWHERE for x in pair) and any(map(torch.is_tensor, pair)):
             return False
         if is_lost := any(x.is_lost for x in untouched):
             self.notes.append(f"{name} changed on one side in call {call}, and was compared later")

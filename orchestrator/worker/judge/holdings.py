@@ -20,7 +20,7 @@ from orchestrator.worker.portable.case import Call
 # The judge runs the very text that a script has. It leaves out attributes that are private or
 # cached, since code that knows it is being compiled often does without those.
 OUTLINE = """def outline(x):
-    kind, plain = type(x).__name__, (int, float, str, bytes, tuple, type(None))
+    kind, plain = type(x).__name__, (int, float, complex, str, bytes, tuple, torch.dtype)
     if torch.is_tensor(x):
         return f"{x.dtype} of shape {list(x.shape)}"
     if isinstance(x, (dict, set, frozenset)):
@@ -30,7 +30,7 @@ OUTLINE = """def outline(x):
         return f"{kind} of length {len(x)}"
     names = [name for name in sorted(getattr(x, "__dict__", ())) if name[0] != "_"]
     names = [name for name in names if not hasattr(getattr(type(x), name, None), "attrname")]
-    if isinstance(x, plain):
+    if x is None or isinstance(x, plain) or hasattr(x, "_value_"):
         return repr(x)
     return f"{kind} with {', '.join(names) or 'no attributes'}"
 """.strip()
@@ -51,6 +51,9 @@ class Outline(str):
     __repr__ = str.__str__
 
 
+JUDGED_ELSEWHERE = Outline("a tensor")
+
+
 @dataclass
 class Walk:
     judged_elsewhere: set[int]  # the ids of tensors
@@ -60,7 +63,9 @@ class Walk:
     def visit(self, value: Any, name: str, address: Address, depth: int = 0) -> None:
         if isinstance(value, torch.Tensor):
             is_judged = id(value) in self.judged_elsewhere
-            self.found.add(name, Outline("a tensor") if is_judged else value, address)
+            self.found.add(name, JUDGED_ELSEWHERE if is_judged else value, address)
+            if isinstance(value, torch.nn.Parameter):
+                self.judged_elsewhere.add(id(value))
         elif isinstance(value, PLAIN) or _is_array(value):
             self.found.add(name, value, address)
         elif not _is_looked_into(value):

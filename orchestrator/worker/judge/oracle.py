@@ -34,7 +34,7 @@ class Oracle:
         return []
 
     def initial_parameters(self) -> dict[str, torch.Tensor]:
-        """By their names in the model."""
+        """By their names in an observation."""
         return {}
 
     def unsteady(self, keys: list[Key]) -> list[Key]:

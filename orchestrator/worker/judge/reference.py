@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 from orchestrator.worker.failures import root_cause
 from orchestrator.worker.judge import elements, quantization
 from orchestrator.worker.judge.aspects.errors import RAISES
+from orchestrator.worker.judge.aspects.state import parameters_of
 from orchestrator.worker.judge.float64 import InFloat64, Widener
 from orchestrator.worker.judge.observe import Around, Observation, Observer
 from orchestrator.worker.judge.oracle import Key, Oracle, Run, value_at
@@ -68,7 +69,7 @@ class Reference(Oracle):
         self.changes_state = has_changes or _state(self.made[1]) != before
 
     def initial_parameters(self) -> dict[str, torch.Tensor]:
-        return dict(self.make()[1].named_parameters())
+        return parameters_of(self.make()[1], self.calls()[0][1]).values
 
     def unsteady(self, keys: list[Key]) -> list[Key]:
         if not keys:
@@ -205,7 +206,7 @@ def _state(model: Any) -> list[object]:
     """Changes when a call rebinds, rewrites or extends anything that a module holds."""
 
     def mark(value: Any) -> object:
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
             return id(value), None if value.is_inference() else value._version
         return (id(value), len(value)) if isinstance(value, list | dict) else id(value)
 

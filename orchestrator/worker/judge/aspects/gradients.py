@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.worker.judge import leaves
 from orchestrator.worker.judge.aspects.base import PADDED, Aspect, Scene, owned, snapshot
 from orchestrator.worker.judge.leaves import Leaves
+from orchestrator.worker.judge.untouched import mark_of
 
 # The judge runs the very text that a script has. Any pattern in the weights would hide some bug:
 # equal ones all behind a softmax, and periodic ones a shuffle by a multiple of their period.
@@ -21,6 +22,7 @@ HELPER = """def gradients(outputs, sources):
 _defined: dict[str, Any] = {}
 exec(f"import torch\n{HELPER}", _defined)
 SPENT = "backward through the graph a second time"
+OUTDATED = "modified by an inplace operation"
 
 
 def _record(scene: Scene) -> Leaves:
@@ -37,11 +39,16 @@ def _record(scene: Scene) -> Leaves:
             found = _defined["gradients"](outputs, list(sources.values.values()))
         except RuntimeError as error:
             # The call ran its own backward pass, whose results are in the model's state.
-            if SPENT in str(error):
+            if SPENT in str(error) or (OUTDATED in str(error) and _has_stepped(scene)):
                 return Leaves()
             raise
         sources.values = dict(zip(sources.values, map(snapshot, found), strict=True))
     return sources
+
+
+def _has_stepped(scene: Scene) -> bool:
+    before = scene.before.get("parameters", {}).values()
+    return bool(before) and any(mark_of(x) not in before for x in scene.model.parameters())
 
 
 GRADIENTS = Aspect(

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.shared.mismatch import Address
+import torch
+
 from orchestrator.worker.judge import holdings, leaves
-from orchestrator.worker.judge.aspects.base import Aspect, Scene, snapshot
+from orchestrator.worker.judge.aspects.base import Aspect, Scene, owned, snapshot
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.untouched import Untouched, mark_of
 from orchestrator.worker.portable.case import Call
@@ -16,16 +17,23 @@ from orchestrator.worker.portable.case import Call
 STEP_RTOL = 1e-6  # a whole step of training may be less than the usual share of a weight
 
 
-def _parameters(model: Any, call: Call) -> Leaves:
-    found = Leaves()
-    for name, x in model.named_parameters():
-        found.add(f"parameter {name}", x, Address(name, "parameter"))
-    return found
+def parameters_of(model: Any, call: Call) -> Leaves:
+    return _apart(model, call)[0]
+
+
+def _apart(model: Any, call: Call) -> tuple[Leaves, Leaves]:
+    """The parameters, those of modules and optimizers among the inputs too, and all the rest."""
+    parameters = owned(model.named_parameters(), "parameter", "parameter ")
+    rest = holdings.held_by(model, call)
+    for name, x in rest.tensors().items():
+        if isinstance(x, torch.nn.Parameter):
+            parameters.add(name, rest.values.pop(name), rest.addresses[name])
+    return parameters, rest
 
 
 def _state(model: Any, call: Call) -> Leaves:
-    found = holdings.held_by(model, call)
-    for group in (_parameters(model, call), leaves.of_inputs(call, whole=True)):
+    parameters, found = _apart(model, call)
+    for group in (parameters, leaves.of_inputs(call, whole=True)):
         for name, x in group.tensors().items():
             if x.is_leaf and x.requires_grad:
                 found.add(f"{name}.grad", x.grad, replace(group.addresses[name], then=".grad"))
@@ -49,5 +57,5 @@ def _changes(name: str, find: Callable[[Any, Call], Leaves], rtol: float | None 
     return Aspect(name, record, promise="state", before=marks, form=outline, float32_rtol=rtol)
 
 
-PARAMETERS = _changes("parameters", _parameters, STEP_RTOL)
+PARAMETERS = _changes("parameters", parameters_of, STEP_RTOL)
 STATE = _changes("state", _state)
