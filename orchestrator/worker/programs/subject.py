@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from orchestrator.shared.protocol import Backend, Failure, Trial
+from orchestrator.shared.protocol import Backend, Failure, Node, Trial
+from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.program import Flow, Program
 
 
@@ -31,6 +33,42 @@ class Subject(Protocol):
 
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
         """The first stage at fault in a failure at run time."""
+
+
+@dataclass(frozen=True)
+class EagerRun:
+    has_nan: bool
+    calls: tuple[str | None, ...]  # the inputs of each as an expression, if they can be written
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The operators that eager ran in the failing call."""
+
+    nodes: tuple[Node, ...]
+    input_elements: int
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return tuple(node.label for node in self.nodes if node.role == "operator")
+
+
+class CodeSubject(Protocol):
+    """A case's own Python. It runs only in children, so what it sets or registers never stays."""
+
+    backend: Backend  # that `trial` names
+
+    def flow(self, code: Code) -> EagerRun | None:
+        """None if the code is invalid."""
+
+    def recorded(self, code: Code) -> dict[int, str]:
+        """For the number of an expression, a plain one that gives its value or one like it."""
+
+    def trace(self, code: Code, failure: Failure) -> Trace | None: ...
+
+    def trial(self, code: Code, folder: Path) -> Trial: ...
+
+    def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> None: ...
 
 
 class UncutSubject:

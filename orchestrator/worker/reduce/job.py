@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import time
-import traceback
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from orchestrator.shared.protocol import (
-    RECORD,
-    REPRODUCERS,
-    Backend,
-    Failure,
-    Node,
-    Reduce,
-    Reproducer,
-    Trial,
-)
+from orchestrator.shared.protocol import RECORD, Failure, Node, Reduce, Reproducer
 from orchestrator.worker.compilers.graphs import type_text
 from orchestrator.worker.formats import format_of
 from orchestrator.worker.journal import save
 from orchestrator.worker.programs.cuts import Cutter
 from orchestrator.worker.programs.program import short_names
 from orchestrator.worker.programs.subject import Subject
+from orchestrator.worker.reduce.blame import UNKNOWN, blame
+from orchestrator.worker.reduce.code_job import (
+    NO_GRAPH,
+    CodeJob,
+    Handover,
+    next_folder,
+    noting_an_early_end,
+)
 from orchestrator.worker.reduce.identity import identity
 from orchestrator.worker.reduce.passes import shrink
 from orchestrator.worker.reduce.passes.guesses import guess
 from orchestrator.worker.reduce.probes import Answer, OutOfTime, Prober
 from orchestrator.worker.reduce.search import Search
+from orchestrator.worker.reduce.spare import Spare
 from orchestrator.worker.scripts.evidence import evidence
+from orchestrator.worker.scripts.inlining import CannotInline
 
-BLAME_SECONDS = 30
-MOST_OTHER_FAILURES = 5
+SPARE_SECONDS = 3600  # beyond the budget. The lane ends the whole job long before
 UNDRAWN = Node("case", "the original case", "operator")
+FROM_FILES = "repro.py loads the case from the zip's files"
 
 
 def run(request: Reduce) -> None:
@@ -50,27 +51,47 @@ class Job:
         self.prober = Prober(request, self.failure.signature, deadline)
         self.search: Search | None = None
         self.whole: Cutter | None = None
-        self.steps = 0
         self.notes: list[str] = []
+        self.unreduced_notes: list[str] = []  # for as long as the script is the first one
 
     def run(self) -> None:
         self._publish(self.failure, None)
+        has_code = hasattr(self.subject, "whole_code") and self._publish_inlined(self.subject)
         if self.request.seconds is None or self.failure.kind == "parse":
             return
+        # Capturing a graph loads the case here, and its settings would reach every later probe.
+        spare = self._spare() if has_code and self.failure.reducible else None
         finished = False
-        try:
+        with noting_an_early_end(self.request, self.notes):
             self._reduce()
             finished = True
-        except OutOfTime:
-            self.notes.append(f"the budget of {self.request.seconds:.0f} s ended the reduction")
-        except Exception:
-            self.notes.append(f"the reducer broke, and stopped here:\n{traceback.format_exc()}")
-        if self.search is None:
-            self.notes.append(
-                "repro.py runs the original case: no graph of it was seen to show the bug"
-            )
-        minimal = finished and self.search is not None and self.search.minimal
-        self._record(stage=self._blame(), minimal=minimal, finished=finished)
+        if not (spare and finished and self.search is None):
+            self._conclude(finished)
+        if spare and finished and (handover := self._handover(self.subject)):
+            spare.run(handover)
+
+    def _publish_inlined(self, subject: Any) -> bool:
+        """The script before it stays, for the case that this one does not show the bug."""
+        self.unreduced_notes = [f"{FROM_FILES}: as one script it was not seen to show the bug"]
+        self._save(self._record())
+        folder = next_folder(self.request, None)
+        try:
+            code = subject.whole_code()
+            code.write_reproducer(code.start(), self.failure, folder)
+        except CannotInline as reason:
+            shutil.rmtree(folder)
+            self.unreduced_notes = [f"{FROM_FILES}, since {reason}"] if str(reason) else []
+            self._save(self._record())
+            return False
+        self.folder, self.unreduced_notes = folder, []
+        self._save(self._record())
+        return True
+
+    def _spare(self) -> Spare:
+        def cut_code(given: Handover) -> None:
+            CodeJob(self.request, self.subject, self.started, given).run()
+
+        return Spare(cut_code, (self.request.seconds or 0) + SPARE_SECONDS)
 
     def _reduce(self) -> None:
         if not self.request.seconds:
@@ -82,7 +103,7 @@ class Job:
             if not self.failure.reducible:
                 return
             search = Search(
-                self.subject, self.prober, Cutter(program, flow), self.failure, self._improved
+                self.subject, self.prober, (program, flow), self.failure, self._improved
             )
             # Once one graph has let us down, the next has to show the bug before it is guessed at.
             if number == 0 or search.confirm():
@@ -91,50 +112,53 @@ class Job:
                 shrink(search)
                 return
 
+    def _conclude(self, finished: bool) -> None:
+        search, trial = self.search, self.request.trial
+        if search is None:
+            self.notes.append(f"not reduced: {NO_GRAPH}")
+        stage = self._known_stage()
+        if self.request.seconds:
+            write = partial(self.subject.trial, search.best) if search else lambda _: trial
+            stage, notes = blame(self.subject, self.prober, "blame", write)
+            self.notes += notes
+        elif stage is None:
+            self.notes.append(f"{UNKNOWN}: there was no budget to try the stages alone")
+        minimal = finished and search is not None and search.minimal
+        self.last = replace(self._record(), stage=stage, minimal=minimal, finished=finished)
+        self._save(self.last)
+
+    def _handover(self, subject: Any) -> Handover | None:
+        whole = self._record(reduced=False)
+        if self.search is None:
+            return Handover(whole, self.folder)
+        graph = subject.needing_code(self.search.best, self.folder)
+        return graph and Handover(whole, self.folder, self.last, graph)
+
     def _improved(self, search: Search, answer: Answer) -> None:
         self.search = search
         self._publish(search.failure, answer.folder)
 
     def _publish(self, failure: Failure, case_folder: Path | None) -> None:
-        self.steps += 1
-        self.folder = Path(self.request.scratch, REPRODUCERS, str(self.steps))
-        if case_folder:
-            shutil.copytree(case_folder, self.folder, copy_function=os.link)
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder = next_folder(self.request, case_folder)
         self.subject.write_reproducer(
             self.search.best if self.search else None, failure, self.folder
         )
-        self._record(stage=None)
+        self._save(self._record())
 
-    def _blame(self) -> str | None:
-        if self.failure.signature.stage != "run" or not self.request.seconds:
-            return None
-        search = self.search
-        self.prober.deadline = max(self.prober.deadline, time.monotonic() + BLAME_SECONDS)
+    def _known_stage(self) -> str | None:
+        """`run` is no stage of a compiler. Which one is at fault there, only probes can tell."""
+        stage = self.failure.signature.stage
+        return None if stage == "run" else stage
 
-        def shows(backend: Backend) -> bool | None:
-            def write(folder: Path) -> Trial:
-                trial = self.subject.trial(search.best, folder) if search else self.request.trial
-                return replace(trial, backend=backend)
-
-            answer = self.prober.ask(repr(backend), write)
-            return None if answer.report.skipped else answer.shows
-
-        try:
-            return self.subject.blame(shows)
-        except OutOfTime:
-            return None
-
-    def _record(self, stage: str | None, minimal: bool = False, finished: bool = False) -> None:
-        search, signature = self.search, self.failure.signature
+    def _record(self, reduced: bool = True) -> Reproducer:
+        search, signature = self.search if reduced else None, self.failure.signature
         failure, cut = (search.failure, search.cut) if search else (self.failure, None)
-        others = list(self.prober.others.values())[:MOST_OTHER_FAILURES]
-        met = [f"met on the way, and not followed: {x.kind}: {x.message:.300}" for x in others]
         ops = cut.program.ops if cut else ()
         drawn = cut or self.whole
-        record = Reproducer(
+        notes = [*self.notes, *([] if search else self.unreduced_notes), *self.subject.notes]
+        return Reproducer(
             failure,
-            stage or signature.stage,
+            self._known_stage(),
             identity(self.request.trial, signature, cut),
             evidence(failure),
             ops_before=self.subject.operators,
@@ -143,14 +167,14 @@ class Job:
             source=tuple(dict.fromkeys(op.source for op in ops if op.source)),
             modules=tuple(dict.fromkeys(op.module for op in ops if op.module)),
             graph=tuple(_nodes(drawn)) if drawn else (UNDRAWN,),
-            minimal=minimal,
             searched=self.request.seconds is not None and self.failure.kind != "parse",
-            finished=finished,
             intermittent=self.request.intermittent,
             probes=self.prober.count,
             seconds=time.monotonic() - self.started,
-            notes=(*self.notes, *self.subject.notes, *met),
+            notes=(*notes, *self.prober.notes()),
         )
+
+    def _save(self, record: Reproducer) -> None:
         save(self.folder / RECORD, record)
 
 

@@ -26,6 +26,7 @@ from orchestrator.worker.processes.children import Child, pause
 from orchestrator.worker.processes.interpreters import start_afresh
 
 MOST_WIDTH = 8
+MOST_OTHER_FAILURES = 5
 FIRST_PATIENCE = {"run": 2.0}  # seconds in a stage before a probe counts as hanging there
 USUAL_PATIENCE = 20.0
 
@@ -60,6 +61,7 @@ class Prober:
         self.answers: dict[str, Answer] = {}
         self.others: dict[Signature, Failure] = {}
         self.count = 0
+        self.prefix = ""  # of its folders
         self.folders = itertools.count()
         self.slowest: float | None = None  # of the probes that got through the hanging stage
 
@@ -91,6 +93,14 @@ class Prober:
         self.first_showing([(key, write)])
         return self.answers[key]
 
+    def notes(self) -> list[str]:
+        others = list(self.others.values())[:MOST_OTHER_FAILURES]
+        return [f"met on the way, and not followed: {x.kind}: {x.message:.300}" for x in others]
+
+    def keep_time(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+
     def _has_room(self, queue: list[Pending]) -> bool:
         if any(self.answers[x.key].shows for x in queue if x.key in self.answers):
             return False
@@ -100,9 +110,8 @@ class Prober:
         return sum(bool(pending.child) for pending in queue) < width
 
     def _start(self, pending: Pending) -> None:
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
-        pending.folder = folder = self.scratch / "probes" / str(next(self.folders))
+        self.keep_time()
+        pending.folder = folder = self.scratch / "probes" / f"{self.prefix}{next(self.folders)}"
         (folder / "case").mkdir(parents=True)
         is_tainted = devices.is_tainted()
 
@@ -118,8 +127,7 @@ class Prober:
         pending.child = Child(work, self.request.trial.timeout, self.request.trial.memory)
 
     def _wait(self, running: list[Pending]) -> None:
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
+        self.keep_time()
         pause([pending.child for pending in running if pending.child])
         for pending in running:
             assert pending.child

@@ -1,45 +1,47 @@
-"""The one object that owns the best program so far. A pass only proposes candidates to it."""
+"""The one object that owns the best candidate so far. A pass only proposes candidates to it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any, Generic, TypeVar
 
 import torch
 
 from orchestrator.shared.protocol import Failure
+from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.cuts import Cutter
 from orchestrator.worker.programs.program import Flow, Program, leaves_of
-from orchestrator.worker.programs.subject import Subject
+from orchestrator.worker.programs.subject import CodeSubject, EagerRun, Subject
 from orchestrator.worker.reduce.probes import Answer, Prober, Question
 
 Edit = Callable[[], Program | None]  # reads `search.best` when it is called, not before
+Candidate = TypeVar("Candidate", Program, Code)
+Values = TypeVar("Values")  # what eager makes of a candidate
+MOST_KEPT_FLOWS = 16
 
 
-class Search:
-    """Until `confirmed`, the best program is a whole graph that no probe has tried."""
+class SearchOf(Generic[Candidate, Values]):
+    """Until `confirmed`, the best candidate is the whole case, which no probe has tried."""
 
     def __init__(
         self,
-        subject: Subject,
+        subject: Any,
         prober: Prober,
-        start: Cutter,
+        start: tuple[Candidate, Values],
         failure: Failure,
-        improved: Callable[[Search, Answer], None],
+        improved: Callable[[Any, Answer], None],
     ) -> None:
         self.subject, self.prober, self.improved = subject, prober, improved
-        self.cut, self.failure = start, failure
+        self.best: Candidate = start[0]
+        self.flow, self.failure = start[1], failure
         self.confirmed = self.minimal = False
 
-    @property
-    def best(self) -> Program:
-        return self.cut.program
-
-    def try_any(self, candidates: Iterable[Program | None]) -> bool:
+    def try_any(self, candidates: Iterable[Candidate | None]) -> bool:
         """Takes the first candidate that is smaller, valid, and shows the same bug."""
         return self._first(candidates) is not None
 
-    def sweep(self, edits: Sequence[Edit]) -> bool:
+    def sweep(self, edits: Sequence[Callable[[], Candidate | None]]) -> bool:
         """Tries each edit once, on what the edits before it have left."""
         start = self.best
         while (taken := self._first(edit() for edit in edits)) is not None:
@@ -51,14 +53,19 @@ class Search:
             self._first([self.best], any_size=True)
         return self.confirmed
 
-    def peek(self, candidate: Program) -> Answer:
-        """Asks about a program without taking it."""
+    def peek(self, candidate: Candidate) -> Answer:
+        """Asks about a candidate without taking it."""
         return self.prober.ask(*self._question(candidate))
 
-    def _first(self, candidates: Iterable[Program | None], any_size: bool = False) -> int | None:
-        offered: dict[int, Cutter] = {}
+    def has_nan(self, flow: Values) -> bool:
+        raise NotImplementedError
 
-        def question(index: int, candidate: Program | None) -> Question | None:
+    def _first(self, candidates: Iterable[Candidate | None], any_size: bool = False) -> int | None:
+        offered: dict[int, Candidate] = {}
+        flows: dict[int, Values] = {}
+
+        def question(index: int, candidate: Candidate | None) -> Question | None:
+            self.prober.keep_time()
             if candidate is None or not (any_size or candidate.size < self.best.size):
                 return None
             known = self.prober.answers.get(candidate.key)
@@ -66,9 +73,9 @@ class Search:
             # A new NaN or infinity would invite another bug with the same signature.
             if flow is None or (self.failure.kind == "compute" and self._has_new_nan(flow)):
                 return None
-            for stale in [key for key in offered if key < index - 16]:
-                offered[stale] = Cutter(offered[stale].program, [])
-            offered[index] = Cutter(candidate, flow)
+            for stale in [key for key in flows if key < index - MOST_KEPT_FLOWS]:
+                del flows[stale]
+            offered[index], flows[index] = candidate, flow
             return self._question(candidate)
 
         found = self.prober.first_showing(question(*pair) for pair in enumerate(candidates))
@@ -76,16 +83,41 @@ class Search:
             return None
         index, answer = found
         assert answer.report.failure
-        self.cut, self.failure, self.confirmed = offered[index], answer.report.failure, True
-        self.cut.flow = self.cut.flow or self.subject.flow(self.best) or []
+        self.best, self.failure, self.confirmed = offered[index], answer.report.failure, True
+        self.flow = flows[index] if index in flows else self.subject.flow(self.best)
         self.improved(self, answer)
         return index
 
-    def _question(self, candidate: Program) -> Question:
+    def _question(self, candidate: Candidate) -> Question:
         return candidate.key, partial(self.subject.trial, candidate)
 
-    def _has_new_nan(self, flow: Flow) -> bool:
-        return _has_nan(flow) and not _has_nan(self.cut.flow)
+    def _has_new_nan(self, flow: Values) -> bool:
+        return self.has_nan(flow) and not self.has_nan(self.flow)
+
+
+class Search(SearchOf[Program, Flow]):
+    """Over a graph."""
+
+    subject: Subject
+    _cut: Cutter | None = None
+
+    @property
+    def cut(self) -> Cutter:
+        if self._cut is None or self._cut.program is not self.best:
+            self._cut = Cutter(self.best, self.flow or [])
+        return self._cut
+
+    def has_nan(self, flow: Flow) -> bool:
+        return _has_nan(flow or [])
+
+
+class CodeSearch(SearchOf[Code, EagerRun]):
+    """Over Python source."""
+
+    subject: CodeSubject
+
+    def has_nan(self, flow: EagerRun) -> bool:
+        return flow.has_nan
 
 
 def _has_nan(flow: Flow) -> bool:

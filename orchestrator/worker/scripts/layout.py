@@ -29,14 +29,15 @@ def docstring(title: str, message: str) -> str:
 def import_block(imports: Iterable[str], search_path: list[str], local: Collection[str]) -> str:
     """`local` names the modules that are found only through `search_path`."""
     imports = {*imports, *(("import sys", "from pathlib import Path") if search_path else ())}
+    future = sorted(line for line in imports if line.startswith("from __future__ "))
     groups: list[list[str]] = [[], [], []]
-    for line in sorted(imports, key=lambda line: (line.startswith("from"), line)):
+    for line in sorted(imports - set(future), key=lambda line: (line.startswith("from"), line)):
         package = line.split()[1].partition(".")[0]
         groups[2 if package in local else package not in sys.stdlib_module_names].append(line)
     if search_path:
         folders = ", ".join(f"str(HERE / {literal(folder)})" for folder in search_path)
         groups.insert(2, ["HERE = Path(__file__).resolve().parent", f"sys.path[1:1] = [{folders}]"])
-    return "\n\n".join("\n".join(group) for group in groups if group)
+    return "\n\n".join("\n".join(group) for group in (future, *groups) if group)
 
 
 def _fitted(line: str) -> str:

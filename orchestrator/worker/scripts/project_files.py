@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator import diagnostics
@@ -14,6 +15,7 @@ from orchestrator.worker.scripts.layout import LOCAL
 from orchestrator.worker.watching import reads
 
 MOST_BYTES_FOR_CODE, MOST_BYTES_FOR_CASE = 4 * 2**20, 128 * 2**20
+NEVER_OWN = {"torch", "orchestrator", *sys.stdlib_module_names}  # even if built from source
 
 
 class ProjectFiles:
@@ -21,7 +23,7 @@ class ProjectFiles:
 
     def __init__(self, root: Path, case: Path, files: Iterable[str]) -> None:
         self.root, self.case = root, Path(os.path.abspath(case))
-        homes = {root, self.case.parent, *map(Path, _import_roots())}
+        self.homes = homes = {root, self.case.parent, *map(Path, _import_roots())}
         own = reads.opened_files(files) | {str(self.case)}
         self.places: dict[Path, Path] = {}
         self.folders: dict[Path, None] = {Path(): None}
@@ -42,7 +44,49 @@ class ProjectFiles:
 
     @property
     def case_path(self) -> str:
-        return (LOCAL / self.places[self.case]).as_posix()
+        return self.path_in_bundle(self.case)
+
+    @property
+    def data(self) -> dict[Path, Path]:
+        return {file: x for file, x in self.places.items() if file.suffix not in (".py", ".pyc")}
+
+    def path_in_bundle(self, file: Path) -> str:
+        return (LOCAL / self.places[file]).as_posix()
+
+    def shown(self, file: Path) -> str:
+        return self.places[file].as_posix()
+
+    def has_module(self, name: str) -> bool:
+        return bool(self.files_of(name))
+
+    def module_file(self, name: str) -> Path | None:
+        """None for a package that is only a folder."""
+        endings = [
+            (*name.split("."), "__init__.py"),
+            tuple(f"{name.replace('.', '/')}.py".split("/")),
+        ]
+        return next(
+            (x for x in self.files_of(name) for end in endings if x.parts[-len(end) :] == end), None
+        )
+
+    def files_of(self, name: str) -> list[Path]:
+        """Those of a module or package that the test imported."""
+        if name.partition(".")[0] in NEVER_OWN:
+            return []
+        sources = [x for x in self.places if x.suffix == ".py" and x != self.case]
+        for home in self._import_folders:
+            stem = home.joinpath(*name.split("."))
+            if found := [x for x in sources if x.with_suffix("") == stem or stem in x.parents]:
+                return found
+        return []
+
+    @cached_property
+    def _import_folders(self) -> list[Path]:
+        """Last come those that the case may have put on sys.path itself."""
+        loose = {x.parent for x in self.places if not x.with_name("__init__.py").exists()}
+        above = {x.parents[1] for x in self.places if x.name == "__init__.py"}
+        tops = {x for x in above if not (x / "__init__.py").exists()}
+        return [self.root, *sorted(self.homes), *sorted(loose | tops)]
 
     def search_path(self, project: bool) -> list[str]:
         folders = self.folders if project else [Path()]

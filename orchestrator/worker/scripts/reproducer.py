@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass, replace
 
 from orchestrator.shared.mismatch import ON_EAGER_STREAM
@@ -10,7 +11,11 @@ from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.compilers.script import Script, Traits
 from orchestrator.worker.judge.reference import seed_of
-from orchestrator.worker.literals import call
+from orchestrator.worker.literals import call, literal
+from orchestrator.worker.programs.code import scopes
+from orchestrator.worker.programs.code.dead_code import CASE_NAMES
+from orchestrator.worker.programs.code.printing import printed
+from orchestrator.worker.programs.code.syntax import IMPORTS, changed
 from orchestrator.worker.scripts.assertions import Assertions, Names
 from orchestrator.worker.scripts.layout import block, docstring, import_block, indented
 
@@ -28,8 +33,17 @@ class Model:
     gradients: bool
     calls: int = 1
     example: int = 0  # the call to compile with
-    dynamic_axes: tuple[tuple[int, int], ...] = ()  # input and axis
+    last: int = 0  # the call that fails
+    dynamic_axes: tuple[tuple[int | str, int], ...] = ()  # input and axis
     uses_device: bool = False  # its definitions name a device, and no Case sees to TF32
+    new: str = "Model()"
+    inputs: str = "get_inputs()"
+    sequence: str = "list(get_calls())"
+    shapes: str = "get_dynamic_shapes()"
+    is_plain: bool = True  # get_inputs() or get_calls() gives lists, and needs nothing
+    by_name: bool = False  # a call's inputs are a dict of keywords
+    first_lines: tuple[str, ...] = ()  # of the script, before the user's own code
+    own_names: frozenset[str] = CASE_NAMES  # what the definitions take from the user's own code
 
 
 @dataclass
@@ -51,13 +65,28 @@ class Writer:
             self.script.needs_project |= script.needs_project
         self.main = self._main()
 
-    def text(self, search_path: list[str], local_modules: set[str]) -> str:
+    def fits_the_compiler(self) -> bool:
+        """A stage that calibrates calls the case's own functions, and expects a list of each."""
+        lines, model = "\n".join(self.script.lines), self.model
+        calibrates = "get_inputs()" in lines or "get_calls()" in lines
+        return model.is_plain or not calibrates
+
+    def text(self, own: ast.Module, search_path: list[str], local_modules: set[str]) -> str:
+        """`own` is the user's own code."""
         imports = {*self.model.imports, *self.script.imports, "import torch"}
-        title = docstring(self.trial.backend.compiler, self.failure.message)
-        parts = [f"{title}\n\n{import_block(imports, search_path, local_modules)}"]
-        parts += [self.model.definitions, *self.functions, block("def main():", self.main)]
+        parts = [self.model.definitions, *self.functions, block("def main():", self.main)]
         parts.append('if __name__ == "__main__":\n    main()\n')
-        return "\n\n\n".join(parts).replace("\n\n\naten = ", "\n\naten = ")
+        rest = "\n\n\n".join(filter(None, parts))
+        whole = ast.parse(f"{import_block(imports, search_path, ())}\n{rest}")
+        own_imports, lines = _imports_apart(scopes.apart_from(own, whole, self.model.own_names))
+        title = docstring(self.trial.backend.compiler, self.failure.message)
+        text = f"{title}\n\n{import_block(imports | own_imports, search_path, local_modules)}"
+        for part in filter(None, ["\n".join(self.model.first_lines), printed(lines), rest]):
+            has_room = (
+                part.startswith(("class ", "def ", "@")) or text.rpartition("\n")[2][:1] == " "
+            )
+            text += ("\n\n\n" if has_room else "\n\n") + part
+        return text
 
     def _function(self, name: str, compiler: Compiler, script: Script) -> str:
         compiler.write(script, self.eager_stream)
@@ -70,13 +99,17 @@ class Writer:
             return {}
         if model.traits.original:
             return {name: name for name in ("inputs", "keywords", "dynamic_shapes")}
-        inputs = "get_inputs()" if model.calls == 1 else f"list(get_calls())[{model.example}]"
-        shapes = {"dynamic_shapes": "get_dynamic_shapes()"} if model.traits.dynamic else {}
-        return {"inputs": f"tuple({inputs})", **shapes}
+        inputs = model.inputs if model.calls == 1 else f"{model.sequence}[{model.example}]"
+        example = {"inputs": "()" if model.by_name else f"tuple({inputs})"}
+        if model.traits.keywords:
+            example["keywords"] = f"dict({inputs})" if model.by_name else "{}"
+        if model.traits.dynamic:
+            example["dynamic_shapes"] = model.shapes
+        return example
 
     def _main(self) -> list[str]:
         example, is_original = self._example().values(), self.model.traits.original
-        new = "case.model()" if is_original else "Model()"
+        new = "case.model()" if is_original else self.model.new
         in_run = self.failure.signature.stage == "run" and not self.compiler.compiles_on_first_call
         lines = [f"torch.set_num_threads({self.trial.backend.threads})"]
         kind, _, index = self.trial.backend.device.partition(":")
@@ -106,17 +139,19 @@ class Writer:
         marks = [
             line
             for index, axis in self.model.dynamic_axes
-            for line in self.compiler.mark_dynamic_lines(f"inputs[{index}]", axis)
+            for line in self.compiler.mark_dynamic_lines(f"inputs[{literal(index)}]", axis)
         ]
-        later = checks.after_each_call
+        later, made = checks.after_each_call, self.model.inputs
+        star = "**" if self.model.by_name else "*"
         if self.model.calls == 1 and "inputs" not in "".join(marks + later + checks.at_the_end):
-            return self._both("eager(*get_inputs())", "compiled(*get_inputs())") + later
-        body = marks + self._both("eager(*eager_inputs)", "compiled(*inputs)") + later
+            return self._both(f"eager({star}{made})", f"compiled({star}{made})") + later
+        body = marks + self._both(f"eager({star}eager_inputs)", f"compiled({star}inputs)") + later
         if self.model.calls == 1:
-            return ["eager_inputs, inputs = get_inputs(), get_inputs()", *body]
-        pairs = "zip(get_calls(), get_calls())"
-        if self.failure.mismatches and self.failure.call + 1 < self.model.calls:
-            pairs = f"list({pairs})[:{self.failure.call + 1}]"
+            return [f"eager_inputs, inputs = {made}, {made}", *body]
+        calls = self.model.sequence.replace("list(get_calls())", "get_calls()")
+        pairs = f"zip({calls}, {calls})"
+        if self.failure.mismatches and self.model.last + 1 < self.model.calls:
+            pairs = f"list({pairs})[:{self.model.last + 1}]"
         return [f"for eager_inputs, inputs in {pairs}:", *indented(body)]
 
     def _original_calls(self, checks: Assertions) -> list[str]:
@@ -141,7 +176,7 @@ class Writer:
 
     def _checks(self) -> Assertions:
         def names(output: str, model: str, prefix: str, maker: Compiler | None) -> Names:
-            inputs = f"{prefix}inputs", "{}"
+            inputs = ("()", f"{prefix}inputs") if self.model.by_name else (f"{prefix}inputs", "{}")
             if self.model.traits.original:
                 inputs = f"{prefix}call.args", f"{prefix}call.kwargs"
             is_listed = bool(maker and maker.returns_list())
@@ -163,6 +198,18 @@ class Writer:
             return []
         self.script.imports.append("import faulthandler")
         return [time_limit(self.trial, allowance)]
+
+
+def _imports_apart(own: ast.Module) -> tuple[set[str], list[ast.stmt]]:
+    """The imports that can move to the top, and the other statements."""
+    imports, lines, can_move = set[str](), [], True
+    for node in own.body:
+        if can_move and isinstance(node, IMPORTS):
+            imports |= {ast.unparse(changed(node, names=[alias])) for alias in node.names}
+        else:
+            lines.append(node)
+            can_move &= not any(x in ast.unparse(node) for x in ("environ", "sys.path"))
+    return imports, lines
 
 
 def time_limit(trial: Trial, allowance: int = START_UP_SECONDS) -> str:

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from orchestrator.shared.device_names import is_cpu
 from orchestrator.shared.protocol import Backend, CaseRef, Failure, Reduce, Trial
-from orchestrator.worker import cases, devices
-from orchestrator.worker.compilers import compiler_class
-from orchestrator.worker.compilers.base import Compiler
+from orchestrator.worker import devices
 from orchestrator.worker.compilers.script import Traits
+from orchestrator.worker.formats.pytorch.bundler import CANDIDATE, ENTER_LOCAL, NO_CODE, Bundler
+from orchestrator.worker.formats.pytorch.code_reduction import AroundGraph, ReducedGraph, WholeCode
 from orchestrator.worker.formats.pytorch.device_eager import DeviceEager
 from orchestrator.worker.formats.pytorch.eager import Captured, Eager
 from orchestrator.worker.formats.pytorch.source import Source
 from orchestrator.worker.judge.examination import IMPORTING
 from orchestrator.worker.literals import call, literal
 from orchestrator.worker.portable.case import module_name
-from orchestrator.worker.processes import tree
+from orchestrator.worker.programs.code import effects
+from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.program import Flow, Program
 from orchestrator.worker.scripts import layout
-from orchestrator.worker.scripts.project_files import ProjectFiles
-from orchestrator.worker.scripts.reproducer import START_UP_SECONDS, Model, Writer, time_limit
+from orchestrator.worker.scripts.inlining import CannotInline
+from orchestrator.worker.scripts.reproducer import Model, time_limit
 
-CANDIDATE = "candidate.py"
 BUILT_IN = ("aten", "prims", "torch", "operator", "math", "builtins", "Tensor")
 ANY_TRAITS = Traits(True, True, True, True, True, original=True)
 # A probe that did not inherit the case loads it, for the operators that it defines.
@@ -42,18 +41,11 @@ class PyTorchSubject:
     operators: int | None = None
 
     def __init__(self, request: Reduce) -> None:
-        self.request, self.original, self.scratch = request, request.trial, Path(request.scratch)
-        self.file = cases.case_file(self.original, self.scratch)
-        self.notes: list[str] = []
+        self.request, self.original, self.bundler = request, request.trial, Bundler(request)
+        self.file, self.notes = self.bundler.file, self.bundler.notes
         if is_cpu(self.original.backend.device):
             devices.hide_gpus()
         self.gradients = request.report.gradients
-
-    @cached_property
-    def compiler(self) -> Compiler:
-        backend = self.original.backend
-        with self._limited():
-            return compiler_class(backend.compiler)(backend, self.original.fault)
 
     def programs(self) -> Iterator[Program]:
         assert self.request.report.failure
@@ -63,7 +55,7 @@ class PyTorchSubject:
         kind = Eager if is_cpu(self.original.backend.device) else DeviceEager
         self._eager: Eager | DeviceEager = kind(self.request)
         for number in itertools.count():
-            with self._limited():
+            with self.bundler.limited():
                 found = self._captured(number)
             self.operators = found.operators
             if found.program is None:
@@ -72,11 +64,11 @@ class PyTorchSubject:
         self.notes += [f"a graph could not be captured: {text}" for text in found.obstacles]
 
     def flow(self, program: Program) -> Flow | None:
-        with self._limited():
+        with self.bundler.limited():
             return self._eager.flow(program)
 
     def refitted(self, program: Program) -> Program | None:
-        with self._limited():
+        with self.bundler.limited():
             return self._eager.refitted(program)
 
     def trial(self, program: Program, folder: Path) -> Trial:
@@ -96,36 +88,60 @@ class PyTorchSubject:
         if failure.signature.stage == IMPORTING:
             self._write_import(failure, folder)
             return
-        (folder / CANDIDATE).unlink(missing_ok=True)
-        model = self._reduced(program) if program else self._whole()
-        writer = Writer(self.original, self.compiler, model, failure)
-        needs_case = program is None or _has_own_operators(program)
-        modules = writer.script.portable | ({"case"} if needs_case else set())
-        if "case" in modules:
-            modules.add("placement")
-        project = writer.script.needs_project or needs_case
-        left_out = self._project_files.pack(folder, modules, project, whole=program is None)
-        if left_out and program is None:
-            self.notes.append(f"too large for the bundle: {', '.join(left_out)}")
-        search_path = self._project_files.search_path(project) if project or modules else []
-        text = writer.text(search_path, modules | self._project_files.modules())
-        (folder / "repro.py").write_text(text, encoding="utf-8")
+        if program is None:
+            self.bundler.write(folder, self._whole(), failure)
+            return
+        model, own = replace(self._reduced(program), last=failure.call), self._effects(program)
+        if own is None and _has_own_operators(program):
+            path = f"HERE / {literal(self.bundler.project.case_path)}"
+            line = f"import_file({path})  # it registers its own operators"
+            imports = model.imports | {"from case import import_file"}
+            model = replace(model, imports=imports, first_lines=(line,))
+        self.bundler.write(folder, model, failure, own or NO_CODE)
 
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
-        return self.compiler.blame(shows)
+        return self.bundler.compiler.blame(shows)
 
-    def _limited(self) -> AbstractContextManager[None]:
-        """For users' code. A capture runs the model and traces it, so it gets two tests' time."""
-        return tree.time_limit(2 * self.original.timeout + START_UP_SECONDS)
+    def whole_code(self) -> WholeCode:
+        assert self.request.report.failure
+        if self.request.report.failure.signature.stage == IMPORTING:
+            raise CannotInline
+        return WholeCode(self.bundler)
+
+    def needing_code(self, program: Program, folder: Path) -> ReducedGraph | None:
+        """None if nothing that the case does as it loads can have helped the graph to fail."""
+        own, has_own_operators = self._effects(program), _has_own_operators(program)
+        if own and (
+            own.tree.body or has_own_operators or effects.may_change_settings(self.bundler.code)
+        ):
+            return ReducedGraph(self._reduced(program), folder, has_own_operators)
+        return None
+
+    def around(self, graph: ReducedGraph) -> AroundGraph:
+        return AroundGraph(self.bundler, graph)
+
+    def shorter_backends(self) -> list[Backend]:
+        """That may show the failure at less cost, the shortest first."""
+        assert self.request.report.failure
+        compiler, stage = self.bundler.compiler, self.request.report.failure.signature.stage
+        if self.original.fault or not compiler.compiles_on_first_call:
+            return []
+        stops = enumerate(compiler.stages[:-1], start=1)
+        return [replace(compiler.backend, stop=n) for n, x in stops if stage in ("run", x.name)]
+
+    def _effects(self, program: Program) -> Code | None:
+        with suppress(CannotInline):
+            return effects.import_effects(self.bundler.code, _has_own_operators(program))
+        return None
 
     def _own_stages(self) -> list[str]:
         return [IMPORTING, "load", *([] if self.original.backend.reference else ["reference"])]
 
     def _write_import(self, failure: Failure, folder: Path) -> None:
-        self._project_files.pack(folder, (), project=True, whole=False)
+        self.bundler.project.pack(folder, (), project=True, whole=False)
         compiler = self.original.backend.compiler
         imports = layout.import_block(
-            ["import faulthandler"], self._project_files.search_path(True), ()
+            ["import faulthandler"], self.bundler.project.search_path(True), ()
         )
         lines = [time_limit(self.original), f"import {compiler.partition(':')[0]}", ""]
         parts = [layout.docstring(compiler, failure.message), imports, "\n".join(lines)]
@@ -139,16 +155,12 @@ class PyTorchSubject:
             self._eager = DeviceEager(self.request)
         return self._eager.captured(number)
 
-    @cached_property
-    def _project_files(self) -> ProjectFiles:
-        return ProjectFiles(Path(self.original.root), self.file, self.request.report.reads)
-
     def _whole(self) -> Model:
-        trial, path = self.original, f"HERE / {literal(self._project_files.case_path)}"
+        trial, path = self.original, f"HERE / {literal(self.bundler.project.case_path)}"
         settings = {"parameters": trial.case.parameters, "training": trial.training}
         settings["device"] = trial.backend.device != "cpu" and trial.backend.device
         given = {name: value for name, value in settings.items() if value}
-        lines = [f'os.chdir(HERE / "{layout.LOCAL}")', call("case = Case.from_file", path, **given)]
+        lines = [ENTER_LOCAL, call("case = Case.from_file", path, **given)]
         imports = frozenset({"import os", "from case import Case"})
         if self.request.report.failure and self.request.report.failure.kind == "timeout":
             lines.insert(0, time_limit(trial))
@@ -156,13 +168,6 @@ class PyTorchSubject:
 
     def _reduced(self, program: Program) -> Model:
         source = Source(program)
-        definitions, imports = source.definitions, set(source.imports)
-        if _has_own_operators(program):
-            imports.add("from case import import_file")
-            path = f"HERE / {literal(self._project_files.case_path)}"
-            definitions = (
-                f"import_file({path})  # it registers its own operators\n\n\n{definitions}"
-            )
         mutates = any(op.mutates or "norm" in op.short_name for op in program.ops)
         inputs = source.inputs
         traits = Traits(
@@ -174,8 +179,8 @@ class PyTorchSubject:
         )
         sizes = [sum(x.values[call].numel() for x in inputs) for call in range(program.calls)]
         return Model(
-            definitions,
-            frozenset(imports),
+            source.definitions,
+            frozenset(source.imports),
             traits,
             self.gradients,
             calls=program.calls,
@@ -184,6 +189,7 @@ class PyTorchSubject:
                 (i, axis) for i, x in enumerate(inputs) for axis in sorted(x.dynamic)
             ),
             uses_device=program.uses_device,
+            own_names=frozenset(),
         )
 
 

@@ -1,0 +1,122 @@
+"""Put a PyTorch script into its folder, with whatever it cannot do without."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.shared.protocol import Failure, Reduce
+from orchestrator.worker import cases
+from orchestrator.worker.compilers import compiler_class
+from orchestrator.worker.compilers.base import Compiler
+from orchestrator.worker.literals import literal
+from orchestrator.worker.processes import tree
+from orchestrator.worker.programs.code import scopes
+from orchestrator.worker.programs.code.code import Code
+from orchestrator.worker.programs.code.syntax import expression, rewritten
+from orchestrator.worker.scripts import layout
+from orchestrator.worker.scripts.inlining import CannotInline, Inliner
+from orchestrator.worker.scripts.project_files import ProjectFiles
+from orchestrator.worker.scripts.reproducer import START_UP_SECONDS, Model, Writer
+
+CANDIDATE = "candidate.py"
+NO_CODE = Code(ast.Module([], []), {})
+OWN_FUNCTION = re.compile(r"'([\w.]+):[\w.]+'")
+ENTER_LOCAL = f'os.chdir(HERE / "{layout.LOCAL}")'
+
+
+class Bundler:
+    def __init__(self, request: Reduce) -> None:
+        self.request, self.trial = request, request.trial
+        self.file = cases.case_file(self.trial, Path(request.scratch))
+        self.notes: list[str] = []
+
+    @cached_property
+    def compiler(self) -> Compiler:
+        backend = self.trial.backend
+        with self.limited():
+            return compiler_class(backend.compiler)(backend, self.trial.fault)
+
+    @cached_property
+    def project(self) -> ProjectFiles:
+        return ProjectFiles(Path(self.trial.root), self.file, self.request.report.reads)
+
+    @property
+    def code(self) -> Code:
+        """The case with the project's modules inlined. Raises CannotInline."""
+        if isinstance(self._inlined, str):
+            raise CannotInline(self._inlined)
+        return self._inlined
+
+    @cached_property
+    def _inlined(self) -> Code | str:
+        try:
+            return Inliner(self.project, OWN_FUNCTION.findall(repr(self.trial.backend))).code()
+        except CannotInline as reason:
+            return str(reason)
+        except RecursionError:
+            return "its code is nested too deeply"
+
+    def limited(self) -> AbstractContextManager[None]:
+        """For users' code. A capture runs the model and traces it, so it gets two tests' time."""
+        return tree.time_limit(2 * self.trial.timeout + START_UP_SECONDS)
+
+    def write(
+        self,
+        folder: Path,
+        model: Model,
+        failure: Failure,
+        own: Code = NO_CODE,
+        opened: Collection[str] = (),
+    ) -> None:
+        """`own` is the user's code that the script holds, and `opened` what that was seen to read."""
+        loads_case = any(line.startswith("from case import") for line in model.imports)
+        reads_data = own is not NO_CODE and self._reads_data(own, opened)
+        if reads_data:
+            lines = (ENTER_LOCAL, *model.first_lines)
+            model = replace(model, imports=model.imports | {"import os"}, first_lines=lines)
+        writer = Writer(self.trial, self.compiler, model, failure)
+        if not writer.fits_the_compiler():
+            raise CannotInline("the compiler calibrates on its inputs, which are not a plain list")
+        modules = writer.script.portable | ({"case"} if loads_case else set())
+        if "case" in modules:
+            modules.add("placement")
+        local = self.project.modules() - {self.file.stem} | {"orchestrator"}
+        imported = {x.partition(".")[0] for x in scopes.imported_modules(own.tree)}
+        project = writer.script.needs_project or loads_case or reads_data
+        project |= "orchestrator" in imported or any(map(self.project.has_module, imported))
+        whole = model.traits.original or reads_data
+        if (left_out := self.project.pack(folder, modules, project, whole)) and whole:
+            note = f"too large for the bundle: {', '.join(left_out)}"
+            self.notes += [] if note in self.notes else [note]
+        search_path = self.project.search_path(project) if project or modules else []
+        text = writer.text(
+            self._placed(own, reads_data), search_path, modules | local if search_path else set()
+        )
+        (folder / CANDIDATE).unlink(missing_ok=True)
+        (folder / "repro.py").write_text(text, encoding="utf-8")
+
+    def _reads_data(self, own: Code, opened: Collection[str]) -> bool:
+        """Python does not see native code open a file, so a mention of its name counts too."""
+        said = [x.value for x in own.nodes.values() if isinstance(x, ast.Constant)]
+        words = {part for x in said if isinstance(x, str) for part in Path(x).parts} - {"/", ".."}
+        return any(
+            str(file.resolve()) in opened
+            or str(file) in opened
+            or words & {*place.parts, place.suffix}
+            for file, place in self.project.data.items()
+        )
+
+    def _placed(self, own: Code, reads_data: bool) -> ast.Module:
+        def place(node: ast.AST) -> ast.AST:
+            if not (isinstance(node, ast.Name) and node.id in own.files):
+                return node
+            path = literal(self.project.path_in_bundle(Path(own.files[node.id])))
+            return expression(f"str(HERE / {path})" if reads_data else "__file__")
+
+        return rewritten(own.tree, place)

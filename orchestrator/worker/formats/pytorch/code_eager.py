@@ -1,0 +1,191 @@
+"""Run a candidate's source in eager: is it valid, what are its values, and which operators run?
+
+Each function loads the case, so it belongs in a child.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from orchestrator.shared.protocol import Failure, Node, Trial
+from orchestrator.worker.compilers.graphs import type_text
+from orchestrator.worker.formats.pytorch.habits import is_plain
+from orchestrator.worker.judge.modes import EagerMode
+from orchestrator.worker.literals import literal
+from orchestrator.worker.portable.case import Call, Case
+from orchestrator.worker.portable.unseen import calls_of
+from orchestrator.worker.programs.code import scopes
+from orchestrator.worker.programs.code.code import Code
+from orchestrator.worker.programs.code.syntax import expression, is_literal, number, rewritten
+from orchestrator.worker.programs.subject import EagerRun, Trace
+
+RECORDER = "_recorded_value"
+COMPUTATIONS = (
+    ast.Call,
+    ast.BinOp,
+    ast.Subscript,
+    ast.Compare,
+    ast.BoolOp,
+    ast.IfExp,
+    ast.Attribute,
+    ast.ListComp,
+    ast.Name,
+)
+MOST_LITERAL_ELEMENTS, MOST_PARTS = 64, 8
+BOOKKEEPING = ("aten.detach.", "aten.lift_fresh.", "profiler.")
+
+
+@dataclass
+class CodeEager:
+    path: Path
+    trial: Trial
+    gradients: bool
+
+    def run(self) -> EagerRun:
+        """Raises if the case does."""
+        case = self._case()
+        model, calls = case.model(), case.calls()
+        written = tuple(written_out(call.kwargs or list(call.args)) for call in calls)
+        outputs = [self._call(model, call) for call in calls]
+        values = pytree.tree_leaves([outputs, calls, list(model.state_dict().values())])
+        floats = (x for x in values if is_plain(x) and x.is_floating_point())
+        return EagerRun(any(not x.isfinite().all() for x in floats), written)
+
+    def recorded(self) -> dict[int, str]:
+        """Of a case written by `recording`. An expression that runs twice keeps its last value."""
+        found: dict[int, str] = {}
+
+        def record(place: int, value: Any) -> Any:
+            # Even in eager, control flow is traced.
+            if not torch.compiler.is_compiling():
+                with suppress(Exception):
+                    found[place] = written_out(value) or ""
+            return value
+
+        vars(builtins)[RECORDER] = record
+        with suppress(Exception):
+            self.run()
+        return {place: text for place, text in found.items() if text}
+
+    def trace(self, failure: Failure) -> Trace:
+        case = self._case()
+        model, calls = case.model(), calls_of(case, failure.run)[: failure.call + 1]
+        for call in calls[:-1]:
+            self._call(model, call)
+        inputs = [x for x in pytree.tree_leaves(calls[-1]) if torch.is_tensor(x)]
+        weights = [*model.named_parameters(), *model.named_buffers()]
+        tracer = Tracer(inputs, weights)
+        with tracer:
+            output = self._call(model, calls[-1])
+        nodes = (*tracer.nodes, Node("(output)", "output", "output", inputs=tracer.names(output)))
+        return Trace(nodes, sum(x.numel() for x in (*inputs, *dict(weights).values())))
+
+    def _case(self) -> Case:
+        torch.set_num_threads(1)
+        trial = self.trial
+        return Case.from_file(self.path, parameters=trial.case.parameters, training=trial.training)
+
+    def _call(self, model: Any, call: Call) -> Any:
+        dtype = getattr(torch, self.trial.autocast or "bfloat16")
+        autocast = torch.autocast("cpu", dtype, enabled=bool(self.trial.autocast))
+        expected = (Exception,) if self.trial.raises else ()
+        with torch.set_grad_enabled(self.gradients), autocast, suppress(*expected):
+            return call.on(model)
+        return None
+
+
+class Tracer(EagerMode):
+    def __init__(self, inputs: list[torch.Tensor], weights: list[tuple[str, Any]]) -> None:
+        super().__init__()
+        self.nodes: list[Node] = []
+        self.makers: dict[int, tuple[str, torch.Tensor]] = {}  # it holds each, so ids stay unique
+        for x in inputs:
+            self._add(Node(f"input {len(self.nodes)}", "input", "input", type_text(x)), x)
+        for name, x in weights:
+            self._add(Node(f"weight {name}", name, "weight", type_text(x)), x)
+
+    def names(self, values: Any) -> tuple[str, ...]:
+        known = (self.makers[id(x)][0] for x in _tensors(values) if id(x) in self.makers)
+        return tuple(dict.fromkeys(known))
+
+    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
+        inputs, result = self.names([args, kwargs]), func(*args, **kwargs)
+        if not str(func).startswith(BOOKKEEPING):
+            name = f"operator {len(self.nodes)}"
+            self._add(Node(name, str(func), "operator", type_text(result), inputs), result)
+        return result
+
+    def _add(self, node: Node, values: Any) -> None:
+        self.nodes.append(node)
+        self.makers |= {id(x): (node.name, x) for x in _tensors(values)}
+
+
+def recording(code: Code) -> Code:
+    """With each computation passed through the recorder."""
+    nodes = code.nodes.values()
+    owners = [
+        x.value for x in nodes if isinstance(x, ast.Attribute) and isinstance(x.value, ast.Name)
+    ]
+    patterns = [y for x in nodes if isinstance(x, ast.pattern) for y in ast.walk(x)]
+    spared = {
+        *map(number, [*owners, *patterns, *(x.func for x in nodes if isinstance(x, ast.Call))])
+    }
+
+    def wrap(node: ast.AST) -> ast.AST:
+        is_read = scopes.is_read(node) or not hasattr(node, "ctx")
+        if (
+            not (isinstance(node, COMPUTATIONS) and is_read)
+            or number(node) in spared
+            or is_literal(node)
+        ):
+            return node
+        return ast.Call(expression(RECORDER), [ast.Constant(number(node)), node], [])
+
+    return code.with_tree(rewritten(code.tree, wrap))
+
+
+def written_out(value: Any) -> str | None:
+    """An expression for the value. Of a large tensor it keeps only the shape and the dtype."""
+    if value is None or type(value) in (bool, int, float, str, torch.dtype):
+        return literal(value)
+    if type(value) in (list, tuple, torch.Size, dict) and len(value) <= MOST_PARTS:
+        is_dict = isinstance(value, dict)
+        parts = [written_out(x) for x in (value.values() if is_dict else value)]
+        if None in parts or (is_dict and not all(isinstance(key, str) for key in value)):
+            return None
+        if is_dict:
+            return (
+                "{"
+                + ", ".join(f"{literal(k)}: {x}" for k, x in zip(value, parts, strict=True))
+                + "}"
+            )
+        listed = "".join(f"{part}, " for part in parts)
+        return f"[{listed}]" if isinstance(value, list) else f"({listed})"
+    return _tensor(value) if type(value) is torch.Tensor and is_plain(value) else None
+
+
+def _tensor(x: torch.Tensor) -> str:
+    options = "" if x.dtype == torch.float32 else f", dtype={x.dtype}"
+    options += "" if x.is_cpu else f', device="{x.device}"'
+    options += ", requires_grad=True" if x.requires_grad and x.is_leaf else ""
+    shape = ", ".join(map(str, x.shape)) or "()"
+    if not x.any():
+        return f"torch.zeros({shape}{options})"
+    if (x == 1).all() or x.numel() > MOST_LITERAL_ELEMENTS:
+        is_varied = x.is_floating_point() and not (x == 1).all()
+        return f"torch.{'randn' if is_varied else 'ones'}({shape}{options})"
+    options = options.replace(", dtype=torch.int64", "").replace(", dtype=torch.bool", "")
+    return f"torch.tensor({literal(x.detach())}{options})"
+
+
+def _tensors(values: Any) -> Iterator[torch.Tensor]:
+    return filter(torch.is_tensor, pytree.tree_leaves(values))

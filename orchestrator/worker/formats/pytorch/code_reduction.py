@@ -1,0 +1,173 @@
+"""A PyTorch case's own source as a subject of reduction."""
+
+from __future__ import annotations
+
+import ast
+import os
+import pickle
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from orchestrator.shared.protocol import CaseRef, Failure, Trial
+from orchestrator.worker.formats.pytorch.bundler import CANDIDATE, Bundler
+from orchestrator.worker.formats.pytorch.code_eager import CodeEager, recording
+from orchestrator.worker.formats.pytorch.habits import Watcher
+from orchestrator.worker.formats.pytorch.source import DATA
+from orchestrator.worker.journal import save
+from orchestrator.worker.processes.children import Child, pause
+from orchestrator.worker.programs.code import effects, scopes
+from orchestrator.worker.programs.code.code import Code
+from orchestrator.worker.programs.code.syntax import changed, number
+from orchestrator.worker.programs.subject import EagerRun, Trace
+from orchestrator.worker.scripts.inlined_case import Habits, InlinedCase
+from orchestrator.worker.scripts.inlining import CannotInline
+from orchestrator.worker.scripts.reproducer import Model, time_limit
+
+T = TypeVar("T")
+PATIENCE, PATIENCE_FACTOR = 5, 5  # a cut can make a loop endless
+
+
+class WholeCode:
+    """All of the source may be cut."""
+
+    def __init__(self, bundler: Bundler) -> None:
+        assert bundler.request.report.failure
+        self.bundler, self.original = bundler, bundler.trial
+        self.failure, self.backend = bundler.request.report.failure, bundler.trial.backend
+        self.gradients = bundler.request.report.gradients
+        self.patience: float | None = None
+
+    def start(self) -> Code:
+        return self.bundler.code
+
+    def flow(self, code: Code) -> EagerRun | None:
+        started = time.monotonic()
+        found = self._in_child(code, lambda path: self._eager(path).run())
+        self.patience = self.patience or PATIENCE + PATIENCE_FACTOR * (time.monotonic() - started)
+        return found
+
+    def recorded(self, code: Code) -> dict[int, str]:
+        return self._in_child(recording(code), lambda path: self._eager(path).recorded()) or {}
+
+    def trace(self, code: Code, failure: Failure) -> Trace | None:
+        return self._in_child(code, lambda path: self._eager(path).trace(failure))
+
+    def trial(self, code: Code, folder: Path) -> Trial:
+        case = CaseRef(
+            "python", str(self._write(code, folder)), None, self.original.case.parameters
+        )
+        run = self.failure.run
+        changes = {"runs": max(run, 0) + 1, "unseen_inputs": run < 0}
+        return replace(self.original, case=case, backend=self.backend, **changes)
+
+    def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> None:
+        """Raises CannotInline."""
+        habits = self._habits(code, failure)
+        model = InlinedCase(habits, self.original).model(failure, self.gradients)
+        if failure.kind == "timeout" and failure.signature.stage == "load":
+            lines, imports = (
+                (time_limit(self.original), *model.first_lines),
+                {"import faulthandler"},
+            )
+            model = replace(model, first_lines=lines, imports=model.imports | imports)
+        self.bundler.write(folder, model, failure, code, habits.opened)
+
+    def _habits(self, code: Code, failure: Failure) -> Habits:
+        backend = self.original.backend
+        exports = bool(backend.reference) or not self.bundler.compiler.compiles_on_first_call
+
+        def watch(path: Path) -> Habits | CannotInline:
+            try:
+                return Watcher(path, self.original, failure, exports).watch()
+            except CannotInline as reason:
+                return reason
+
+        found = None if failure.signature.stage == "load" else self._in_child(code, watch)
+        if isinstance(found, CannotInline):
+            raise found
+        if found is None and (failure.signature.stage != "load" or self.original.case.parameters):
+            raise CannotInline("it does not load as one module")
+        return found or _guessed_habits(code)
+
+    def _eager(self, path: Path) -> CodeEager:
+        return CodeEager(path, self.original, self.gradients)
+
+    def _write(self, code: Code, folder: Path) -> Path:
+        """In a child. A pickle among the case's data may name one of its neighbours."""
+        sys.path.append(str(self.bundler.file.parent))
+        (folder / CANDIDATE).write_text(code.runnable(), encoding="utf-8")
+        return folder / CANDIDATE
+
+    def _in_child(self, code: Code, work: Callable[[Path], T]) -> T | None:
+        """None if the work fails, in whatever way."""
+        with tempfile.TemporaryDirectory(dir=self.bundler.request.scratch) as name:
+            folder, answer = Path(name), Path(name, "answer")
+            child = Child(
+                lambda: save(answer, work(self._write(code, folder))),
+                min(self.patience or self.original.timeout, self.original.timeout),
+                self.original.memory,
+            )
+            while child.poll() is None:
+                pause([child])
+            return pickle.loads(answer.read_bytes()) if answer.exists() else None
+
+
+@dataclass(frozen=True)
+class ReducedGraph:
+    model: Model
+    folder: Path  # that has its data
+    has_own_operators: bool
+
+
+class AroundGraph(WholeCode):
+    """The graph is reduced, and what is left to cut are the settings and operators around it."""
+
+    def __init__(self, bundler: Bundler, graph: ReducedGraph) -> None:
+        super().__init__(bundler)
+        self.graph = graph
+
+    def start(self) -> Code:
+        model = self.graph.model
+        fixed = ast.parse(
+            "\n".join([*sorted(model.imports), "keep_devices = True", model.definitions])
+        )
+        own = effects.import_effects(self.bundler.code, self.graph.has_own_operators)
+        has = set(map(ast.dump, fixed.body))
+        body = [x for x in scopes.apart_from(own.tree, fixed).body if ast.dump(x) not in has]
+        imports = fixed.body[: len(model.imports)]
+        future = [x for x in body if getattr(x, "module", "") == "__future__"]
+        body = [*future, *imports, *body[len(future) :], *fixed.body[len(imports) :]]
+        numbers = frozenset(
+            number(x) for x in ast.walk(fixed) if not isinstance(x, ast.expr_context)
+        )
+        return Code(ast.Module(body, []), own.files, numbers)
+
+    def trial(self, code: Code, folder: Path) -> Trial:
+        trial = super().trial(code, folder)
+        return replace(trial, runs=1, training=self.gradients, unseen_inputs=False)
+
+    def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> None:
+        own = changed(code.tree, body=[x for x in code.tree.body if number(x) not in code.fixed])
+        model = replace(self.graph.model, last=failure.call)
+        self.bundler.write(folder, model, failure, code.with_tree(own))
+
+    def _write(self, code: Code, folder: Path) -> Path:
+        if (self.graph.folder / DATA).exists():
+            os.link(self.graph.folder / DATA, folder / DATA)
+        return super()._write(code, folder)
+
+
+def _guessed_habits(code: Code) -> Habits:
+    """Of a case that fails as it loads, so that the script need only get that far."""
+    names = scopes.bound_globals(code.tree)
+    model = "Model(*get_init_inputs())" if "get_init_inputs" in names else "Model()"
+    habits = Habits("get_model()" if "get_model" in names else model)
+    habits.random = {"model": ["torch"], "inputs": ["torch"]}
+    if "get_calls" in names:
+        raise CannotInline("it does not load")
+    return habits

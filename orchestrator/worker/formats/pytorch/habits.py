@@ -1,0 +1,238 @@
+"""Watch a case make its model and inputs, so that a script can do the same without regress."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from orchestrator.shared.protocol import Failure, Trial
+from orchestrator.worker.compilers.script import Traits
+from orchestrator.worker.literals import call, literal
+from orchestrator.worker.portable.case import Call, Case, import_file, seed_all
+from orchestrator.worker.portable.unseen import SCALE, calls_of
+from orchestrator.worker.scripts.inlined_case import Draw, Form, Habits
+from orchestrator.worker.scripts.inlining import CannotInline
+
+UNSEEN_SEED = 2**31
+
+
+class Watcher:
+    """It loads the case, so it belongs in a child."""
+
+    def __init__(self, path: Path, trial: Trial, failure: Failure, exports: bool) -> None:
+        self.trial, self.failure, self.exports = trial, failure, exports
+        self.text, self.habits = path.read_text("utf-8"), Habits("")
+        sys.addaudithook(self._note_opened)
+        with self._drawing("import", 0):
+            self.module = import_file(path)
+        self.case = Case(self.module, path.stem, trial.case.parameters, trial.training)
+
+    def watch(self) -> Habits:
+        habits, case, run = self.habits, self.case, self.failure.run
+        with self._drawing("model", 0):
+            self.model = case.model()
+        habits.model, habits.is_generator = self._new_model(), case.has_sequence
+        habits.calls = len(calls := self._first_calls(max(run, 0) if case.has_sequence else 0))
+        if habits.calls > 1:
+            habits.draws = [self._draw(run)]
+            self._watch_sequence(calls)
+        else:
+            habits.draws = [self._draw(0), *([self._second_draw(run)] if run else [])]
+        self._watch_inputs(calls)
+        if self.exports and "dataclass" in self.text:
+            self._watch_dataclasses()
+        return habits
+
+    def _note_opened(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | Path):
+            self.habits.opened.add(str(Path(arguments[0]).absolute()))
+
+    @contextmanager
+    def _drawing(self, step: str, seed: int) -> Iterator[None]:
+        seed_all(seed)
+        before = _generators()
+        yield
+        after = _generators()
+        self.habits.random[step] = [name for name in before if before[name] != after[name]]
+
+    def _arguments(self, function: Any, skipped: int = 0) -> dict[str, Any]:
+        names = list(inspect.signature(function).parameters)[skipped:]
+        return {name: x for name, x in self.trial.case.parameters.items() if name in names}
+
+    def _new_model(self) -> str:
+        module = self.module
+        if hasattr(module, "get_model"):
+            new = call("get_model", **self._arguments(module.get_model))
+            new = f"copy.deepcopy({new})" if self.case.model() is self.model else new
+        elif hasattr(module, "get_init_inputs"):
+            named = self._arguments(module.get_init_inputs)
+            form, given = (
+                _form(found := module.get_init_inputs(**named)),
+                call("get_init_inputs", **named),
+            )
+            others = self._arguments(module.Model, {"list": len(found), "tensor": 1}.get(form, 0))
+            others = {x: others[x] for x in others if form != "dict" or x not in found}
+            new = call("Model", {"list": "*", "dict": "**", "tensor": ""}[form] + given, **others)
+        else:
+            new = call("Model", **self._arguments(module.Model))
+        has_modes = next(self.model.children(), None) is not None or "train" in self.text
+        has_modes |= type(self.model).__module__ != module.__name__
+        if isinstance(self.model, torch.fx.GraphModule) or not has_modes:
+            return new
+        return f"{new}.{'train' if self.trial.training else 'eval'}()"
+
+    def _first_calls(self, run: int) -> list[Call]:
+        with self._drawing("inputs", run + 1):
+            calls = self.case.calls(run)
+        first = self._asked(self._draw(run))
+        self.habits.form = _form(next(first) if self.case.has_sequence else first)
+        if any(x.args if self.habits.form == "dict" else x.kwargs for x in calls):
+            raise CannotInline("its calls give their inputs in different ways")
+        return calls
+
+    def _draw(self, run: int) -> Draw:
+        offer = self.case._offer(self.case._sizes(run), run)
+        return Draw(run + 1 if run >= 0 else UNSEEN_SEED, self._arguments(self._source) | offer)
+
+    @property
+    def _source(self) -> Any:
+        return getattr(self.module, "get_calls" if self.case.has_sequence else "get_inputs")
+
+    def _asked(self, draw: Draw) -> Any:
+        seed_all(draw.seed)
+        return self._source(**draw.arguments)
+
+    def _watch_sequence(self, calls: list[Call]) -> None:
+        habits, (draw,) = self.habits, self.habits.draws
+        habits.needs_outputs = True
+        with suppress(Exception):
+            copies = [copy.deepcopy(inputs) for inputs in self._asked(draw)]
+            habits.needs_outputs = not _same(copies, calls)
+            both = pytree.tree_leaves([list(self._asked(draw)), list(self._asked(draw))])
+            held = [x for x in both if not isinstance(x, int | float | str | None)]
+            places = {x.untyped_storage().data_ptr() if is_plain(x) else id(x) for x in held}
+            habits.reuses_inputs = len(places) < len(held)
+
+    def _second_draw(self, run: int) -> Draw:
+        draw = self._draw(run)
+        (wanted,), drawn = calls_of(self.case, run), self._asked(draw)
+        drawn = next(drawn) if self.case.has_sequence else drawn
+        given = wanted.kwargs or wanted.args
+        keys = list(given) if wanted.kwargs else range(len(given))
+        names = {id(given[key]): f"{{inputs}}[{_in_template(key)}]" for key in keys}
+        pairs = enumerate(zip(pytree.tree_leaves(drawn), pytree.tree_leaves(wanted), strict=True))
+        changes, done = [], set()
+        for index, (old, new) in pairs:
+            if is_plain(old) and not _same(old, new) and id(new) not in done:
+                done.add(id(new))
+                changes += _change(
+                    names.get(id(new), f"tree_leaves({{inputs}})[{index}]"), old, new
+                )
+        return Draw(draw.seed, draw.arguments, tuple(changes))
+
+    def _watch_inputs(self, calls: list[Call]) -> None:
+        habits, case = self.habits, self.case
+        given = [x.kwargs or dict(enumerate(x.args)) for x in calls]
+        tensors = [[x for x in pytree.tree_leaves(each) if torch.is_tensor(x)] for each in calls]
+        habits.example = max(range(len(calls)), key=lambda i: sum(x.numel() for x in tensors[i]))
+        if hasattr(self.module, "get_dynamic_shapes"):
+            named = self._arguments(self.module.get_dynamic_shapes)
+            habits.shapes = call("get_dynamic_shapes", **named)
+            keys = {id(x): key for key, x in given[0].items()}
+            marked = [(id(x), axis) for x, axis, _ in case.dynamic_dimensions(self.model, calls[0])]
+            if not self.exports and any(x not in keys for x, _ in marked):
+                raise CannotInline("a dynamic size lies inside one of its inputs")
+            habits.dynamic_axes = tuple((keys[x], axis) for x, axis in marked if x in keys)
+        elif self.exports and len(calls) > 1 and case.example()[1] is not None:
+            habits.shapes = _varying_shapes(given, by_name=habits.form == "dict")
+        is_packed = all(is_plain(x) and x.is_contiguous() for each in tensors for x in each)
+        habits.traits = Traits(
+            keywords=habits.form == "dict" or not all(map(torch.is_tensor, given[0].values())),
+            dynamic=bool(habits.shapes),
+            strided=not is_packed,
+            mutates_inputs=True,
+            has_state=next(self.model.buffers(), None) is not None,
+        )
+        on_cpu = self.trial.backend.device.startswith("cpu")
+        habits.moves = not (on_cpu or getattr(self.module, "keep_devices", False))
+        if habits.moves and not is_packed:
+            raise CannotInline("its inputs would lose their strides on the way to the device")
+
+    def _watch_dataclasses(self) -> None:
+        before = set(pytree.SUPPORTED_NODES)
+        self.case.register_dataclasses()
+        found = pytree.SUPPORTED_NODES.keys() - before
+        if any(getattr(self.module, x.__name__, None) is not x for x in found):
+            raise CannotInline("one of its dataclasses has no global name")
+        self.habits.dataclasses = tuple(sorted(x.__name__ for x in found))
+
+
+def _generators() -> dict[str, object]:
+    states = {"torch": bytes(torch.get_rng_state().tolist()), "random": random.getstate()}
+    if numpy := sys.modules.get("numpy.random"):
+        states["numpy"] = [numpy.get_state()[1].tobytes(), numpy.get_state()[2]]
+    return states
+
+
+def _form(inputs: Any) -> Form:
+    if isinstance(inputs, Call):
+        raise CannotInline("its inputs come in regress's own form")
+    return "tensor" if torch.is_tensor(inputs) else "dict" if hasattr(inputs, "keys") else "list"
+
+
+def is_plain(x: Any) -> bool:
+    return torch.is_tensor(x) and x.layout == torch.strided and not (x.is_nested or x.is_quantized)
+
+
+def _same(one: Any, other: Any) -> bool:
+    def same(x: Any, y: Any) -> bool:
+        if is_plain(x) and is_plain(y):
+            return x.shape == y.shape and bool(((x == y) | (x != x)).all())
+        return x == y if isinstance(x, int | float | str) else type(x) is type(y)
+
+    xs, ys = pytree.tree_leaves(one), pytree.tree_leaves(other)
+    return len(xs) == len(ys) and all(map(same, xs, ys))
+
+
+def _in_template(key: int | str) -> str:
+    return literal(key).replace("{", "{{").replace("}", "}}")
+
+
+def _change(name: str, old: torch.Tensor, new: torch.Tensor) -> list[str]:
+    if old.shape != new.shape and not name.startswith("tree_leaves"):
+        sizes = [(i, *x) for i, x in enumerate(zip(old.shape, new.shape, strict=True))]
+        steps = [f".index_select({i}, torch.arange({m}) % {n})" for i, n, m in sizes if n != m]
+        steps += [".detach().requires_grad_()"] if new.requires_grad else []
+        return [f"{name} = {name}{''.join(steps)}"]
+    is_float = old.is_floating_point() or old.is_complex()
+    scaled, data = old.detach() * SCALE if is_float else old, f"{name}.data"
+    lines = [f"{data}.mul_({SCALE})"] if is_float else []
+    if _same(scaled, new):
+        return lines
+    axis = next((i for i, size in enumerate(old.shape) if size > 1), None)
+    if axis is not None and _same(scaled.roll(1, axis), new):
+        return [*lines, f"{data}.copy_({name}.roll(1, {axis}))"]
+    raise CannotInline("the input that fails was made from its own in a way that has no plain line")
+
+
+def _varying_shapes(given: list[dict[Any, Any]], by_name: bool) -> str:
+    entries = {}
+    for key, first in given[0].items():
+        if not torch.is_tensor(first) and any(map(torch.is_tensor, pytree.tree_leaves(first))):
+            raise CannotInline("a size may vary inside one of its inputs")
+        shapes = [each[key].shape for each in given] if torch.is_tensor(first) else []
+        sizes = enumerate(zip(*shapes, strict=True))
+        dims = [f"{axis}: Dim.AUTO(max={max(x)})" for axis, x in sizes if len(set(x)) > 1]
+        entries[key] = "{" + ", ".join(dims) + "}" if dims else "None"
+    if by_name:
+        return "{" + ", ".join(f"{literal(key)}: {text}" for key, text in entries.items()) + "}"
+    return f"[{', '.join(entries.values())}]"

@@ -1,0 +1,42 @@
+"""What importing a case does to torch: its settings, and the operators that it registers."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from orchestrator.worker.programs.code import scopes
+from orchestrator.worker.programs.code.code import Code
+from orchestrator.worker.programs.code.dead_code import registers
+from orchestrator.worker.programs.code.printing import unparsed
+from orchestrator.worker.programs.code.syntax import DEFINITIONS, IMPORTS, changed, dotted, walk
+
+HARMLESS = re.compile(r"(print|[\w.]*seed|sys\.path\.\w+|warnings\.\w+|logging\.\w+)\(")
+REGISTERING = re.compile(r"custom_op|triton_op|library|register|load_inline")
+SETTING = re.compile(r"\btorch\.(set_|use_|backends\.)|config\.[\w.]+ = |os\.environ\[.*\] = ")
+
+
+def import_effects(code: Code, with_imports: bool) -> Code:
+    """Those statements and all that they need. An installed package may register operators too."""
+    body = code.tree.body
+    kept = [x for x in body if _has_effect(x) or (with_imports and isinstance(x, IMPORTS))]
+    binders = [(node, scopes.bound_globals(node)) for node in body]
+    for node in kept:
+        needed = scopes.read_globals(node) | {"*", "annotations"}
+        kept += [x for x, names in binders if names & needed and x not in kept]
+    return code.with_tree(changed(code.tree, body=[node for node in body if node in kept]))
+
+
+def may_change_settings(code: Code) -> bool:
+    return bool(SETTING.search(code.text))
+
+
+def _has_effect(node: ast.stmt) -> bool:
+    if isinstance(node, (*DEFINITIONS, *IMPORTS)):
+        return registers(node)
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        parts = list(walk(node))
+        stores = (x for x in parts if isinstance(x, ast.Attribute | ast.Subscript))
+        called = (dotted(x.func) for x in parts if isinstance(x, ast.Call))
+        return not all(map(scopes.is_read, stores)) or any(map(REGISTERING.search, called))
+    return not HARMLESS.match(unparsed(node))

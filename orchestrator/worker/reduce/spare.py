@@ -1,0 +1,35 @@
+"""A copy of this process as it is now, kept for work that must not see what happens here later."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from orchestrator.worker.processes.children import Child, pause
+
+
+class Spare:
+    def __init__(self, work: Callable[[Any], None], timeout: float) -> None:
+        reader, self.writer = os.pipe()
+
+        def wait_for_work() -> None:
+            os.close(self.writer)
+            with open(reader, "rb") as stream:
+                given = pickle.load(stream)
+            work(given)
+
+        self.child = Child(wait_for_work, timeout, None)
+        os.close(reader)
+
+    def run(self, given: Any) -> None:
+        """Ends this process too if the work breaks."""
+        with open(self.writer, "wb") as stream:
+            pickle.dump(given, stream)
+        while (ended := self.child.poll()) is None:
+            pause([self.child])
+        if ended.status and not ended.limit:
+            print(ended.log, file=sys.stderr)
+            raise SystemExit(1)
