@@ -85,8 +85,9 @@ class Inliner:
         """Its statements join the body in the order in which Python would run them."""
         tree = _parsed(file) if file else ast.Module([], [])
         module = self.modules[name] = Module(name, file, tree)
-        for node in (x for x in walk(tree) if file and isinstance(x, ast.stmt)):
-            vars(node)[ORIGIN] = f"{self.project.shown(file)}:{node.lineno}"
+        for node in walk(tree):
+            if file and isinstance(node, ast.stmt):
+                vars(node)[ORIGIN] = f"{self.project.shown(file)}:{node.lineno}"
         lines = [x for node in tree.body for x in _as_imported(node) if not is_docstring(x)]
         module.tree = ast.Module([], [])
         for line in lines:

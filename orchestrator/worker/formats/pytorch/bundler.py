@@ -74,7 +74,7 @@ class Bundler:
         own: Code = NO_CODE,
         opened: Collection[str] = (),
     ) -> None:
-        """`own` is the user's code that the script holds, and `opened` what that was seen to read."""
+        """`own` is the user's code for the script, and `opened` what that was seen to read."""
         loads_case = any(line.startswith("from case import") for line in model.imports)
         reads_data = own is not NO_CODE and self._reads_data(own, opened)
         if reads_data:

@@ -62,8 +62,8 @@ class WholeCode:
             "python", str(self._write(code, folder)), None, self.original.case.parameters
         )
         run = self.failure.run
-        changes = {"runs": max(run, 0) + 1, "unseen_inputs": run < 0}
-        return replace(self.original, case=case, backend=self.backend, **changes)
+        trial = replace(self.original, case=case, backend=self.backend)
+        return replace(trial, runs=max(run, 0) + 1, unseen_inputs=run < 0)
 
     def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> None:
         """Raises CannotInline."""

@@ -141,7 +141,7 @@ class Watcher:
 
     def _watch_inputs(self, calls: list[Call]) -> None:
         habits, case = self.habits, self.case
-        given = [x.kwargs or dict(enumerate(x.args)) for x in calls]
+        given: list[dict[Any, Any]] = [{**x.kwargs, **dict(enumerate(x.args))} for x in calls]
         tensors = [[x for x in pytree.tree_leaves(each) if torch.is_tensor(x)] for each in calls]
         habits.example = max(range(len(calls)), key=lambda i: sum(x.numel() for x in tensors[i]))
         if hasattr(self.module, "get_dynamic_shapes"):
@@ -177,7 +177,7 @@ class Watcher:
 
 
 def _generators() -> dict[str, object]:
-    states = {"torch": bytes(torch.get_rng_state().tolist()), "random": random.getstate()}
+    states: dict[str, object] = {"torch": bytes(torch.get_rng_state().tolist()), "random": random.getstate()}
     if numpy := sys.modules.get("numpy.random"):
         states["numpy"] = [numpy.get_state()[1].tobytes(), numpy.get_state()[2]]
     return states

@@ -7,6 +7,7 @@ import io
 import tokenize
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 
 from orchestrator.worker.programs.code.syntax import DEFINITIONS
 
@@ -53,7 +54,7 @@ def _wrapped(line: str) -> list[str]:
     cuts = max(groups, key=lambda group: group[-1] - group[0])
     margin = line[: len(line) - len(line.lstrip())]
     rows = [f"{margin}   "]
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         part = line[start:end].strip()
         if rows[-1].strip() and len(rows[-1]) + len(part) >= LINE_LENGTH:
             rows.append(f"{margin}   ")
