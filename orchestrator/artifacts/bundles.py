@@ -26,6 +26,7 @@ from orchestrator.spec import tables
 
 FORMAT = 1
 MANIFEST = "bundle.json"
+BESIDE = {"`local/`": 'HERE / "local', "`data.pt`": '"data.pt"'}  # and how a script names them
 IMPORT = re.compile(rb"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
 
 
@@ -87,7 +88,13 @@ def _files(
     attempt = next((x for x in evidence.attempts[::-1] if x.report.failure), evidence.attempts[0])
     failure = attempt.report.failure
     script = (finding.folder / "repro.py").read_text("utf-8") if finding else None
-    facts = {"result": result, "environment": environment, "pins": pins, "script": script}
+    facts: dict[str, Any] = {
+        "result": result,
+        "environment": environment,
+        "pins": pins,
+        "script": script,
+    }
+    facts["needed"] = [name for name, sign in BESIDE.items() if sign in (script or "")]
     yield "README.md", _template().render(**facts, finding=finding, test=test, fence=_fence)
     yield "requirements.txt", "".join(f"{pin}\n" for pin in pins)
     manifest = {"format": FORMAT, "test": test.id, "environment": test.environment}

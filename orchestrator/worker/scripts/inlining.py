@@ -86,7 +86,7 @@ class Inliner:
         tree = _parsed(file) if file else ast.Module([], [])
         module = self.modules[name] = Module(name, file, tree)
         for node in walk(tree):
-            if file and isinstance(node, ast.stmt):
+            if file and isinstance(node, ast.stmt | ast.Call | ast.BinOp | ast.Subscript):
                 vars(node)[ORIGIN] = f"{self.project.shown(file)}:{node.lineno}"
         lines = [x for node in tree.body for x in _as_imported(node) if not is_docstring(x)]
         module.tree = ast.Module([], [])

@@ -123,13 +123,14 @@ class Writer:
         lines.append(f"eager, model = {new}, {new}")
         if is_original and example:
             lines.append("(inputs, keywords), dynamic_shapes = case.example()")
-        lines.append(call("compiled = compile_model", "model", *example))
+        compiling = [call("compiled = compile_model", "model", *example)]
         if self.other:
-            lines.append(call("eager = compile_reference", "eager", *example))
+            compiling.append(call("eager = compile_reference", "eager", *example))
         elif self.script.sets_reference:
-            lines.append("eager = reference")
-        lines += self._time_limit(0) if in_run else []
+            compiling.append("eager = reference")
         checks = self._checks()
+        lines += checks.under_autocast(compiling) if example else compiling
+        lines += self._time_limit(0) if in_run else []
         lines += checks.before_calls
         lines += self._original_calls(checks) if is_original else self._calls(checks)
         return lines + checks.at_the_end + self.script.after_calls
@@ -144,8 +145,12 @@ class Writer:
         later, made = checks.after_each_call, self.model.inputs
         star = "**" if self.model.by_name else "*"
         if self.model.calls == 1 and "inputs" not in "".join(marks + later + checks.at_the_end):
-            return self._both(f"eager({star}{made})", f"compiled({star}{made})") + later
-        body = marks + self._both(f"eager({star}eager_inputs)", f"compiled({star}inputs)") + later
+            return self._both(checks, f"eager({star}{made})", f"compiled({star}{made})") + later
+        body = (
+            marks
+            + self._both(checks, f"eager({star}eager_inputs)", f"compiled({star}inputs)")
+            + later
+        )
         if self.model.calls == 1:
             return [f"eager_inputs, inputs = {made}, {made}", *body]
         calls = self.model.sequence.replace("list(get_calls())", "get_calls()")
@@ -165,14 +170,16 @@ class Writer:
         body = []
         if marks := self.compiler.mark_dynamic_lines("x", "axis"):
             body = ["for x, axis, _ in case.dynamic_dimensions(model, call):", *indented(marks)]
-        body += self._both("eager_call.on(eager)", "call.on(compiled)") + checks.after_each_call
+        body += (
+            self._both(checks, "eager_call.on(eager)", "call.on(compiled)") + checks.after_each_call
+        )
         return [f"for eager_call, call in zip({calls}, {calls}):", *indented(body)]
 
-    def _both(self, expected: str, actual: str) -> list[str]:
+    def _both(self, checks: Assertions, expected: str, actual: str) -> list[str]:
         seeds = []
         if self.eager_stream:
             seeds = [f"torch.manual_seed({seed_of(self.failure.run, self.failure.call)})"]
-        return [*seeds, f"expected = {expected}", *seeds, f"actual = {actual}"]
+        return [*seeds, *checks.eager_call(expected), *seeds, *checks.compiled_call(actual)]
 
     def _checks(self) -> Assertions:
         def names(output: str, model: str, prefix: str, maker: Compiler | None) -> Names:
@@ -183,7 +190,9 @@ class Writer:
             return Names(output, model, *inputs, f"{prefix}kept", is_listed)
 
         compiled = names("actual", "model", "", self.compiler)
-        checks = Assertions((compiled, names("expected", "eager", "eager_", self.other)))
+        checks = Assertions(
+            (compiled, names("expected", "eager", "eager_", self.other)), self.trial
+        )
         if self.failure.mismatches:
             checks.hold(self.failure.mismatches[0])
         elif self.model.gradients:

@@ -91,14 +91,13 @@ class CodeEager:
 
     def _case(self) -> Case:
         torch.set_num_threads(1)
-        trial = self.trial
-        return Case.from_file(self.path, parameters=trial.case.parameters, training=trial.training)
+        settings = {"training": self.trial.training, "autocast": self.trial.autocast}
+        self.case = Case.from_file(self.path, parameters=self.trial.case.parameters, **settings)
+        return self.case
 
     def _call(self, model: Any, call: Call) -> Any:
-        dtype = getattr(torch, self.trial.autocast or "bfloat16")
-        autocast = torch.autocast("cpu", dtype, enabled=bool(self.trial.autocast))
         expected = (Exception,) if self.trial.raises else ()
-        with torch.set_grad_enabled(self.gradients), autocast, suppress(*expected):
+        with torch.set_grad_enabled(self.gradients), self.case.casting(), suppress(*expected):
             return call.on(model)
         return None
 

@@ -34,7 +34,9 @@ class Watcher:
         sys.addaudithook(self._note_opened)
         with self._drawing("import", 0):
             self.module = import_file(path)
-        self.case = Case(self.module, path.stem, trial.case.parameters, trial.training)
+        self.case = Case(
+            self.module, path.stem, trial.case.parameters, trial.training, autocast=trial.autocast
+        )
 
     def watch(self) -> Habits:
         habits, case, run = self.habits, self.case, self.failure.run
@@ -177,7 +179,10 @@ class Watcher:
 
 
 def _generators() -> dict[str, object]:
-    states: dict[str, object] = {"torch": bytes(torch.get_rng_state().tolist()), "random": random.getstate()}
+    states: dict[str, object] = {
+        "torch": bytes(torch.get_rng_state().tolist()),
+        "random": random.getstate(),
+    }
     if numpy := sys.modules.get("numpy.random"):
         states["numpy"] = [numpy.get_state()[1].tobytes(), numpy.get_state()[2]]
     return states

@@ -159,6 +159,7 @@ class PyTorchSubject:
         trial, path = self.original, f"HERE / {literal(self.bundler.project.case_path)}"
         settings = {"parameters": trial.case.parameters, "training": trial.training}
         settings["device"] = trial.backend.device != "cpu" and trial.backend.device
+        settings["autocast"] = trial.autocast
         given = {name: value for name, value in settings.items() if value}
         lines = [ENTER_LOCAL, call("case = Case.from_file", path, **given)]
         imports = frozenset({"import os", "from case import Case"})

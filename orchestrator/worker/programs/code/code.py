@@ -16,13 +16,15 @@ from orchestrator.worker.programs.code.syntax import (
     FUNCTIONS,
     IMPORTS,
     Changes,
+    dotted,
     edited,
     is_literal,
     number,
     walk,
 )
 
-ORIGIN = "origin"  # of a statement: the file and the line that it came from
+ORIGIN = "origin"  # of a statement or an operation: the file and the line that it came from
+SYNTAX = (ast.stmt, ast.expr, ast.arg, ast.alias)
 LOADERS = ("load", "loads", "load_file", "read_text", "read_bytes")
 RANDOM_MAKERS = ("randn", "rand", "randn_like", "rand_like")
 
@@ -44,15 +46,22 @@ class Code:
     @cached_property
     def size(self) -> tuple[float, ...]:
         """The one definition of smaller: files to read, syntax, then what literals hold."""
-        kinds = ast.stmt, ast.expr, ast.arg, ast.alias
-        outer = [x for x in walk(self.tree, lambda x: not is_literal(x)) if isinstance(x, kinds)]
-        constants = [x.value for x in self.nodes.values() if isinstance(x, ast.Constant)]
-        numbers = [abs(x) for x in constants if isinstance(x, int)]
+        parts = list(walk(self.tree, into=lambda x: not (is_literal(x) or _makes_tensor(x))))
+        syntax = [x for x in parts if isinstance(x, SYNTAX) and not isinstance(x, ast.Pass)]
+        nodes = list(walk(self.tree))
+        called = [x.attr for x in nodes if isinstance(x, ast.Attribute)]
+        constants = [x.value for x in nodes if isinstance(x, ast.Constant)]
+        listed = [y for x in nodes if isinstance(x, ast.List | ast.Tuple) for y in x.elts]
         oddness = sum(x not in (0, 1) for x in constants if isinstance(x, float))
-        oddness += sum(getattr(x, "attr", "") in RANDOM_MAKERS for x in outer)
-        syntax = sum(not isinstance(x, ast.Pass) for x in outer)
-        loads = len(self.used_files) + sum(getattr(x, "attr", "") in LOADERS for x in outer)
-        return loads, syntax, len(constants), sum(numbers), oddness, len(self.text)
+        return (
+            len(self.used_files) + sum(name in LOADERS for name in called),
+            len(syntax),
+            len(listed),
+            len(constants),
+            sum(abs(x) for x in constants if isinstance(x, int)),
+            oddness + sum(name in RANDOM_MAKERS for name in called),
+            len(self.text),
+        )
 
     @property
     def used_files(self) -> dict[str, str]:
@@ -80,7 +89,11 @@ class Code:
             if name not in (*dead_code.CASE_NAMES, "__init__"):
                 lines = (x for x in scopes.own_nodes(owner) if isinstance(x, ast.stmt))
                 shown = (x for x in lines if not isinstance(x, (*DEFINITIONS, *IMPORTS, ast.Pass)))
-                found += [(name != "forward", vars(x)[ORIGIN]) for x in shown if ORIGIN in vars(x)]
+                for line in shown:
+                    # An expression may have moved here from a line that is gone.
+                    parts = [vars(x) for x in walk(line, lambda x: not isinstance(x, ast.stmt))]
+                    origins = [x[ORIGIN] for x in parts if ORIGIN in x] or [vars(line).get(ORIGIN)]
+                    found += [(name != "forward", origin) for origin in origins if origin]
         return tuple(dict.fromkeys(origin for _, origin in sorted(found, key=lambda x: x[0])))
 
     def function(self, name: str) -> Any:
@@ -111,3 +124,10 @@ class Code:
         for name, path in self.files.items():
             text = text.replace(name, repr(path))
         return f"{text}\n"
+
+
+def _makes_tensor(node: ast.AST) -> bool:
+    """Of literals alone. It counts as one, so that ones(1, 1) is no larger than tensor([[3]])."""
+    if not (isinstance(node, ast.Call) and dotted(node.func).startswith("torch.")):
+        return False
+    return dotted(node.func).count(".") == 1 and all(map(is_literal, node.args))

@@ -20,6 +20,7 @@ from orchestrator.worker.reduce.code_passes.sweeps import each_node
 from orchestrator.worker.reduce.search import CodeSearch
 
 PARTS = ("elts", "args", "keywords", "decorator_list", "bases", "ifs", "handlers", "items")
+GOOD_FORM = ("staticmethod", "classmethod")  # the code may run without, and would mislead
 MOST_PARTS = 8  # to try one by one. More go by halves
 
 
@@ -64,6 +65,7 @@ def drop_parts(search: CodeSearch) -> None:
         for field in PARTS:
             parts = getattr(node, field, None)
             if isinstance(parts, list) and not isinstance(node, ast.arguments):
+                parts = [x for x in parts if dotted(x) not in GOOD_FORM]
                 for gone in _subsets(len(parts), may_be_empty=not is_literal(node)):
                     yield dict.fromkeys(number(parts[index]) for index in gone)
         for gone in _subsets(len(node.keys), True) if isinstance(node, ast.Dict) else ():
