@@ -165,7 +165,8 @@ class Reference(Oracle):
     def _observe(
         self, made: Made, calls: list[Placed], variation: int = 0, mode: Rounding | None = None
     ) -> Run:
-        observer, run = Observer(*made, self.aspects, around=self.around), []
+        observer = Observer(*made, self.aspects, around=self.around)
+        run: Run = []
         for place, call in calls:
             seed_call(*place, variation)
             before = None if self.observations else _generators()
