@@ -15,10 +15,11 @@ from orchestrator.shared.errors import BROKEN, RED, RegressError
 
 COMMANDS = {
     "run": "run the gate",
+    "capture": "run a script or a test suite, and judge what it gives to torch.compile",
     "check": "validate a pipeline",
     "list": "print the test ids",
     "init": "start a new project here",
-    "reduce": "reduce one case, or a folder of numbered fuzzer cases",
+    "reduce": "reduce one case or script, or a folder of numbered fuzzer cases",
     "replay": "run a bundle's reproducer in the right environment",
     "debug": "run one test in the foreground, under a debugger",
     "matrix": "print the GitHub Actions matrix",

@@ -83,7 +83,7 @@ class Cache:
 
     def key(self, test: Test, environment: Environment) -> str | None:
         """None for a test that is never cached."""
-        if not self.enabled or test.injection:
+        if not self.enabled or test.injection or test.trial.case.format == "command":
             return None
         file, name = self.pipeline.file, test.environment
         patterns = [*file.suites[test.suite].depends, *file.backends[test.backend].depends]

@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+PIPELINE = "pipeline.toml"
+
 
 def add_pipeline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "-f", "--file", default="pipeline.toml", metavar="PIPELINE", help="default: pipeline.toml"
+        "-f", "--file", default=PIPELINE, metavar="PIPELINE", help="default: pipeline.toml"
     )
 
 

@@ -36,6 +36,10 @@ def redact_bytes(content: bytes, only_secrets: bool = False) -> bytes:
     return URL_CREDENTIALS.sub(b"***", content)
 
 
+def secret_values() -> list[bytes]:
+    return [value for value, name in _values_to_hide() if SECRET_NAME.search(os.fsdecode(name))]
+
+
 @cache
 def _values_to_hide() -> list[tuple[bytes, bytes]]:
     hidden = [item[::-1] for item in os.environ.items() if _must_hide(*item)]

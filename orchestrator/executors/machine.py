@@ -181,6 +181,8 @@ def warm_up_for(test: Test) -> WarmUp:
         return WarmUp(None)
     if case.format == "operator_list":
         return WarmUp(protocol.FUNCTION)
+    if case.format == "command":
+        return WarmUp(protocol.FUNCTION, device=backend.device)
     compiler = backend.compiler if backend.compiler in BUILT_IN else protocol.FUNCTION
     # Loading the operator database changes torch's global settings, so it gets its own server.
     is_database = case.format == "source" and case.location == "operators"

@@ -16,6 +16,7 @@ def attempt_from(report: Report) -> Attempt:
     shown = replace(
         report,
         failure=report.failure and redacted(report.failure),
+        skipped=report.skipped and redact(report.skipped),
         log=redact(report.log),
         notes=list(map(redact, report.notes)),
         statistics=[replace(x, output=redact(x.output)) for x in report.statistics],

@@ -14,6 +14,7 @@ from orchestrator.spec.cases import case_at, name_cases
 from orchestrator.spec.pipeline import Pipeline
 
 SUITE = "reduce"
+MOST_FAILURES_OF_A_SCRIPT = 10  # that each get a whole budget
 RELAX_FORMATS = ("relax", "fuzzer")
 
 
@@ -28,10 +29,30 @@ def narrowed(pipeline: Pipeline, paths: Sequence[Path], backend: str | None) -> 
     backend = _backend(pipeline, cases[0], homes, backend)
     name = next((x for x in homes if backend in pipeline.backends_of(x)), [*homes, SUITE][0])
     suite = pipeline.file.suites[name] if homes else tables.Suite.model_validate({})
-    own = {"cases": [case.location for case in cases], "backends": [backend], "default": True}
+    suite = suite.model_copy(update={"cases": [case.location for case in cases]})
+    names = {case.location: label for label, case in pipeline.cases.get(name, {}).items()}
+    named = {names.get(case.location, label): case for label, case in name_cases(cases).items()}
+    return replace(_only(pipeline, name, suite, backend, len(cases)), cases={name: named})
+
+
+def running(pipeline: Pipeline, command: list[str], backend: str | None) -> Pipeline:
+    """One that runs only this command."""
+    able = [name for name, x in pipeline.file.backends.items() if x.compiler == "inductor"]
+    if not able or backend not in (None, *able):
+        raise UsageError('--backend: a script needs a backend with compiler = "inductor"')
+    if backend is None and len(set(map(pipeline.environment_of, able))) > 1:
+        raise UsageError(f"--backend: needed, to choose among {', '.join(able)}")
+    suite = tables.Suite.model_validate({"command": command})
+    return _only(pipeline, SUITE, suite, backend or able[0], MOST_FAILURES_OF_A_SCRIPT)
+
+
+def _only(
+    pipeline: Pipeline, name: str, suite: tables.Suite, backend: str, failures: int
+) -> Pipeline:
+    own = {"backends": [backend], "default": True}
     environment = pipeline.environment_of(backend)
     blocking = pipeline.file.environments[environment].model_copy(update={"blocking": True})
-    budget = {"total_seconds": pipeline.file.reduction.seconds * len(cases)}
+    budget = {"total_seconds": pipeline.file.reduction.seconds * failures}
     changes = {
         "environments": pipeline.file.environments | {environment: blocking},
         "suites": {name: suite.model_copy(update=own)},
@@ -41,9 +62,7 @@ def narrowed(pipeline: Pipeline, paths: Sequence[Path], backend: str | None) -> 
         "diagnostics": tables.Diagnostics.model_validate({}),
         "reduction": pipeline.file.reduction.model_copy(update=budget),
     }
-    names = {case.location: label for label, case in pipeline.cases.get(name, {}).items()}
-    named = {names.get(case.location, label): case for label, case in name_cases(cases).items()}
-    return replace(pipeline, file=pipeline.file.model_copy(update=changes), cases={name: named})
+    return replace(pipeline, file=pipeline.file.model_copy(update=changes))
 
 
 def _backend(pipeline: Pipeline, case: CaseRef, homes: list[str], chosen: str | None) -> str:

@@ -18,6 +18,7 @@ from orchestrator.spec.values import glob
 
 MOST_GRAPHS_PER_SECOND = 10
 MOST_GONE = 20
+COMMAND = "command"  # the case that stands for a suite's command itself
 Lister = Callable[[str, str, dict[str, Any]], Sequence[str]]  # environment, source, options
 
 
@@ -104,6 +105,14 @@ def trial_digest(trial: Trial) -> str:
     return digest(asdict(trial))
 
 
+def with_case(pipeline: Pipeline, test: Test, name: str, case: CaseRef) -> Test:
+    """Another test of the same suite and backend, with the overrides that name it."""
+    test = replace(test, case=name)
+    overrides = [x for x in pipeline.file.overrides if matches(x.test, test.id)]
+    suite = pipeline.file.suites[test.suite]
+    return replace(test, trial=make_trial(pipeline, suite, test.backend, overrides, case))
+
+
 def _tests(pipeline: Pipeline, suite_name: str, backend: str, lister: Lister) -> Iterator[Test]:
     suite, environment = pipeline.file.suites[suite_name], pipeline.environment_of(backend)
     trials: dict[tuple[int, ...], Trial] = {}
@@ -149,6 +158,8 @@ def _cases(
 ) -> tuple[dict[str, CaseRef], set[str]]:
     """The cases by name, and the items among them that must run whatever the time."""
     suite = pipeline.file.suites[name]
+    if suite.command:
+        return {COMMAND: CaseRef("command", "")}, set()
     if suite.source is None:
         return pipeline.cases[name], set()
     try:
@@ -201,7 +212,8 @@ def _unseen(
     pipeline: Pipeline, pairs: list[tuple[str, str]], tests: list[Test]
 ) -> set[tuple[str, str]]:
     """The suites with their backends whose tests this run did not list."""
-    listed = set(pairs) - {(test.suite, test.backend) for test in tests if test.broken}
+    unlisted = (test for test in tests if test.broken or test.trial.case.format == "command")
+    listed = set(pairs) - {(test.suite, test.backend) for test in unlisted}
     return {(s, b) for s in pipeline.file.suites for b in pipeline.backends_of(s)} - listed
 
 

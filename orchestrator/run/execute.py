@@ -16,6 +16,8 @@ from typing import Any
 from orchestrator.artifacts.folder import Artifacts
 from orchestrator.artifacts.publisher import Publisher
 from orchestrator.cache.store import Cache
+from orchestrator.capture.command import Recording
+from orchestrator.capture.executor import Capturing
 from orchestrator.environments.facts import Environment
 from orchestrator.executors.executor import Executor
 from orchestrator.executors.machine import Machine
@@ -44,6 +46,7 @@ class Options:
     scheduler: str | None = None
     cache: bool = True
     reduce: bool = True
+    recordings: Mapping[str, Recording] = field(default_factory=dict)  # of commands, by suite
     publisher: Callable[[PipelineFile, Artifacts], Publisher] = Publisher
 
 
@@ -55,7 +58,8 @@ def execute(
     options.selection.pairs(pipeline)
     artifacts.clear()
     artifacts.write_reports(results)
-    executor, jobs = _executor(pipeline, options, terminal)
+    place, jobs = _executor(pipeline, options, terminal)
+    executor = Capturing(place, pipeline, options.recordings)
     limits = {name: backend.jobs for name, backend in file.backends.items() if backend.jobs}
     # In a cluster, "cuda" is another GPU on each worker.
     scheduler = Scheduler(jobs, limits, () if options.scheduler else pools_of(file.backends))
@@ -69,12 +73,14 @@ def execute(
             tests = plan.tests
             if options.shard:
                 tests = shard_of(tests, options.shard, options.durations)
+            tests = list(executor.expanded(tests, terminal.announce))
             gate.submit(tests)
             with terminal.running(sum(not test.optional for test in tests), jobs):
                 scheduler.run(terminal.tick)
             ran = (gate.results.get(t.id) or (not t.optional and referee.not_run(t)) for t in tests)
             results.results = [result for result in ran if result]
             results.plan, results.notes = plan.record, plan.unmatched
+            executor.conclude(results)
         results.complete = not scheduler.cancelled
         results.seconds, results.bugs = round(time.monotonic() - started, 3), gate.publisher.bugs
         results.environments = {
@@ -101,6 +107,11 @@ def plan_on(executor: Executor, cache: Cache, pipeline: Pipeline, selection: Sel
 def _executor(pipeline: Pipeline, options: Options, terminal: Terminal) -> tuple[Executor, int]:
     if options.scheduler is None:
         return SharingGpus(Machine(pipeline, terminal.announce)), options.jobs or _cores()
+    for suite, _ in options.selection.pairs(pipeline):
+        if pipeline.file.suites[suite].command:
+            raise UsageError(
+                f'--scheduler: the suite "{suite}" has a command, which runs only here'
+            )
     try:
         from orchestrator.executors.cluster import Cluster
     except ModuleNotFoundError as error:

@@ -23,6 +23,7 @@ FORMATS: dict[str, CaseFormat] = {
     ".yml": "operator_list",
 }
 RELAX_MODULE = re.compile(rb"^@(?:I|tvm\.script)\.ir_module", re.MULTILINE)
+INPUTS, MODEL = re.compile(rb"\bget_(inputs|calls)\b"), re.compile(rb"\b(Model|get_model)\b")
 
 
 def matches(root: Path, pattern: str) -> list[str]:
@@ -46,6 +47,13 @@ def case_at(root: Path, location: str) -> CaseRef | None:
     if path.suffix == ".py" and RELAX_MODULE.search(path.read_bytes()):
         return CaseRef("relax", location)
     return CaseRef(FORMATS[path.suffix], location)
+
+
+def is_script(path: Path) -> bool:
+    """A Python file that is no case: it lacks a model or its inputs."""
+    if path.suffix != ".py" or RELAX_MODULE.search(content := path.read_bytes()):
+        return False
+    return not (INPUTS.search(content) and MODEL.search(content))
 
 
 def find_cases(root: Path, pattern: str) -> list[CaseRef]:
@@ -75,15 +83,15 @@ def with_parameters(
 def value_label(value: object) -> str:
     if isinstance(value, list | dict):
         return "x".join(map(value_label, value.values() if isinstance(value, dict) else value))
-    return _printable(str(value).lower() if isinstance(value, bool) else str(value))
+    return printable(str(value).lower() if isinstance(value, bool) else str(value))
 
 
 def _names(case: CaseRef) -> list[str]:
     path = Path(case.location)
     parts = [*path.parts[:-1], path.name if case.format == "fuzzer" else path.stem]
     names = ["/".join(parts[-depth:]) for depth in range(1, len(parts) + 1)]
-    return [_printable(name) for name in (*names, path.name)]
+    return [printable(name) for name in (*names, path.name)]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

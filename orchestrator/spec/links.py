@@ -80,8 +80,10 @@ class Links:
     def _suite(self, entry: tables.Suite, name: str) -> Iterator[Problem]:
         yield from _refer("backends", entry.backends, "backend", self.names["backends"])
         yield from self._depends(entry.depends)
-        if bool(entry.cases) == bool(entry.source):
-            yield Problem((), "needs either `cases` or `source`")
+        if len(list(filter(None, (entry.cases, entry.source, entry.command)))) != 1:
+            yield Problem((), "needs either `cases` or `source`, or a `command`")
+        if entry.command:
+            yield from self._command(entry)
         if entry.options and not entry.source:
             yield Problem(("options",), "only a `source` takes options. Cases take `parameters`")
         if entry.seconds and entry.source != "generated":
@@ -97,6 +99,18 @@ class Links:
         for label in (label for label, count in labels.items() if count > 1):
             yield Problem(("parameters",), f"two combinations would both be named {label}")
 
+    def _command(self, entry: tables.Suite) -> Iterator[Problem]:
+        for key in ("parameters", "runs", "training", "unseen_inputs", "raises", "autocast"):
+            if key in entry.model_fields_set:
+                yield Problem((key,), "a `command` makes its own calls, and does not take this key")
+        backends = {x: self.file.backends.get(x) for x in entry.backends or self.file.backends}
+        others = [name for name, x in backends.items() if x and x.compiler != "inductor"]
+        if others and (entry.backends or len(others) == len(backends)):
+            text = (
+                f'a `command` needs a backend with compiler = "inductor", and "{others[0]}" is none'
+            )
+            yield Problem(("backends",), text)
+
     def _injection(self, entry: tables.Injection, name: str) -> Iterator[Problem]:
         yield from _refers("suite", entry.suite, "suite", self.names["suites"])
         yield from _refer("backends", entry.backends, "backend", self.names["backends"])
@@ -105,6 +119,8 @@ class Links:
             if entry.suite is None and self.file.suites:
                 yield Problem(("suite",), "needed, since no suite has `cases`")
             return
+        if any(suite.command for suite in suites.values()):
+            yield Problem(("suite",), "no bug can be planted in a `command`")
         offered = {b for suite in suites.values() for b in suite.backends or self.file.backends}
         for index, backend in enumerate(entry.backends or ()):
             if backend in self.file.backends and backend not in offered:

@@ -52,10 +52,16 @@ class Pipeline:
         return self.file.backends[backend].environment or next(iter(self.file.environments))
 
     def backends_of(self, suite: str) -> list[str]:
-        return list(dict.fromkeys(self.file.suites[suite].backends or self.file.backends))
+        entry, backends = self.file.suites[suite], self.file.backends
+        if entry.command and not entry.backends:
+            # The command chooses how it compiles, so one run in each environment is enough.
+            able = [name for name, x in backends.items() if x.compiler == "inductor"]
+            first = {self.environment_of(name): name for name in reversed(able)}
+            return [name for name in able if name in first.values()]
+        return list(dict.fromkeys(entry.backends or backends))
 
 
-def load(path: str | Path) -> Pipeline:
+def load(path: str | Path, needs_suites: bool = True) -> Pipeline:
     """Raises UsageError, with one line for each mistake."""
     data, root = read_toml(Path(path)), Path(path).absolute().parent
     if type(version := data.get("version")) is int and version > tables.VERSION:
@@ -63,9 +69,10 @@ def load(path: str | Path) -> Pipeline:
             f"{path}: version: this regress reads format {tables.VERSION}, and the file has "
             f"format {version}. Upgrade regress."
         )
-    problems = list(_type_problems(tables.PipelineFile, data))
+    table = tables.PipelineFile if needs_suites else tables.SuitesOptional
+    problems = list(_type_problems(table, data))
     names = {section: list(_table(data.get(section))) for section in NAMED_SECTIONS}
-    file = _sound_part(data) if problems else tables.PipelineFile.model_validate(data)
+    file = _sound_part(data) if problems else table.model_validate(data)
     links = Links(file, names, root, {})
     linked = [*links.problems(), *_entry_problems(data, links)]
     problems += [problem for problem in linked if not _follows_from(problem, problems)]

@@ -125,6 +125,7 @@ class Suite(Settings):
     source: Literal["operators", "generated", "pretrained", "reported"] | None = key(
         "A built-in source of cases."
     )
+    command: list[Text] = key("A command to run, whose calls of torch.compile are the cases.", [])
     options: dict[str, Any] = key("The source's options.", {})
     seconds: Seconds | None = key("generated: go on with further graphs for this long.")
     backends: Strings | None = key("Where its cases run. Default: every backend.")
@@ -233,3 +234,9 @@ class PipelineFile(Included):
     reduction: Reduction = key("How failures are reduced.", Reduction())
     diagnostics: Diagnostics = key("When diagnostics are published.", Diagnostics())
     cache: Cache = key("The result cache.", Cache())
+
+
+class SuitesOptional(PipelineFile):
+    """For a command that brings its own cases."""
+
+    suites: dict[Name, Suite] = key("Groups of cases.", {})

@@ -129,7 +129,7 @@ class Referee:
             **{key: getattr(test, key) for key in ("id", "suite", "case", "backend", "injection")},
             environment=test.environment,
             optional=test.optional,
-            file=None if case.format == "source" else case.location,
+            file=None if case.format == "source" else case.location or None,
             operator=str(case.item).rsplit("-", 2)[0] if one_operator else None,
             blocking=False,
             **fields,

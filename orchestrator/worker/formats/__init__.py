@@ -7,11 +7,16 @@ from typing import Any
 
 from orchestrator.shared.protocol import Trial
 
-NOT_PYTORCH = {"relax": "relax", "fuzzer": "relax", "operator_list": "operator_list"}
+MODULES = {
+    "relax": "relax",
+    "fuzzer": "relax",
+    "operator_list": "operator_list",
+    "command": "recorded",
+}
 
 
 def format_of(trial: Trial) -> Any:
-    return importlib.import_module(f"{__name__}.{NOT_PYTORCH.get(trial.case.format, 'pytorch')}")
+    return importlib.import_module(f"{__name__}.{MODULES.get(trial.case.format, 'pytorch')}")
 
 
 def warm_up(compiler: str) -> None:

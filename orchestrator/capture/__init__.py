@@ -1,0 +1,1 @@
+"""Run a command, and make tests of the calls that it gave to torch.compile."""

@@ -1,0 +1,113 @@
+"""Judge a call that a captured program made, as it was seen there. Nothing is compiled again."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from orchestrator.shared.protocol import Failure, Signature, Trial
+from orchestrator.shared.recording import AFTER, CASE, NO_ERROR, RecordedCall
+from orchestrator.worker.compilers import compiler_class
+from orchestrator.worker.failures import CannotRun, Failed, failure_from, normalise
+from orchestrator.worker.journal import Journal
+from orchestrator.worker.judge import blind_spots
+from orchestrator.worker.judge.compare import Comparison
+from orchestrator.worker.judge.observe import Observation, Observer, judged_aspects
+from orchestrator.worker.judge.reference import Made, Reference
+from orchestrator.worker.judge.verdict import wrong_result
+from orchestrator.worker.portable.case import Call, Case
+from orchestrator.worker.recording import private
+
+
+def examine(trial: Trial, journal: Journal) -> None:
+    folder = Path(trial.case.location)
+    facts = RecordedCall.load(folder)
+    promised = compiler_class("inductor").promised
+    # A backward pass is not seen, so gradients are judged by compiling the case again.
+    aspects = judged_aspects(promised, trial.backend.promises) - {"gradients"}
+    journal.enter("load")
+    try:
+        case = _open(folder, facts)
+        seen = None if facts.error else _as_seen(case, aspects)
+        case.model()
+    except Exception as error:
+        raise CannotRun(f"its case does not load: {_said(error)}") from error
+    journal.enter("reference")
+    if (eager := _eager_run(case, aspects, facts)) is None:
+        journal.report.notes.append(f"eager raises too: {facts.error['message']}")
+        return
+    if seen is None:
+        told: Any = facts.error
+        signature = Signature(told["kind"], told["stage"], normalise(told["message"]))
+        raise Failed(Failure(signature, told["message"], told["traceback"]))
+    journal.enter("judge")
+    comparison = Comparison([seen], eager.observations, trial.tolerance, eager)
+    mismatches = comparison.mismatches()
+    if key := comparison.doubted and eager.unrepeatable(comparison.doubted):
+        raise CannotRun(f"{key[2]} differs between two runs of eager")
+    notes = journal.report.notes
+    notes += [*comparison.notes, *eager.notes, *blind_spots.blind_spots(eager.observations)]
+    notes += [
+        f"{name} is random, so it was held only to eager's spread" for name in comparison.random
+    ]
+    journal.report.statistics = comparison.statistics.get(0, [])
+    if mismatches:
+        raise wrong_result(mismatches, list(eager.observations[0].outputs), in_sequence=False)
+
+
+def _open(folder: Path, facts: RecordedCall) -> Case:
+    # What the program compiled further in must not be compiled in its reference.
+    private.intercept(torch._dynamo.eval_frame, lambda context, function, compiled: function)
+    case = Case.from_file(folder / CASE)
+    case.model(), case.calls()  # they import what their data needs
+    for place, value in facts.numbers.items():
+        module, _, name = place.partition(":")
+        if module in sys.modules:
+            setattr(sys.modules[module], name, value)
+    model = case.definitions.Captured
+    model.forward = torch.set_grad_enabled(facts.grad_enabled)(model.forward)
+    if facts.autocast:
+        casting = torch.autocast(torch.device(facts.device).type, getattr(torch, facts.autocast))
+        model.forward = casting(model.forward)
+    return case
+
+
+def _as_seen(case: Case, aspects: set[str]) -> Observation:
+    """The judge watches a function that turns the state before the call into the one after."""
+    after, model = case.definitions.saved(AFTER), case.model()
+    inputs: Any = list(case.calls()[0].args)
+
+    def play_back(*_: Any) -> Any:
+        vars(model).update(vars(case.definitions.Captured(after["held"])))
+        inputs[:] = after["inputs"]
+        return after["output"]
+
+    return Observer(play_back, model, aspects).observe(Call(inputs, {}))
+
+
+def _eager_run(case: Case, aspects: set[str], facts: RecordedCall) -> Reference | None:
+    """None if it raises, as the program's call did."""
+
+    def make() -> Made:
+        model = case.model()
+        return model, model
+
+    eager = Reference(case, (0,), aspects, make)
+    try:
+        eager.take()
+    except Exception as error:
+        said = _said(error)
+        if isinstance(error, NameError | ImportError) or (facts.unsaved and facts.error):
+            raise CannotRun(f"its case does not run in eager: {said}") from error
+        if facts.error:
+            return None
+        message = f"the call returns, but eager raises {said}"
+        raise Failed.because("compute", "run", message, NO_ERROR) from error
+    return eager
+
+
+def _said(error: Exception) -> str:
+    return failure_from(error, "parse", None).message
