@@ -84,7 +84,8 @@ class Capturing:
             return self.executor.attempt(replace(test, trial=trial), expect_failure)
 
         if (found := self.judged.get(test.id)) is None:
-            judging = Judging(self.graphs[test.id], test.trial, self.pipeline.root, run)
+            python = self.environment(test.environment).interpreter
+            judging = Judging(self.graphs[test.id], test.trial, self.pipeline.root, python, run)
             found = self.judged[test.id] = judging.judge()
         elif found.trial and found.shows:
             return run(replace(found.trial, stirred=test.trial.stirred))

@@ -32,6 +32,7 @@ class Judging:
     graph: Graph
     trial: Trial
     root: Path
+    interpreter: str
     run: Callable[[Trial], Attempt]
     notes: list[str] = field(default_factory=list)
 
@@ -74,6 +75,8 @@ class Judging:
             return attempt_from(Report(Failure(signature, message, call.error["traceback"])))
         if call.obstacle or call.state == "saving":
             return _skipped(call.obstacle or "the program ended while the call was being saved")
+        if Path(call.interpreter).parent.resolve() != Path(self.interpreter).parent.resolve():
+            return _skipped(f"it ran in {call.interpreter}, and the workers in {self.interpreter}")
         if not (call.compiled or call.error):
             return _skipped(NOT_COMPILED)
         attempt = self.run(self.graph.as_seen(self.trial, folder))
@@ -119,7 +122,8 @@ class Judging:
         call = self.graph.recording.calls[folder]
         if not (why := call.backend_obstacle):
             attempt = self.run(trial := self.graph.again(self.trial, folder))
-            if _shows(attempt):
+            failure = attempt.report.failure
+            if _shows(attempt) and failure and _is_news(failure):
                 return Judgement(attempt, trial, call, shows=True)
             if not (attempt.report.failure or attempt.report.skipped):
                 return None
@@ -145,6 +149,12 @@ def _shows(attempt: Attempt) -> bool:
     """A check, such as that something was compiled, is the gate's and not the program's."""
     failure = attempt.report.failure
     return bool(failure and failure.kind not in ("parse", "infrastructure", "check"))
+
+
+def _is_news(failure: Failure) -> bool:
+    """The program traced this call, and kept its state right. The rest it may not have seen."""
+    is_of_state = failure.signature.cause in ("buffers", "state", "parameters")
+    return not (is_of_state or (failure.kind == "compile" and failure.signature.stage == "dynamo"))
 
 
 def _outcome(attempt: Attempt) -> str:

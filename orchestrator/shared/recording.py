@@ -30,7 +30,6 @@ class RecordedCall:
     lines: dict[str, str] = field(default_factory=dict)  # file:line, by line of the case
     form: str = ""  # calls of one form fit one case
     unsaved: list[str] = field(default_factory=list)  # the types of objects that were left out
-    numbers: dict[str, Any] = field(default_factory=dict)  # the project's globals, by module:name
     error: dict[str, str] = field(default_factory=dict)
     backend: str | None = None  # a name or module:function. None is Inductor
     backend_obstacle: str | None = None  # why it cannot be compiled again

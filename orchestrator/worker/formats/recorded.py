@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,7 @@ def examine(trial: Trial, journal: Journal) -> None:
     try:
         case = _open(folder, facts)
         seen = None if facts.error else _as_seen(case, aspects)
-        case.model()
+        case.model(), case.calls()
     except Exception as error:
         raise CannotRun(f"its case does not load: {_said(error)}") from error
     journal.enter("reference")
@@ -62,11 +61,6 @@ def _open(folder: Path, facts: RecordedCall) -> Case:
     # What the program compiled further in must not be compiled in its reference.
     private.intercept(torch._dynamo.eval_frame, lambda context, function, compiled: function)
     case = Case.from_file(folder / CASE)
-    case.model(), case.calls()  # they import what their data needs
-    for place, value in facts.numbers.items():
-        module, _, name = place.partition(":")
-        if module in sys.modules:
-            setattr(sys.modules[module], name, value)
     model = case.definitions.Captured
     model.forward = torch.set_grad_enabled(facts.grad_enabled)(model.forward)
     if facts.autocast:

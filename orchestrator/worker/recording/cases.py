@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import hashlib
 import inspect
-import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -102,14 +101,21 @@ class CallCase:
         return f"self.{name}"
 
     def _model(self) -> str:
-        names = [name for name in self.held if name not in self.attributes]
+        others = {*self.attributes, *self.definitions.homes}
+        names = [name for name in self.held if name not in others]
         body = [f"global {', '.join(names)}"] if names else []
         body += [f"{name} = self.{name}" for name in names]
         if rebound := [name for name in names if name in self.definitions.rebound]:
             body += [f"output = {self.expression}", *(f"self.{x} = {x}" for x in rebound)]
         body.append("return output" if rebound else f"return {self.expression}")
+        hold = [_holding(*item) for item in self.held.items()]
+        hold += [
+            f'{place} = held["{x}"]'
+            for x, place in self.definitions.homes.items()
+            if x in self.held
+        ]
         return MODEL.format(
-            hold="".join(f"        {_holding(*item)}\n" for item in self.held.items()),
+            hold="".join(f"        {line}\n" for line in hold),
             parameters=", ".join(["self", *(f"input_{i}" for i in range(len(self.inputs)))]),
             body=textwrap.indent("\n".join(body), " " * 8),
         )
@@ -173,13 +179,3 @@ def _settings() -> Iterator[str]:
         yield f"torch.set_default_dtype({torch.get_default_dtype()})"
     if torch.are_deterministic_algorithms_enabled():
         yield "torch.use_deterministic_algorithms(True, warn_only=True)"
-
-
-def project_numbers() -> dict[str, Any]:
-    """The flags and sizes in the project's modules, which an import would put back."""
-    return {
-        f"{module.__name__}:{name}": value
-        for module in origins.project_modules()
-        for name, value in list(vars(module).items())
-        if type(value) in (bool, int, float) and sys.modules.get(module.__name__) is module
-    }

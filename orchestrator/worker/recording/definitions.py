@@ -13,6 +13,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from types import CellType, CodeType, ModuleType
 from typing import Any
 
@@ -20,6 +21,7 @@ import torch
 
 from . import origins
 from .private import uncompiled
+from .project import ProjectVariables
 
 COMPILING = re.compile(r"(^|\(|torch\.|compiler\.)compile\b|_dynamo\.optimize")
 # Statements that tell torch of a definition, and that no name leads to.
@@ -74,6 +76,7 @@ class Definitions:
     held: dict[str, Callable[[], Any]] = field(default_factory=dict)  # variables that are data
     rebound: set[str] = field(default_factory=set)
     modules: set[str] = field(default_factory=set)  # that it imports
+    homes: dict[str, str] = field(default_factory=dict)  # of held variables of imported modules
     lazy_annotations: bool = False
 
     def __post_init__(self) -> None:
@@ -81,6 +84,7 @@ class Definitions:
         self.kept: list[object] = []  # so that no id is used twice
         self.registrations: list[tuple[str, ast.stmt, Scope]] = []
         self.registered: set[int] = set()
+        self.project = ProjectVariables()
 
     def can_define(self, value: Any) -> bool:
         """Whether it is a function or a class that cannot be imported."""
@@ -130,6 +134,17 @@ class Definitions:
                 self.registered.add(id(statement))
                 self._add(file, copy.deepcopy(statement), scope)
 
+    def reach(self, value: Any) -> None:
+        self.project.follow(value)
+
+    def hold_project_variables(self) -> None:
+        """An import would draw them anew, or put back what the program has changed."""
+        for module, name in self.project.variables():
+            if (key := (id(module), name, "variable")) not in self.names:
+                home = self._imported(module, module.__name__.replace(".", "_"), module.__name__)
+                held = self.hold(f"{home}_{name}", partial(getattr, module, name), key)
+                self.homes[held] = f"{home}.{name}"
+
     def name_of(self, value: Any, wanted: str = "") -> str | None:
         """None for data."""
         if isinstance(value, ModuleType):
@@ -164,6 +179,7 @@ class Definitions:
             if dot:
                 self.head.append(f"{name} = {name}.{rest}")
             self.modules.add(module)
+            self.reach(value)
         return self.names[key]
 
     def _allot(self, key: object, wanted: str) -> str:
@@ -179,6 +195,7 @@ class Definitions:
             if isinstance(part, ast.Nonlocal) and set(part.names) <= scope.cells.keys():
                 part.__class__ = ast.Global  # type: ignore[assignment]
         code = compile(ast.unparse(node), file, "exec", dont_inherit=True)
+        self.project.note_names(code)
         uses = list(dict.fromkeys(_uses(code)))
         stored = {name for how, name in uses if how == "STORE_GLOBAL"}
         names = {x: self._bind(x, scope, x in stored) for how, x in uses if how == "LOAD_NAME"}
@@ -310,9 +327,11 @@ def _later_attributes(kind: type, name: str, node: Any) -> Iterator[ast.stmt]:
     assignments = (x for x in node.body if isinstance(x, ast.Assign | ast.AnnAssign))
     stated = {ast.unparse(x).split()[0].rstrip(":"): x.value for x in assignments}
     for key, value in () if issubclass(kind, enum.Enum) else vars(kind).items():
-        if key.isidentifier() and not key.startswith("_") and (text := constant(value)):
-            if not isinstance(old := stated.get(key), ast.Constant) or old.value != value:
-                yield ast.parse(f"{name}.{key} = {text}").body[0]
+        is_stated = isinstance(old := stated.get(key), ast.Constant) and repr(old.value) == repr(
+            value
+        )
+        if key.isidentifier() and key[0] != "_" and not is_stated and (text := constant(value)):
+            yield ast.parse(f"{name}.{key} = {text}").body[0]
 
 
 def _is_registering(statement: ast.stmt) -> bool:

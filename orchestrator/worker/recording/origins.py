@@ -52,11 +52,17 @@ def import_root(module: ModuleType) -> str | None:
     return path.removesuffix(tail) if path.endswith(tail) else None
 
 
+def is_of_project(module: Any) -> bool:
+    """Importable, and not installed."""
+    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+    is_own = (
+        isinstance(file, str) and os.path.isabs(file) and not file.startswith(installed_folders())
+    )
+    return is_own and is_importable(module)
+
+
 def project_modules() -> Iterator[ModuleType]:
-    for module in list(sys.modules.values()):
-        file = vars(module).get("__file__") if type(module) is ModuleType else None
-        if file and not file.startswith(installed_folders()) and is_importable(module):
-            yield module
+    return filter(is_of_project, list(sys.modules.values()))
 
 
 def import_path(value: Any) -> tuple[str, str] | None:
@@ -90,8 +96,7 @@ def methods_of(kind: type) -> Iterator[Any]:
     for member in vars(kind).values():
         function = unwrapped(getattr(member, "__func__", getattr(member, "fget", member)))
         if inspect.isfunction(function) and function.__qualname__.startswith(kind.__qualname__):
-            if function.__code__.co_filename != "<string>" or "-c" in sys.orig_argv:
-                yield function
+            yield function
 
 
 def source_of(value: Any) -> tuple[str, Definition, list[ast.stmt]]:
@@ -100,7 +105,7 @@ def source_of(value: Any) -> tuple[str, Definition, list[ast.stmt]]:
     if inspect.isclass(value):
         file = getattr(sys.modules.get(value.__module__), "__file__", None)
         codes = [x.__code__ for x in methods_of(value)]
-        file = file or (codes[0].co_filename if codes else "<string>")
+        file = file or max((x.co_filename for x in codes), key=os.path.exists, default="<string>")
         path = value.__qualname__.replace(".<locals>", "")
         found = [(x, body) for x, name, body in _definitions(file) if name == path]
         lines = [x.co_firstlineno for x in codes if x.co_filename == file]

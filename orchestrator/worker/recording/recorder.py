@@ -21,7 +21,7 @@ from torch.utils import _pytree as pytree
 
 from ...shared.recording import RecordedCall
 from . import origins, private
-from .cases import CallCase, project_numbers, write_backend
+from .cases import CallCase, write_backend
 
 CALLS_PER_GRAPH = 3
 NEW_FORMS_PER_GRAPH = 8  # further calls, whose arguments are unlike any before
@@ -138,7 +138,7 @@ class SavedCall:
             self.case = CallCase(self.target, args, kwargs, self.folder)
             contents = self.case.save_before()
             facts.lines, facts.form = self.case.write(), self.case.expression
-            facts.unsaved, facts.numbers = sorted(contents.unsaved), project_numbers()
+            facts.unsaved = sorted(contents.unsaved)
             facts.grad_enabled = torch.is_grad_enabled() and contents.requires_grad
             facts.device = max(contents.devices - {"cpu", "meta"}, default="cpu")
             kind = facts.device.partition(":")[0]

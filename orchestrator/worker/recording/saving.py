@@ -69,6 +69,7 @@ class Saver:
             values = {name: read() for name, read in self.definitions.held.items()}
             contents = self.survey(values)
             self.definitions.add_registrations()
+            self.definitions.hold_project_variables()
             if len(values) == len(self.definitions.held):
                 return values, contents
 
@@ -117,6 +118,7 @@ class Saver:
             return pkgutil.resolve_name, (f"{self.home}:{self.definitions.define(value)}",)
         if inspect.isclass(value) or inspect.isfunction(value):
             self.definitions.modules.add(value.__module__)
+            self.definitions.reach(value)
         if value is pkgutil.resolve_name or inspect.isbuiltin(value) or inspect.isclass(value):
             return NotImplemented
         if not inspect.ismethod(value) and callable(value) and (path := origins.import_path(value)):

@@ -1,0 +1,12 @@
+import torch
+
+OFFSET = torch.randn(4)
+SETTINGS = {"gain": 1}
+
+
+def helper(x):
+    return x
+
+
+def shifted(x):
+    return helper(x) * SETTINGS["gain"] + OFFSET
