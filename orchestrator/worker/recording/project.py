@@ -41,10 +41,9 @@ class ProjectVariables:
             for kind in filter(_is_of_project, value.__mro__):
                 for method in origins.methods_of(kind):
                     self.follow(method)
-        elif callable(value) and inspect.isfunction(raw := origins.unwrapped(value)):
-            if _is_of_project(raw):
-                self.note_names(raw.__code__)
-                self.follow(sys.modules[raw.__module__])
+        elif inspect.isfunction(raw := origins.unwrapped(value)) and _is_of_project(raw):
+            self.note_names(raw.__code__)
+            self.follow(sys.modules[raw.__module__])
 
     def variables(self) -> list[tuple[ModuleType, str]]:
         before = 0

@@ -56,6 +56,11 @@ def counting(x):
     return twice(x) + calls, x[1:]
 
 
+class Shift(nn.Module):
+    def forward(self, x):
+        return x + 1
+
+
 def scaled(factor):
     return lambda x: x * factor
 
@@ -68,9 +73,10 @@ for _ in range(200):
     compiled(torch.randn(8, 4)).low.mean().backward()
     optimizer.step()
     optimizer.zero_grad()
-print(copy.deepcopy(compiled).eval()(torch.ones(2, 4)).high.tolist())
+print(compiled.eval()(torch.ones(2, 4)).high.tolist())
 
-layer = nn.Linear(4, 2).requires_grad_(False)
+layer = Shift()
+print(copy.deepcopy(quick(nn.Tanh()))(torch.ones(1)))
 layer.compile(backend="eager")
 print(layer(torch.randn(4, 3).T).tolist(), counting(torch.ones(3)))
 
