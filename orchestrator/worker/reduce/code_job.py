@@ -15,7 +15,9 @@ from typing import Any
 
 from orchestrator.shared.protocol import RECORD, REPRODUCERS, Reduce, Reproducer
 from orchestrator.worker.journal import save
+from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.code.syntax import number
+from orchestrator.worker.programs.subject import Trace
 from orchestrator.worker.reduce.blame import blame
 from orchestrator.worker.reduce.code_passes import shrink_code
 from orchestrator.worker.reduce.probes import Answer, OutOfTime, Prober
@@ -65,6 +67,8 @@ class CodeJob:
         self.prober = Prober(request, self.record.failure.signature, deadline)
         self.prober.count, self.prober.prefix = self.record.probes, "code-"
         self.search: CodeSearch | None = None  # of the whole source, once that shows the bug
+        self.published: Code | None = None
+        self.before: Trace | None = None
         self.notes: list[str] = []
 
     def run(self) -> None:
@@ -100,14 +104,14 @@ class CodeJob:
     def _cut_the_whole(self) -> None:
         search = self._search(self.subject.whole_code(), self._improved)
         if search is None:
-            self.notes.append(f"not reduced: {NO_GRAPH}, and its source does not run as one module")
+            self.notes.append("the source was not reduced, since it does not run as one module")
             return
-        self.before = search.subject.trace(search.best, search.failure)
+        self.before = search.subject.trace(search.best, self.given.whole.failure)
         self._shorten_the_pipeline(search)
         if search.confirm():
             shrink_code(search)
         else:
-            self.notes.append(f"not reduced: {NO_GRAPH}, nor its source as one module")
+            self.notes.append("the source was not reduced, since as one module it hides the bug")
 
     def _search(self, subject: Any, improved: Any) -> CodeSearch | None:
         code = subject.start()
@@ -156,7 +160,8 @@ class CodeJob:
 
     def _blame(self) -> str | None:
         search, trial = self.search, self.request.trial
-        write = partial(search.subject.trial, self.published) if search else lambda _: trial
+        code = self.published
+        write = partial(search.subject.trial, code) if search and code else lambda _: trial
         stage, notes = blame(self.subject, self.prober, "blame", write)
         self.notes += notes
         return stage

@@ -78,7 +78,9 @@ class Job:
         try:
             code = subject.whole_code()
             code.write_reproducer(code.start(), self.failure, folder)
-        except CannotInline as reason:
+        except Exception as error:
+            # Whatever stops the inlining, the graphs may still be reduced.
+            reason = error if isinstance(error, CannotInline) else f"inlining broke: {error!r}"
             shutil.rmtree(folder)
             self.unreduced_notes = [f"{FROM_FILES}, since {reason}"] if str(reason) else []
             self._save(self._record())

@@ -105,12 +105,9 @@ class Bundler:
         """Python does not see native code open a file, so a mention of its name counts too."""
         said = [x.value for x in own.nodes.values() if isinstance(x, ast.Constant)]
         words = {part for x in said if isinstance(x, str) for part in Path(x).parts} - {"/", ".."}
-        return any(
-            str(file.resolve()) in opened
-            or str(file) in opened
-            or words & {*place.parts, place.suffix}
-            for file, place in self.project.data.items()
-        )
+        named = (words & {*place.parts, place.suffix} for place in self.project.data.values())
+        # A module that is imported by a computed name is read too.
+        return any(named) or any(str(file.resolve()) in opened for file in self.project.places)
 
     def _placed(self, own: Code, reads_data: bool) -> ast.Module:
         def place(node: ast.AST) -> ast.AST:

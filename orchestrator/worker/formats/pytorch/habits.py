@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 import inspect
+import os
 import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +58,10 @@ class Watcher:
 
     def _note_opened(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], str | Path):
-            self.habits.opened.add(str(Path(arguments[0]).absolute()))
+            path = os.path.realpath(arguments[0])
+            with suppress(ValueError):
+                path = source_from_cache(path)
+            self.habits.opened.add(path)
 
     @contextmanager
     def _drawing(self, step: str, seed: int) -> Iterator[None]:
