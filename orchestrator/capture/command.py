@@ -18,7 +18,7 @@ import psutil
 
 from orchestrator.environments.facts import PACKAGE
 from orchestrator.shared.protocol import Exit
-from orchestrator.shared.recording import FACTS, FOLDER_VARIABLE, RecordedCall
+from orchestrator.shared.recording import FACTS, FOLDER_VARIABLE, TEST_VARIABLE, RecordedCall
 
 STARTUP = PACKAGE / "worker" / "recording" / "startup"
 CHUNK_BYTES, LOG_BYTES = 2**16, 2**17
@@ -45,11 +45,13 @@ class Command:
         folder.mkdir(parents=True)
         search_path = filter(None, [str(STARTUP), self.variables.get("PYTHONPATH")])
         hook = {"PYTHONPATH": os.pathsep.join(search_path), FOLDER_VARIABLE: str(folder)}
+        # The recorder names calls after this test, which would be the one that runs regress.
+        inherited = {name: x for name, x in self.variables.items() if name != TEST_VARIABLE}
         started, tail = time.monotonic(), deque[int](maxlen=LOG_BYTES)
         process = subprocess.Popen(
             self.words,
             cwd=self.directory,
-            env={**self.variables, **hook},
+            env=inherited | hook,
             stdin=None if self.attached else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

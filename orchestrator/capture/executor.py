@@ -20,7 +20,7 @@ from orchestrator.planning.plan import Test, with_case
 from orchestrator.results import OUTCOMES, Results, digest
 from orchestrator.shared.errors import InfrastructureError
 from orchestrator.shared.protocol import CaseRef, Failure, Kind, Report, Signature, Trial
-from orchestrator.shared.recording import CASE
+from orchestrator.shared.recording import CASE, SPELLED
 from orchestrator.spec.pipeline import Pipeline
 
 NOTHING_COMPILED = (
@@ -153,4 +153,4 @@ def _report_of(recording: Recording) -> Report:
 
 def _in_program(place: str, lines: Mapping[str, str]) -> str | None:
     file, _, line = place.rpartition(":")
-    return lines.get(line) if Path(file).name == CASE else place
+    return lines.get(line) if Path(file).name in (CASE, SPELLED) else place

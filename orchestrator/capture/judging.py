@@ -12,7 +12,7 @@ from orchestrator.environments.variables import redact
 from orchestrator.executors.executor import Attempt
 from orchestrator.executors.redaction import attempt_from
 from orchestrator.shared.protocol import CaseRef, Failure, Kind, Report, Signature, Trial
-from orchestrator.shared.recording import CASE, NO_ERROR, RecordedCall
+from orchestrator.shared.recording import CASE, NO_ERROR, SPELLED, RecordedCall
 from orchestrator.shared.wording import normalise
 
 NOT_JUDGED = "not judged"
@@ -104,7 +104,7 @@ class Judging:
         ):
             if _shows(attempt := self.run(again)):
                 self.notes.append(f"in the program: {failure.message}")
-                return Judgement(attempt, again, source, shows=True)
+                return self._plainest(Judgement(attempt, again, source, shows=True))
             why = why or _outcome(attempt)
         # These three may come from what a case lacks, from how the program ended, or from TF32.
         is_vague = failure.kind == "crash" and not self.graph.recording.ended.status
@@ -112,6 +112,18 @@ class Judging:
             return Judgement(_skipped(f"{failure.message}; {why}"))
         self.notes.append(f"the failure is kept as the program showed it: {why}{_left_out(call)}")
         return Judgement(seen, None if call.backend_obstacle else trial, call)
+
+    def _plainest(self, found: Judgement) -> Judgement:
+        """With its data as source, if it then fails in the same way."""
+        assert found.trial and found.attempt.report.failure
+        folder = Path(found.trial.case.location).parent
+        self.run(replace(found.trial, case=CaseRef("command", str(folder), SPELLED)))
+        if (folder / SPELLED).exists():
+            trial = replace(found.trial, case=CaseRef("python", str(folder / SPELLED)))
+            failure = (attempt := self.run(trial)).report.failure
+            if failure and failure.signature == found.attempt.report.failure.signature:
+                return replace(found, attempt=attempt, trial=trial)
+        return found
 
     def _cases(self, folder: Path, trial: Trial) -> Iterator[tuple[Trial, RecordedCall]]:
         yield trial, self.graph.recording.calls[folder]
@@ -124,7 +136,7 @@ class Judging:
             attempt = self.run(trial := self.graph.again(self.trial, folder))
             failure = attempt.report.failure
             if _shows(attempt) and failure and _is_news(failure):
-                return Judgement(attempt, trial, call, shows=True)
+                return self._plainest(Judgement(attempt, trial, call, shows=True))
             if not (attempt.report.failure or attempt.report.skipped):
                 return None
             why = _outcome(attempt)

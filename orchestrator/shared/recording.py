@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-FOLDER_VARIABLE = "REGRESS_CAPTURE"
+FOLDER_VARIABLE, TEST_VARIABLE = "REGRESS_CAPTURE", "PYTEST_CURRENT_TEST"
 # Names in the folder of one call, which is an ordinary case with its data.
 FACTS, CASE, BEFORE, AFTER = "call.json", "captured.py", "before.pt", "after.pt"
 
+SPELLED = "spelled.py"  # the same case, with its data as source
 NO_ERROR = "raises"  # the cause of a failure where only eager raises
 
 State = Literal["saving", "running", "returned", "raised"]

@@ -50,6 +50,7 @@ def faulty(tmp_path_factory):
 def test_a_right_program_is_green_and_each_graph_is_judged(sound):
     run, _ = sound
     names = ["Model", "Model#2", "Tanh", "Shift", "counting", "lambda", "shifted"]
+    names += ["lambda#2", "lambda#3"]
     ids = [*(f"capture/sound.py::{name}@torch" for name in names), "capture/command@torch"]
     assert run.column("outcome") == dict.fromkeys(ids, "passed")
     assert (run.status, run.report["notes"]) == (0, [])

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from orchestrator.shared.protocol import Failure, Signature, Trial
-from orchestrator.shared.recording import AFTER, CASE, NO_ERROR, RecordedCall
+from orchestrator.shared.recording import AFTER, CASE, NO_ERROR, SPELLED, RecordedCall
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.failures import CannotRun, Failed, failure_from, normalise
+from orchestrator.worker.formats.recorded_data import spelled_case
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge import blind_spots
 from orchestrator.worker.judge.compare import Comparison
@@ -23,6 +24,11 @@ from orchestrator.worker.recording import private
 
 def examine(trial: Trial, journal: Journal) -> None:
     folder = Path(trial.case.location)
+    if trial.case.item == SPELLED:
+        journal.enter("load")
+        text = spelled_case(Case.from_file(folder / CASE).definitions, folder)
+        (folder / SPELLED).write_text(text, encoding="utf-8")
+        return
     facts = RecordedCall.load(folder)
     promised = compiler_class("inductor").promised
     # A backward pass is not seen, so gradients are judged by compiling the case again.

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -19,6 +19,10 @@ TORCH = os.path.dirname(torch.__file__) + os.sep
 RELAYS = tuple(
     TORCH + name
     for name in ("__init__.py", "compiler/__init__.py", "_dynamo/eval_frame.py", "nn/modules/")
+)
+DYNAMOS_OWN = (
+    *(TORCH + name for name in ("_dynamo/", "_utils_internal.py", "nn/modules/module.py")),
+    contextlib.__file__,
 )
 CALL_METHODS = ("_wrapped_call_impl", "_call_impl")
 CONFIGS = ("_dynamo.config", "_functorch.config", "_inductor.config", "fx.experimental._config")
@@ -75,6 +79,24 @@ def _is_wrapper_file(file: str) -> bool:
     return file.startswith((TORCH, os.path.dirname(__file__)))
 
 
+def on_each_compile(callback: Callable[..., None]) -> None:
+    """To be said again before each call, since a reset forgets it."""
+    handler = torch._dynamo.callback_handler
+    if callback not in handler.start_callbacks:
+        handler.register_start_callback(callback)
+
+
+def has_run_nothing(since: CodeType) -> bool:
+    """Whether Dynamo is at the first frame of the call that `since` made."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_code is not since:
+        file = frame.f_code.co_filename
+        if not file.startswith(DYNAMOS_OWN) or file.endswith("external_utils.py"):
+            return False
+        frame = frame.f_back
+    return frame is not None
+
+
 def graphs_so_far() -> int:
     return int(torch._dynamo.utils.counters.get("stats", {}).get("unique_graphs", 0))
 
@@ -127,7 +149,7 @@ def described(error: BaseException) -> dict[str, str]:
     return {"kind": "run" if stage == "run" else "compile", "stage": stage, "message": message}
 
 
-@contextmanager
+@contextlib.contextmanager
 def without_modes() -> Iterator[None]:
     """So that a program which counts its operators sees none of the recorder's."""
     with _python_dispatch._disable_current_modes():

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,13 +19,12 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from ...shared.recording import RecordedCall
+from ...shared.recording import TEST_VARIABLE, RecordedCall
 from . import origins, private
 from .cases import CallCase, write_backend
 
 CALLS_PER_GRAPH = 3
 NEW_FORMS_PER_GRAPH = 8  # further calls, whose arguments are unlike any before
-TEST_VARIABLE = "PYTEST_CURRENT_TEST"
 _numbers = itertools.count()
 
 
@@ -69,6 +68,7 @@ def _form(x: Any) -> object:
 
 class Recorder(threading.local):
     is_busy = False
+    save: Callable[[], None] | None = None  # the call that is under way, if it was not chosen
 
     def __init__(self, folder: Path, series: dict[object, Series], compiled: set[object]) -> None:
         self.folder, self.series, self.compiled = folder, series, compiled
@@ -90,6 +90,10 @@ class Recorder(threading.local):
 
         return private.disguise(wrapper, compiled)
 
+    def _compiling(self, *_: Any) -> None:
+        if self.save and private.has_run_nothing(since=self._call.__code__):
+            self.save()
+
     def _call(
         self, context: Any, number: int, target: Any, compiled: Any, args: tuple, kwargs: dict
     ) -> Any:
@@ -98,10 +102,17 @@ class Recorder(threading.local):
         code, test = _code_of(target), os.environ.get(TEST_VARIABLE, "").rpartition(" ")[0]
         if (series := self.series.get(key := (os.getpid(), test, code))) is None:
             series = self.series[key] = Series(_name_of(target, test))
-        saved = None
-        if series.wants(number, target, (args, kwargs)):
-            saved = SavedCall(self.folder, series, target)
+        saved: SavedCall | None = None
+
+        def save() -> None:
+            nonlocal saved
+            saved, self.save = SavedCall(self.folder, series, target), None
             saved.begin(context, args, kwargs)
+
+        self.save = save
+        private.on_each_compile(self._compiling)
+        if series.wants(number, target, (args, kwargs)):
+            save()
         graphs, output, error = private.graphs_so_far(), None, None
         try:
             output = compiled(*args, **kwargs)
@@ -109,6 +120,7 @@ class Recorder(threading.local):
             error = raised
             raise
         finally:
+            self.save = None
             if is_new := private.graphs_so_far() > graphs:
                 self.compiled.add(code)
                 series.start_graph(saved is not None)
@@ -164,16 +176,18 @@ class SavedCall:
     def missed(
         self, series: Series, context: Any, args: tuple, kwargs: dict, error: BaseException | None
     ) -> None:
-        """It looked like the calls before it, and yet was compiled anew."""
+        """A part of it had run by the time that Dynamo began to compile."""
         if error:
-            # Unless the graph broke, nothing has run yet.
+            # The state is no longer that before the call, which seldom matters to an error.
             self.begin(context, args, kwargs)
             self.end(series, True, None, error)
             return
         with self._saving():
             self.folder.mkdir()
             self.facts.state, self.facts.compiled = "returned", True
-            self.facts.obstacle = "it was compiled anew, in a call like those before it"
+            self.facts.obstacle = (
+                "it was compiled anew after a graph break, in a call that was not saved"
+            )
 
     def _note_error(self, error: BaseException) -> None:
         if not isinstance(error, Exception):

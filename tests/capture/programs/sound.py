@@ -85,6 +85,12 @@ print(quick(lambda x: first(x) + second(x))(torch.ones(3)))
 
 library.SETTINGS["gain"], library.helper = 7, scaled(2)
 print(quick(library.shifted)(torch.ones(4)))
+
+is_late = False
+switching = quick(lambda x: x - 1 if is_late else x + 1)
+for step in range(20):
+    is_late = step == 19
+    switching(torch.ones(1))
 print(
     torch.rand(2), random.random(), getattr(sys, "customized", False), "orchestrator" in sys.modules
 )
