@@ -54,6 +54,8 @@ def _find(machine: Machine, test_id: str) -> Test:
     pipeline, suite = machine.pipeline, test_id.partition("/")[0]
     if suite not in pipeline.file.suites:
         raise UsageError(no_such("suite", suite, pipeline.file.suites))
+    if pipeline.file.suites[suite].command:
+        raise UsageError(f'the suite "{suite}" is a command: run that under your debugger')
     cache = Cache(pipeline, machine.scratch, True)
     tests = {test.id: test for test in plan_on(machine, cache, pipeline, Selection([suite])).tests}
     if test_id not in tests:

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from orchestrator.reports.text import counted, one_line, plain, reduction_line, tally
 from orchestrator.results import Result, Results
+from orchestrator.shared.recording import AS_SEEN, CALLED_AT
 
 HEARTBEAT_SECONDS = 30
 MOST_GREEN_LINES = 200  # in a longer run, only what needs a look gets a line
@@ -85,6 +86,9 @@ class Terminal:
         if result.reduction:
             source = "   " + result.reduction.source[0] if result.reduction.source else ""
             yield INDENT + plain(reduction_line(result.reduction) + source)
+        elif result.blocking:
+            notes = (note for note in result.notes if note.startswith((CALLED_AT, AS_SEEN)))
+            yield from (INDENT + one_line(note) for note in notes)
         if result.kind == "infrastructure" and result.log and result.log not in self.shown:
             self.shown.add(result.log)
             yield from (f"{INDENT}| {line}" for line in plain(result.log).splitlines())

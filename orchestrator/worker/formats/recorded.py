@@ -100,7 +100,13 @@ def _eager_run(case: Case, aspects: set[str], facts: RecordedCall) -> Reference 
         eager.take()
     except Exception as error:
         said = _said(error)
-        if isinstance(error, NameError | ImportError) or (facts.unsaved and facts.error):
+        # A backend's own error is not excused by another that only the case may have.
+        is_other = facts.error.get("stage") == "backend" and facts.error["message"] != said
+        if (
+            isinstance(error, NameError | ImportError)
+            or is_other
+            or (facts.unsaved and facts.error)
+        ):
             raise CannotRun(f"its case does not run in eager: {said}") from error
         if facts.error:
             return None

@@ -138,6 +138,11 @@ def changed_settings() -> Iterator[tuple[str, str, Any]]:
                     yield module, name, value
 
 
+def ends_recomputation(error: BaseException) -> bool:
+    """Activation checkpointing raises this through a call, once it has what it needs."""
+    return type(error).__name__ == "_StopRecomputationError"
+
+
 def described(error: BaseException) -> dict[str, str]:
     """The kind and stage of what a compiled call raised, and its root cause."""
     is_dynamos = isinstance(error, torch._dynamo.exc.TorchDynamoException)

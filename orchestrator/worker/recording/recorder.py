@@ -190,7 +190,7 @@ class SavedCall:
             )
 
     def _note_error(self, error: BaseException) -> None:
-        if not isinstance(error, Exception):
+        if not isinstance(error, Exception) or private.ends_recomputation(error):
             raise origins.Unsavable(f"it was ended by {type(error).__name__}")
         text = "".join(traceback.format_exception(error))
         self.facts.state, self.facts.error = (

@@ -94,7 +94,8 @@ class Saver:
                     return saver._reduced(value, found)
                 except Exception:
                     # It need not be used. If it is, eager fails on the stand-in, and says so.
-                    found.unsaved.add(getattr(value, "__qualname__", type(value).__qualname__))
+                    is_definition = inspect.isclass(value) or inspect.isfunction(value)
+                    found.unsaved.add((value if is_definition else type(value)).__qualname__)
                     return object, ()
 
         return Pickler

@@ -18,7 +18,7 @@ def doubled_gradient(graph, inputs):
 
 
 def refusing(graph, inputs):
-    raise NotImplementedError("no kernel for " + os.environ.get("MY_TOKEN", ""))
+    raise RuntimeError("no kernel for " + os.environ.get("MY_TOKEN", ""))
 
 
 def crashing(graph, inputs):

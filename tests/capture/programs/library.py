@@ -1,6 +1,6 @@
 import torch
 
-OFFSET = torch.randn(4)
+OFFSET = torch.zeros(4)
 SETTINGS = {"gain": 1}
 
 

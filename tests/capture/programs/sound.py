@@ -84,6 +84,7 @@ first, second = scaled(torch.randn(3)), scaled(5)
 print(quick(lambda x: first(x) + second(x))(torch.ones(3)))
 
 library.SETTINGS["gain"], library.helper = 7, scaled(2)
+library.OFFSET.normal_()
 print(quick(library.shifted)(torch.ones(4)))
 
 is_late = False

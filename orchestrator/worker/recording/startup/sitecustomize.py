@@ -1,5 +1,7 @@
 """Starts in every Python below a captured command, and waits for it to import Dynamo."""
 
+from __future__ import annotations
+
 import importlib
 import importlib.machinery
 import importlib.util
@@ -11,16 +13,15 @@ PACKAGE, ALIAS = os.path.dirname(os.path.dirname(os.path.dirname(HERE))), "_regr
 
 
 class DynamoWatcher:
-    # Annotations are strings, since a command may start a Python too old for regress.
-    def find_spec(self, name: str, path: "list[str] | None", target: object = None) -> object:
+    def find_spec(self, name: str, path: list[str] | None, target: object = None) -> object:
         if name != "torch._dynamo.eval_frame":
             return None
-        others = (x.find_spec(name, path) for x in sys.meta_path if x is not self)
-        spec = next(filter(None, others), None)
+        others = [x for x in sys.meta_path if x is not self and hasattr(x, "find_spec")]
+        spec = next(filter(None, (x.find_spec(name, path) for x in others)), None)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
-            def execute_and_hook(module: "object") -> None:
+            def execute_and_hook(module: object) -> None:
                 execute(module)  # type: ignore[arg-type]
                 hook(module)
 
@@ -32,7 +33,11 @@ def hook(eval_frame: object) -> None:
     spec = importlib.machinery.ModuleSpec(ALIAS, None, is_package=True)
     spec.submodule_search_locations = [PACKAGE]
     sys.modules[ALIAS] = importlib.util.module_from_spec(spec)
-    importlib.import_module(ALIAS + ".worker.recording.recorder").install(eval_frame, FOLDER)
+    try:
+        importlib.import_module(ALIAS + ".worker.recording.recorder").install(eval_frame, FOLDER)
+    except Exception as error:
+        # The program goes on, and the run is red for having compiled nothing.
+        print(f"regress cannot capture with this Python and torch: {error!r}", file=sys.stderr)
 
 
 def run_the_hidden_sitecustomize() -> None:
