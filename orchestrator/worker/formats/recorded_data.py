@@ -101,6 +101,7 @@ class Speller:
             raise CannotSpell(f"it holds a {kind.__name__}")
         blank = vars(torch.nn.Module()) if isinstance(value, torch.nn.Module) else {}
         state = {k: x for k, x in vars(value).items() if k not in blank or x != blank[k]}
+        state.pop("_is_torch_compile", None)
         return call(
             "rebuilt", self.spell(kind), *(f"{k}={self.spell(x)}" for k, x in state.items())
         )

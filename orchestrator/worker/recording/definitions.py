@@ -228,7 +228,8 @@ class Definitions:
         for text in (ast.unparse(x) for x in ast.walk(node) if isinstance(x, ast.Attribute)):
             top = text.partition(".")[0]
             place = names.get(top) == top and text in sys.modules and scope.place(top)
-            if place and place[1]() is sys.modules.get(top):
+            comes_with_torch = re.fullmatch(r"torch\.[a-z]\w*", text)
+            if place and place[1]() is sys.modules.get(top) and not comes_with_torch:
                 self.head.append(f"import {text}")
 
 
