@@ -67,6 +67,8 @@ def _flex_attention(call: Call, query: Any, key: Any, value: Any, **options: Any
 
     if query.size(1) != key.size(1) and not options.get("enable_gqa"):
         raise ValueError("the numbers of heads differ")
+    if key.shape[:3] != value.shape[:3] or key.size(0) not in (1, query.size(0)):
+        raise ValueError("the sizes of query, key and value do not agree")
     place = [query.new_zeros((), dtype=torch.int32)] * 4
     score = function("score_mod", lambda score, *_: score, query.new_ones(()), *place)
     mask = function("mask_mod", lambda batch, *_: batch.new_ones((), dtype=torch.bool), *place)
