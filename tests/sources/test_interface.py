@@ -2,8 +2,12 @@
 
 import ast
 import re
+from contextlib import nullcontext
 
 import pytest
+import torch
+from torch._dynamo import config as dynamo_config
+from torch._functorch import config as functorch_config
 from torch.utils._pytree import tree_leaves
 
 from orchestrator.worker.sources import generated, operators, pretrained, reported
@@ -15,7 +19,7 @@ from orchestrator.worker.sources import generated, operators, pretrained, report
         (operators, {"operators": ["nn.functional.interpolate", "__getitem__"]}, {"torch"}),
         (generated, {"count": 3}, {"torch"}),
         (pretrained, {}, {"torch", "transformers"}),
-        (reported, {}, {"torch"}),
+        (reported, {}, {"torch", "collections", "random"}),
     ],
 )
 def test_items_are_plain_names_of_standalone_cases(source, options, packages):
@@ -25,7 +29,7 @@ def test_items_are_plain_names_of_standalone_cases(source, options, packages):
         assert re.fullmatch(r"[A-Za-z0-9_.-]+", item)
         text = source.case_text(item)
         functions = {getattr(node, "name", None) for node in ast.parse(text).body}
-        assert "get_inputs" in functions
+        assert functions & {"get_inputs", "get_calls"}
         assert set(re.findall(r"^(?:from|import) (\w+)", text, re.MULTILINE)) <= packages
 
 
@@ -82,5 +86,15 @@ def test_reported_bugs_are_chosen_by_compiler():
 
 @pytest.mark.parametrize("item", reported.list_items())
 def test_a_reported_bug_runs_in_eager(item, load):
-    case = load(reported.case_text(item))
-    assert tree_leaves(case.calls()[0].on(case.model()))
+    text = reported.case_text(item)
+    # Some cases change these settings.
+    with (
+        dynamo_config.patch(capture_scalar_outputs=False),
+        functorch_config.patch(activation_memory_budget=1.0),
+    ):
+        case = load(text)
+        call, model = case.calls()[0], case.model()
+        trains = any(getattr(x, "requires_grad", False) for x in tree_leaves(call))
+        outcome = pytest.raises(RuntimeError) if "raises = true" in text else nullcontext()
+        with torch.set_grad_enabled(trains), outcome:
+            assert tree_leaves(call.on(model))
