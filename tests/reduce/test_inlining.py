@@ -1,11 +1,13 @@
 """A case and its project's modules as one module that means the same."""
 
+import ast
 import textwrap
+from dataclasses import replace
 
 import pytest
 
 from orchestrator.shared.observations import OPENED, Observation
-from orchestrator.worker.programs.code.effects import import_effects
+from orchestrator.worker.programs.code.effects import import_effects, operator_contracts
 from orchestrator.worker.programs.code.printing import printed
 from orchestrator.worker.scripts.inlining import CannotInline, Inliner
 from orchestrator.worker.scripts.project_files import ProjectFiles
@@ -88,6 +90,14 @@ SAME_MEANING = {
         },
         [1],
     ),
+    "a class that only a pickle names": (
+        "import pickle\nclass Kept: size = 6\ndef get_inputs():\n"
+        " found = type('Reader', (pickle.Unpickler,), {'find_class': lambda *x: FOUND[x[2]]})\n"
+        " return [found(__import__('io').BytesIO(b'cm\\nKept\\n.')).load().size]\n"
+        "FOUND = locals()",
+        {},
+        [6],
+    ),
     "long lines and strings": (
         f"def get_inputs(): return [{'100000, ' * 40}'a, \"b', '''x:\n\n    y''']",
         {},
@@ -126,3 +136,17 @@ def test_the_effects_of_an_import_come_with_what_they_need(inlined):
         "import json, torch\nLIMIT, OTHER = (2, 3)\ntorch._dynamo.config.recompile_limit = LIMIT"
     )
     assert import_effects(inlined(case), with_imports=False).text == wanted
+
+
+def test_a_custom_operator_goes_whole_or_stays_whole(inlined):
+    case = """
+        import torch
+        @torch.library.custom_op("own::fill", mutates_args=["x", "y"])
+        def fill(x, y): x.copy_(y.zero_())
+        def get_inputs(): return [fill, 2]
+    """
+    code = inlined(case)
+    code = replace(code, fixed=operator_contracts(code.tree))
+    constants = {x.value: key for key, x in code.nodes.items() if isinstance(x, ast.Constant)}
+    assert code.edited({constants["y"]: None}) is None
+    assert "[fill]" in code.edited({constants[2]: None}).text

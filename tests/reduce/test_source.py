@@ -112,6 +112,8 @@ def test_a_reduced_graph_holds_the_custom_operator_that_it_needs(warm, scripts):
     run = warm.run("--jobs", 1)
     script = scripts.fails_until_mended(run, "s/a@b", "AssertionError", "toy.py", MENDED)
     assert run["s/a@b"]["reduction"]["operators"] == ["own.twice.default"]
+    assert definition(script, "twice") == "return x * 2"
+    assert definition(script, "_") == "return torch.empty_like(x)"
     assert '"own::twice"' in script and "thrice" not in script and "import_file" not in script
 
 

@@ -43,7 +43,8 @@ class WholeCode:
         self.patience: float | None = None
 
     def start(self) -> Code:
-        return self.bundler.code
+        code = self.bundler.code
+        return replace(code, fixed=effects.operator_contracts(code.tree))
 
     def flow(self, code: Code) -> EagerRun | None:
         started = time.monotonic()
@@ -145,7 +146,8 @@ class AroundGraph(WholeCode):
         numbers = frozenset(
             number(x) for x in ast.walk(fixed) if not isinstance(x, ast.expr_context)
         )
-        return Code(ast.Module(body, []), own.files, numbers)
+        tree = ast.Module(body, [])
+        return Code(tree, own.files, numbers | effects.operator_contracts(tree))
 
     def trial(self, code: Code, folder: Path) -> Trial:
         trial = super().trial(code, folder)

@@ -27,6 +27,8 @@ HOOKS = {"forward", "backward", "setup_context", "jvp", "vmap", "generate_vmap_r
 PLAIN_DECORATORS = {"dataclass", "staticmethod", "classmethod", "property", "contextmanager"}
 PLAIN_DECORATORS |= {"cache", "lru_cache", "no_grad", "inference_mode", "wraps", "compile"}
 REGISTERING = {"register_buffer", "register_parameter", "add_module"}
+# These can reach a definition by a name that no line holds. So can a pickle that is loaded.
+BY_NAME = {"globals", "eval", "exec", "vars", "modules", "load", "loads"}
 Finder = Callable[[ast.Module], Iterable[ast.AST]]
 
 
@@ -47,7 +49,8 @@ def all_dead(tree: ast.Module) -> Iterator[ast.AST]:
 
 def unused_definitions(tree: ast.Module) -> Iterator[ast.AST]:
     """Those that can go unasked."""
-    if not {"globals", "eval", "exec", "vars"} & scopes.read_globals(tree):
+    attributes = {x.attr for x in walk(tree) if isinstance(x, ast.Attribute)}
+    if not BY_NAME & (scopes.read_globals(tree) | attributes - {"eval"}):
         own = {node.name for node in tree.body if isinstance(node, ast.ClassDef)}
         for node in _unused_globals(tree):
             # A base class of the project's own may keep a register of its subclasses.

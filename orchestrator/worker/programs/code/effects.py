@@ -9,10 +9,21 @@ from orchestrator.worker.programs.code import scopes
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.code.dead_code import registers
 from orchestrator.worker.programs.code.printing import unparsed
-from orchestrator.worker.programs.code.syntax import DEFINITIONS, IMPORTS, changed, dotted, walk
+from orchestrator.worker.programs.code.syntax import (
+    DEFINITIONS,
+    FUNCTIONS,
+    IMPORTS,
+    changed,
+    dotted,
+    number,
+    walk,
+)
 
-HARMLESS = re.compile(r"(print|[\w.]*seed|sys\.path\.\w+|warnings\.\w+|logging\.\w+)\(")
+HARMLESS = re.compile(
+    r"(print|[\w.]*seed|sys\.path\.\w+|warnings\.\w+|logging\.\w+)\(|sys\.path \+="
+)
 REGISTERING = re.compile(r"custom_op|triton_op|library|register|load_inline")
+CONTRACT = re.compile(r"(custom_op|triton_op|register_fake|register_kernel|\.impl|\.define)\b")
 SETTING = re.compile(r"\btorch\.(set_|use_|backends\.)|config\.[\w.]+ = |os\.environ\[.*\] = ")
 
 
@@ -25,6 +36,21 @@ def import_effects(code: Code, with_imports: bool) -> Code:
         needed = scopes.read_globals(node) | {"*", "annotations"}
         kept += [x for x, names in binders if names & needed and x not in kept]
     return code.with_tree(changed(code.tree, body=[node for node in body if node in kept]))
+
+
+def operator_contracts(tree: ast.Module) -> frozenset[int]:
+    """The parts of each custom operator, which goes whole or not at all.
+
+    One that no longer keeps to its schema would differ when compiled, through no bug.
+    """
+    functions = {x.name: x for x in tree.body if isinstance(x, FUNCTIONS)}
+    found = []
+    for node in tree.body:
+        heads = getattr(node, "decorator_list", [node])
+        if any(CONTRACT.search(unparsed(head)) for head in heads):
+            named = {name for head in heads for name in scopes.read_globals(head)}
+            found += [node, *(functions[name] for name in named & functions.keys())]
+    return frozenset(number(part) for node in found for part in walk(node))
 
 
 def may_change_settings(code: Code) -> bool:

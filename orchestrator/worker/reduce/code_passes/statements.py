@@ -88,7 +88,8 @@ def unwrap_blocks(search: CodeSearch) -> None:
 
 
 def _long_functions(code: Code) -> list[Any]:
-    return [x for x in scopes.functions(code.tree) if len(x.body) >= LONG_BLOCK]
+    long = (x for x in scopes.functions(code.tree) if len(x.body) >= LONG_BLOCK)
+    return [x for x in long if number(x.body[0]) not in code.fixed]
 
 
 def _result_of(node: ast.stmt) -> str | None:
