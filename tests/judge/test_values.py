@@ -150,3 +150,8 @@ def test_the_float64_run_keeps_aliases():
     wide = Widener().call(Call((base[:3], base[1:]), {}))
     wide.args[0].mul_(2)
     assert wide.args[1].tolist() == [2, 2, 1]
+
+
+@pytest.mark.parametrize("target", ["x", "x.data"])
+def test_an_input_that_the_model_changes_is_not_taken_for_noise(wrong, target):
+    assert wrong("f(*a) * 1.01", f"def forward(self, x):\n    {target}.mul_(2)\n    return x.sin()")

@@ -22,6 +22,7 @@ from orchestrator.worker.judge.randomness import Draws
 from orchestrator.worker.judge.statistics import describe
 from orchestrator.worker.judge.suspect import Suspect, as_tensor, looked_at
 from orchestrator.worker.judge.untouched import Untouched
+from orchestrator.worker.judge.verdict import some_of
 
 FIRST_DRAWS, MOST_DRAWS = 8, 128
 FIRST_MARGIN, LAST_MARGIN = 0.25, 1.0  # beyond the range of those draws, as a share of it
@@ -37,6 +38,7 @@ class Comparison:
     oracle: Oracle = field(default_factory=Oracle)
     statistics: dict[int, list[Statistics]] = field(default_factory=dict)  # by call
     notes: list[str] = field(default_factory=list)
+    remarks: dict[str, dict[str, None]] = field(default_factory=dict)  # each with its names
     doubted: list[Key] = field(default_factory=list)  # all that was not plainly right
     random: dict[str, bool] = field(default_factory=dict)  # by name: whether its form varies too
 
@@ -60,6 +62,8 @@ class Comparison:
         for key, x in found.items():
             if isinstance(x, Suspect) and key not in random:
                 self._account_for(x, key in wrong)
+        for remark, names in self.remarks.items():
+            self.notes.append(f"{remark}: {some_of(names)}")
         return [self._mismatch(key, found[key], draws[key]) for key in wrong]
 
     def _allow_for_steps(self, suspects: list[Suspect]) -> None:
@@ -151,15 +155,17 @@ class Comparison:
             self.statistics.setdefault(x.call, []).append(x.figures)
         if is_wrong:
             return
+        remarks = []
         if x.selections:
-            self.notes.append(f"{x.name} picks other elements than the reference, of equal value")
+            remarks.append("picks other elements than the reference, of equal value")
         elif x.precise is not None:
-            self.notes.append(f"{x.name} differs from eager, but is about as close to float64")
+            remarks.append("differs from eager, but is about as close to float64")
         elif x.noise and not x.is_exact and (x.error > NOTABLE_ERROR * x.granted.mean()).any():
-            self.notes.append(f"{x.name} is out of tolerance, but rounding explains it")
-        if (blurred := x.blurred()) > NOTABLE_SHARE * x.expected.numel():
-            counts = f"{blurred} of {x.expected.numel()}"
-            self.notes.append(f"{x.name}: rounding or ties decide {counts} values")
+            remarks.append("out of tolerance, but rounding explains it")
+        if x.blurred() > NOTABLE_SHARE * x.expected.numel():
+            remarks.append("rounding or ties decide over a tenth of the values")
+        for remark in remarks:
+            self.remarks.setdefault(remark, {})[x.name] = None
 
     def _mismatch(self, key: Key, found: Mismatch | Suspect, draws: Draws) -> Mismatch:
         call, aspect, name = key

@@ -15,7 +15,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from orchestrator.worker.failures import root_cause
-from orchestrator.worker.judge import elements, quantization
+from orchestrator.worker.judge import elements, leaves, quantization
 from orchestrator.worker.judge.aspects.errors import RAISES
 from orchestrator.worker.judge.aspects.state import parameters_of
 from orchestrator.worker.judge.float64 import InFloat64, Widener
@@ -64,7 +64,10 @@ class Reference(Oracle):
     def take(self) -> None:
         self.made = self.make()
         before = _state(self.made[1])
-        self.observations = self._observe(self.made, self.calls())
+        self.taken = calls = self.calls()
+        given = _inputs(calls)
+        self.observations = self._observe(self.made, calls)
+        self.changes_inputs = _inputs(calls) != given
         has_changes = any(seen.changed_model for seen in self.observations)
         self.changes_state = has_changes or _state(self.made[1]) != before
 
@@ -121,17 +124,17 @@ class Reference(Oracle):
         for variation in itertools.count(1) if self.is_random and not self.on_one_stream else ():
             if variation > FEWEST_DRAWS and time.monotonic() > deadline:
                 return
-            yield self._observe(self._model(), self.calls(), variation)
+            yield self._observe(self._model(), self._calls(), variation)
 
     @cached_property
     def _again(self) -> Run:
         """As it is, with its selections. If it comes out otherwise, the model hides a state."""
         for _ in range(2):
             try:
-                run = self._observe(self._model(), self.calls(), mode=Rounding(None))
+                run = self._observe(self._model(), self._calls(), mode=Rounding(None))
             except Exception as error:
                 self._moves_inputs(error)
-                run = self._observe(self._model(), self.calls())
+                run = self._observe(self._model(), self._calls())
             if self.changes_state or all(
                 _is_alike(run, self.observations, (call, "values", name), exactly=True)
                 for call, seen in enumerate(run)
@@ -149,7 +152,7 @@ class Reference(Oracle):
         return had
 
     def _sample(self, seed: int) -> Run:
-        rounding, calls = Rounding(seed), self.calls()
+        rounding, calls = Rounding(seed), self._calls()
         if self.sees_operators:
             return self._observe(self._model(), calls, mode=rounding)
         function, model = self.make()
@@ -161,6 +164,10 @@ class Reference(Oracle):
     def _model(self) -> Made:
         """A large model takes longer to make than to run."""
         return self.make() if self.changes_state else self.made
+
+    def _calls(self) -> list[Placed]:
+        """So may inputs, as with a tokenizer."""
+        return self.calls() if self.changes_state or self.changes_inputs else self.taken
 
     def _observe(
         self, made: Made, calls: list[Placed], variation: int = 0, mode: Rounding | None = None
@@ -205,11 +212,16 @@ def _generators() -> list[object]:
 
 def _state(model: Any) -> list[object]:
     """Changes when a call rebinds, rewrites or extends anything that a module holds."""
-
-    def mark(value: Any) -> object:
-        if isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
-            return id(value), None if value.is_inference() else value._version
-        return (id(value), len(value)) if isinstance(value, list | dict) else id(value)
-
     tables = [t for m in model.modules() for t in (m._parameters, m._buffers, vars(m))]
-    return [model.training, *(mark(value) for table in tables for value in table.values())]
+    return [model.training, *(_mark(value) for table in tables for value in table.values())]
+
+
+def _inputs(calls: list[Placed]) -> list[object]:
+    found = (leaves.of_inputs(call, whole=True).values for _, call in calls)
+    return [(name, _mark(value)) for values in found for name, value in values.items()]
+
+
+def _mark(value: Any) -> object:
+    if isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
+        return id(value), None if value.is_inference() else value._version
+    return (id(value), len(value)) if isinstance(value, list | dict) else id(value)

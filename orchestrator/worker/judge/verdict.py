@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from orchestrator.shared.mismatch import ON_EAGER_STREAM, Mismatch
+from orchestrator.shared.mismatch import Mismatch
 from orchestrator.shared.protocol import Failure, Signature
 from orchestrator.worker.failures import Failed
 
@@ -20,9 +20,7 @@ def wrong_result(found: Sequence[Mismatch], outputs: list[str], in_sequence: boo
     message = f"{_where(first, in_sequence)}{first.name}: {first.text}"
     named = dict.fromkeys(f"{x.name} ({x.aspect})" for x in found)
     if others := list(named)[1:]:
-        message += f"; also wrong: {', '.join(others[:MOST_NAMED])}"
-    if len(others) > MOST_NAMED:
-        message += f" and {len(others) - MOST_NAMED} more"
+        message += f"; also wrong: {some_of(others)}"
     aspect, *more = {x.aspect.removesuffix(ON_EAGER_STREAM) for x in found}
     if aspect in ALONE and not more:
         message += f"; only {ALONE[aspect]}: promises = {{ {aspect} = false }} turns this check off"
@@ -30,6 +28,11 @@ def wrong_result(found: Sequence[Mismatch], outputs: list[str], in_sequence: boo
     failure = Failure(Signature("compute", "run", first.aspect), message, "\n".join(details))
     output = outputs.index(first.name) if first.name in outputs else None
     return Failed(replace(failure, output=output, mismatches=tuple(found)))
+
+
+def some_of(names: Collection[str]) -> str:
+    named = ", ".join(list(names)[:MOST_NAMED])
+    return f"{named} and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else named
 
 
 def _where(mismatch: Mismatch, in_sequence: bool) -> str:
