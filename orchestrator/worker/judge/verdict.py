@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from orchestrator.shared.mismatch import Mismatch
+from orchestrator.shared.mismatch import ON_EAGER_STREAM, Mismatch
 from orchestrator.shared.protocol import Failure, Signature
 from orchestrator.worker.failures import Failed
 
