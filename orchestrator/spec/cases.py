@@ -50,10 +50,14 @@ def case_at(root: Path, location: str) -> CaseRef | None:
 
 
 def is_script(path: Path) -> bool:
-    """A Python file that is no case: it lacks a model or its inputs."""
+    """A Python file that is no case: it lacks a model or its inputs, or both."""
     if path.suffix != ".py" or RELAX_MODULE.search(content := path.read_bytes()):
         return False
-    return not (INPUTS.search(content) and MODEL.search(content))
+    parts = INPUTS.search(content), MODEL.search(content)
+    if b".compile" in content:
+        return not all(parts)
+    # Half a case gets a case's error, and a star may bring in the rest.
+    return not (any(parts) or b"import *" in content)
 
 
 def find_cases(root: Path, pattern: str) -> list[CaseRef]:

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from support import REPOSITORY, Project, case_text, run_reproducer
 
+from orchestrator.spec.cases import is_script
+
 PROGRAMS = Path(__file__).with_name("programs")
 SECRET = "hunter2-hunter2"
 
@@ -165,3 +167,18 @@ def test_reduce_needs_no_suite(project):
     project.pipeline(backends='[backends.b]\ncompiler = "broken:compiler"', suites="")
     run = project.regress("reduce", "bug.py")
     assert (run.status, run["reduce/bug@b"]["kind"]) == (0, "compile")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (case_text(), False),
+        (case_text("torch.compile(torch.relu)(x)"), False),
+        ("from other_case import *", False),
+        ("class Model: ...", False),
+        ("class Model: ...\ntorch.compile(Model())", True),
+        ("import trainer\ntrainer.main()", True),
+    ],
+)
+def test_reduce_tells_a_script_from_a_case(project, text, expected):
+    assert is_script(project.write("file.py", text)) is expected
