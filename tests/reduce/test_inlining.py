@@ -9,6 +9,7 @@ import pytest
 from orchestrator.shared.observations import OPENED, Observation
 from orchestrator.worker.programs.code.effects import import_effects, operator_contracts
 from orchestrator.worker.programs.code.printing import printed
+from orchestrator.worker.programs.code.syntax import number
 from orchestrator.worker.scripts.inlining import CannotInline, Inliner
 from orchestrator.worker.scripts.project_files import ProjectFiles
 
@@ -150,3 +151,10 @@ def test_a_custom_operator_goes_whole_or_stays_whole(inlined):
     constants = {x.value: key for key, x in code.nodes.items() if isinstance(x, ast.Constant)}
     assert code.edited({constants["y"]: None}) is None
     assert "[fill]" in code.edited({constants[2]: None}).text
+
+
+def test_a_submodule_stays_imported_while_it_is_named(inlined):
+    code = inlined("import xml\nimport xml.dom\nxml.dom.flag = 1")
+    _, imported, used = map(number, code.tree.body)
+    assert code.edited({imported: None}) is None
+    assert code.edited({imported: None, used: None}).text == ""

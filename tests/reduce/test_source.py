@@ -187,3 +187,29 @@ def test_a_case_that_cannot_be_inlined_says_so(warm):
     run = warm.run("--no-reduce")
     assert "Case.from_file" in script_of(run)
     assert any("the module own is used as a value" in note for note in run["s/a@b"]["notes"])
+
+
+CARELESS = """
+import torch
+
+def buggy(program):
+    def run(*inputs):
+        with torch.autocast("cpu", enabled=False):
+            return program.module()(*(x.clamp(0, 1) for x in inputs))
+
+    return run
+"""
+
+
+@pytest.mark.parametrize(
+    ("keys", "case"),
+    [
+        ("raises = true", ["nn.functional.binary_cross_entropy(x / 4, x)", "[torch.ones(2) * 2]"]),
+        ('autocast = "bfloat16"', ["x @ x.T", "[torch.rand(2, 2)]"]),
+    ],
+)
+def test_a_script_calls_both_sides_as_the_gate_did(warm, scripts, keys, case):
+    warm.write("toy.py", CARELESS)
+    warm.case("a", *case)
+    warm.pipeline(keys, BUGGY)
+    scripts.fails_until_mended(warm.run("--no-reduce"), "s/a@b", "AssertionError", "toy.py", MENDED)

@@ -77,6 +77,11 @@ class Code:
         return scopes.read_globals(self.tree) - known
 
     @cached_property
+    def submodules(self) -> set[str]:
+        aliases = (x for x in self.nodes.values() if isinstance(x, ast.alias))
+        return {x.name for x in aliases if "." in x.name and not x.asname}
+
+    @cached_property
     def dead(self) -> set[int]:
         return {*map(number, dead_code.all_dead(self.tree)), *self.fixed}
 
@@ -115,6 +120,10 @@ class Code:
         try:
             compile(result.text, "<candidate>", "exec", dont_inherit=True)
         except (SyntaxError, ValueError):
+            return None
+        # A warm probe has loaded many a submodule that a fresh process would lack.
+        lost = self.submodules - result.submodules
+        if any(f"{name}." in result.text for name in lost):
             return None
         return result if result.undefined <= self.undefined else None
 
