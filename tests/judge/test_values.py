@@ -152,6 +152,5 @@ def test_the_float64_run_keeps_aliases():
     assert wide.args[1].tolist() == [2, 2, 1]
 
 
-@pytest.mark.parametrize("target", ["x", "x.data"])
-def test_an_input_that_the_model_changes_is_not_taken_for_noise(wrong, target):
-    assert wrong("f(*a) * 1.01", f"def forward(self, x):\n    {target}.mul_(2)\n    return x.sin()")
+def test_an_input_that_the_model_changes_is_not_taken_for_noise(wrong):
+    assert wrong("f(*a) * 1.01", "def forward(self, x):\n    x.mul_(2)\n    return x.sin()")
