@@ -28,6 +28,8 @@ def read(graph: Graph, node: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         return graph.read(module, list(arguments))
     if name not in READERS:
         raise NotImplementedError(f"a graph with {name} cannot be cut")
+    # The bodies themselves show what they change.
+    kwargs = {key: value for key, value in kwargs.items() if key != "mutated_arg_indices"}
     return READERS[name](graph, node, *args, **kwargs)
 
 
