@@ -117,11 +117,14 @@ class Tracer(EagerMode):
         return tuple(dict.fromkeys(known))
 
     def run(self, func: Any, args: Any, kwargs: Any) -> Any:
-        inputs, result = self.names([args, kwargs]), func(*args, **kwargs)
-        if not str(func).startswith(BOOKKEEPING):
-            name = f"operator {len(self.nodes)}"
-            self._add(Node(name, str(func), "operator", type_text(result), inputs), result)
-        return result
+        inputs, result = self.names([args, kwargs]), None
+        try:
+            return (result := func(*args, **kwargs))
+        finally:
+            # Also one that raises, as it may be expected to.
+            if not str(func).startswith(BOOKKEEPING):
+                name = f"operator {len(self.nodes)}"
+                self._add(Node(name, str(func), "operator", type_text(result), inputs), result)
 
     def _add(self, node: Node, values: Any) -> None:
         self.nodes.append(node)
