@@ -43,7 +43,8 @@ def _last_words(ended: Exit) -> list[str]:
 def first_verified(findings: list[Finding], run_script: Callable[[Path], Exit]) -> Finding:
     """If none shows the bug in a fresh process, the smallest, unverified."""
     best, seconds = findings[0].record, 0.0
-    steps = sorted({min(step, len(findings) - 1) for step in (*STEPS_BACK, len(findings))})
+    whole = max(len(findings) - 2, 0), len(findings)  # as one script, then from its files
+    steps = sorted({min(step, len(findings) - 1) for step in (*STEPS_BACK, *whole)})
     with suppress(Cancelled):
         for finding in (findings[step] for step in steps):
             for _ in range(INTERMITTENT_TRIES if best.intermittent else 1):

@@ -208,7 +208,7 @@ def test_the_source_line_and_module_are_blamed(reduced):
 def test_a_spent_budget_still_gives_a_bundle_that_shows_the_bug(reduced):
     result = reduced(chain(6, {5: "relu"}), settings="[reduction]\nseconds = 0", verify=True)
     assert (result["minimal"], result["verified"], result["operators"]) == (False, True, None)
-    assert "Case.from_file" in result["script"]
+    assert "class Model" in result["script"] and "Case" not in result["script"]
 
 
 def test_a_reproducer_that_fails_only_in_a_fork_is_not_published(reduced, warm):
