@@ -21,6 +21,10 @@ from orchestrator.shared.protocol import INTERMITTENT_TRIES, RECORD, REPRODUCERS
 STEPS_BACK = (0, 1, 3, 7)  # and last, the original case
 
 
+def bug_id(identity: str, test: Test) -> str:
+    return digest([identity, test.trial.fault])[:8]
+
+
 def findings_in(scratch: Path, test: Test, ended: Exit | None) -> list[Finding]:
     """Newest first. `ended` is None if the reduction was cancelled."""
     paths = sorted(scratch.glob(f"{REPRODUCERS}/*/{RECORD}"), key=lambda x: -int(x.parent.name))
@@ -30,7 +34,7 @@ def findings_in(scratch: Path, test: Test, ended: Exit | None) -> list[Finding]:
         record = pickle.loads(path.read_bytes())
         notes = tuple(map(redact, (*record.notes, *more)))
         record = replace(record, failure=redacted(record.failure), notes=notes)
-        found.append(Finding(record, path.parent, digest([record.identity, test.trial.fault])[:8]))
+        found.append(Finding(record, path.parent, bug_id(record.identity, test)))
     return found
 
 

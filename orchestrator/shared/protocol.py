@@ -202,6 +202,7 @@ class Reproducer:
     stage: str | None  # the first stage at fault
     identity: str
     evidence: str  # a regular expression that the script's output matches when it shows the bug
+    unreduced_identity: str = ""
     ops_before: int | None = None
     operators: tuple[str, ...] | None = None
     input_elements: int | None = None

@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator.cache.store import Evidence
 from orchestrator.environments.facts import Environment
 from orchestrator.executors.executor import Attempt, Finding
+from orchestrator.executors.findings import bug_id
 from orchestrator.planning.plan import Test
 from orchestrator.results import Outcome, Reduction, Result, is_red
 from orchestrator.shared.fingerprint import Fingerprint
@@ -52,8 +53,11 @@ class Referee:
             return Verdict(self._result(test, fields | _without_failure(reports[0], entries)))
         first = evidence.attempts[0]
         found = self.rules.classify(test, first)
-        bug = evidence.finding and evidence.finding.bug
-        matching = (x for x in entries if describes(x, found, first) and x.bug in (None, bug))
+        bugs: set[str | None] = {None}
+        if finding := evidence.finding:
+            # A pipeline may pin the id from a release that could not reduce this failure.
+            bugs |= {finding.bug, bug_id(finding.record.unreduced_identity, test)}
+        matching = (x for x in entries if describes(x, found, first) and x.bug in bugs)
         entry = next((x for x in matching if _is_on_record(x, test, first)), None)
         fields |= {"kind": found.kind, "error_kind": found.name, "fingerprint": _steady(evidence)}
         fields |= _with_failure(reports, found, entry, entries)

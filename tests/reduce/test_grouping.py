@@ -141,3 +141,15 @@ def test_padding_goes_once_the_kernel_is_small_enough(reduced):
     )
     assert "padding" not in result["script"]
     assert result["input_elements"] == 2
+
+
+def test_the_id_of_an_uncut_failure_still_matches_once_it_can_be_cut(warm):
+    warm.case("a", "x.sin().relu()")
+    backend = '[backends.b]\ncompiler = "toy:buggy"'
+    warm.pipeline("[reduction]\nseconds = 0", backend)
+    uncut = warm.run()["s/a@b"]["bug"]
+    for bug, outcome in ((uncut, "known"), ("00000000", "failed")):
+        warm.pipeline(f'[[known_failures]]\ntest = "s/a@b"\nbug = "{bug}"', backend)
+        result = warm.run("--no-cache")["s/a@b"]
+        assert (result["outcome"], result["reduction"]["ops_after"]) == (outcome, 1)
+        assert result["bug"] != uncut

@@ -155,7 +155,7 @@ class Job:
     def _record(self, reduced: bool = True) -> Reproducer:
         search, signature = self.search if reduced else None, self.failure.signature
         failure, cut = (search.failure, search.cut) if search else (self.failure, None)
-        ops = cut.program.ops if cut else ()
+        ops = cut.program.every_op if cut else ()
         drawn = cut or self.whole
         notes = [*self.notes, *([] if search else self.unreduced_notes), *self.subject.notes]
         return Reproducer(
@@ -163,6 +163,7 @@ class Job:
             self._known_stage(),
             identity(self.request.trial, signature, cut),
             evidence(failure),
+            unreduced_identity=identity(self.request.trial, signature, None),
             ops_before=self.subject.operators,
             operators=cut.program.operators if cut else None,
             input_elements=cut.program.elements if cut else None,

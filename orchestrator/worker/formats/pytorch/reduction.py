@@ -27,7 +27,6 @@ from orchestrator.worker.scripts import layout
 from orchestrator.worker.scripts.inlining import CannotInline
 from orchestrator.worker.scripts.reproducer import Model, time_limit
 
-BUILT_IN = ("aten", "prims", "torch", "operator", "math", "builtins", "Tensor")
 ANY_TRAITS = Traits(True, True, True, True, True, original=True)
 # A probe that did not inherit the case loads it, for the operators that it defines.
 LOADING_CASE = """import pathlib, sys
@@ -195,4 +194,4 @@ class PyTorchSubject:
 
 
 def _has_own_operators(program: Program) -> bool:
-    return any(target.split(".")[0] not in BUILT_IN for target in program.operators)
+    return any(op.is_custom for op in program.every_op)
