@@ -7,11 +7,13 @@ import contextlib
 import io
 import os
 import shutil
+import time
 from unittest import mock
 
 from support import Project, Run
 
 from orchestrator import cli
+from orchestrator.cache.store import CLOCK_SLACK_NS
 from orchestrator.executors.machine import Machine
 from orchestrator.run import execute
 
@@ -54,6 +56,8 @@ class WarmProject(Project):
         """Only with `verify` is each repro.py run in a fresh process, which takes seconds."""
         arguments, output, before = list(map(str, arguments)), io.StringIO(), os.getcwd()
         os.chdir(self.root)
+        # A file that is written as a run starts counts as changed during it, and gets a note.
+        time.sleep(2 * CLOCK_SLACK_NS / 1e9)
         try:
             with (
                 mock.patch.object(execute, "Machine", WarmMachine),

@@ -39,10 +39,13 @@ def define_arrangement(script: Script) -> None:
         script.add(f"inputs = tuple({pack} for x in inputs)")
         return
     script.use("torch.utils._pytree", "tree_map_only")
-    # Such shapes go by the identity of each tensor.
-    script.add("if not isinstance(dynamic_shapes, torch.export.ShapesCollection):")
-    script.add("    inputs, keywords = tree_map_only(")
-    script.add(f"        torch.Tensor, lambda x: {pack}, (inputs, keywords)", "    )")
+    both = "inputs, keywords"
+    packing = f"{both} = tree_map_only(torch.Tensor, lambda x: {pack}, ({both}))"
+    if script.traits.dynamic:
+        # Such shapes go by the identity of each tensor.
+        script.add("if not isinstance(dynamic_shapes, torch.export.ShapesCollection):")
+        packing = f"    {packing}"
+    script.add(packing)
 
 
 def define_method(script: Script, data: str, threads: int) -> str:
