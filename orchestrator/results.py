@@ -13,8 +13,10 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from orchestrator import __version__
+from orchestrator.shared.blame import Blame
 from orchestrator.shared.errors import BROKEN, GREEN, RED, UsageError
 from orchestrator.shared.fingerprint import Fingerprint
+from orchestrator.shared.measures import Change, LayerError, Measure
 from orchestrator.shared.protocol import Kind, Node, Statistics
 from orchestrator.spec.pipeline import read_text
 
@@ -90,10 +92,17 @@ class Result(Record):
     seconds: float = 0.0
     cached: bool = False
     bug: str | None = None
+    cause: str | None = None  # one id for all the bugs that one fix would mend
+    culprit: list[str] | None = None  # seen to mend this test, if given to `disable`
+    blame: Blame | None = None
     bundle: str | None = None  # from the artifacts folder, as are `files`
     reduction: Reduction | None = None
     statistics: list[Statistics] = []
     metrics: dict[str, int] = {}  # graph_breaks, delegated, undelegated, bytes
+    measures: dict[str, Measure] = {}
+    changes: list[Change] = []  # against the baseline, or the backend that a budget names
+    layers: list[LayerError] = []
+    keep_in_float: list[str] | None = None
     stage_seconds: dict[str, float] = {}
     notes: list[str] = []
     log: str | None = None  # the ends of its traceback and output; the zip has more

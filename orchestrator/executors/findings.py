@@ -57,6 +57,7 @@ def first_verified(findings: list[Finding], run_script: Callable[[Path], Exit]) 
                 if _shows(finding.record, ended):
                     record = replace(finding.record, probes=best.probes, seconds=best.seconds)
                     record = replace(record, stage=best.stage, ops_before=best.ops_before)
+                    record = replace(record, blame=best.blame)
                     return Finding(record, finding.folder, finding.bug, True, seconds)
     return replace(findings[0], verify_seconds=seconds)
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from orchestrator.shared import protocol
+from orchestrator.shared.measures import Budgets, Limits
 from orchestrator.spec import tables
 from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.stages import options_of, stages_of
+from orchestrator.spec.values import Table
 
 SCALARS = {"timeout", "memory", "runs", "training", "unseen_inputs", "raises", "autocast"}
 BACKEND_KEYS = {
@@ -25,26 +27,39 @@ def make_trial(
     case: protocol.CaseRef,
 ) -> protocol.Trial:
     backend = pipeline.file.backends[backend_name]
+    layers = (backend, suite, *overrides)
     scalars: dict[str, Any] = {}
-    tolerance: dict[str, float] = {}
     promises: dict[protocol.Promise, bool] = {}
-    for layer in (backend, suite, *overrides):
+    for layer in layers:
         scalars |= layer.model_dump(include=SCALARS, exclude_none=True)
-        tolerance |= layer.tolerance.model_dump(exclude_none=True)
         promises |= layer.promises
     reference = pipeline.file.backends.get(backend.reference or "")
     compiled = _backend(
         backend,
+        layers,
         promises=promises,
         checks=_overridden_checks(backend, overrides),
-        reference=_backend(reference) if reference else None,
+        reference=_backend(reference, [reference]) if reference else None,
     )
     return protocol.Trial(
-        str(pipeline.root), case, compiled, protocol.Tolerance(**tolerance), **scalars
+        str(pipeline.root),
+        case,
+        compiled,
+        protocol.Tolerance(**_merged(layer.tolerance for layer in layers)),
+        limits=Limits(**_merged(layer.limits for layer in layers)),
+        budgets=Budgets(**_merged(layer.budgets for layer in layers)),
+        **scalars,
     )
 
 
-def _backend(table: tables.Backend, **more: Any) -> protocol.Backend:
+def _merged(layers: Iterable[Table]) -> dict[str, Any]:
+    return {k: v for layer in layers for k, v in layer.model_dump(exclude_none=True).items()}
+
+
+def _backend(
+    table: tables.Backend, layers: Sequence[tables.Settings], **more: Any
+) -> protocol.Backend:
+    more["disable"] = tuple(dict.fromkeys(name for layer in layers for name in layer.disable))
     stages = [
         protocol.Stage(stage.name, options_of(table, stage), stage.function, _checks([stage]))
         for stage in stages_of(table)

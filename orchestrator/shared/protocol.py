@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from orchestrator.shared.blame import Blame, Part
+from orchestrator.shared.measures import Budgets, LayerError, Limits, Measure
 from orchestrator.shared.mismatch import Mismatch
 
 Kind = Literal[
@@ -83,6 +85,8 @@ class Backend:
     opt_level: int | None = None
     target: str | dict[str, Any] = "llvm"
     passes: tuple[str, ...] | None = None
+    disable: tuple[str, ...] = ()
+    traced: bool = False  # report the parts that touch the graph
     stop: int | None = None  # run only this many stages, to learn which one is at fault
 
 
@@ -116,6 +120,8 @@ class Trial:
     unseen_inputs: bool = True
     raises: bool = False
     autocast: str | None = None
+    limits: Limits = field(default_factory=Limits)
+    budgets: Budgets = field(default_factory=Budgets)
     fault: Fault | None = None
     stirred: bool = False  # fill unused memory, to learn whether a wrong result comes from it
 
@@ -177,6 +183,10 @@ class Report:
     notes: list[str] = field(default_factory=list)
     statistics: list[Statistics] = field(default_factory=list)
     metrics: dict[str, int] = field(default_factory=dict)
+    measures: dict[str, Measure] = field(default_factory=dict)
+    layers: list[LayerError] = field(default_factory=list)
+    keep_in_float: list[str] | None = None  # modules seen to bring the model within its limits
+    parts: list[Part] = field(default_factory=list)  # if the backend is traced
     stage_seconds: dict[str, float] = field(default_factory=dict)
     reads: list[str] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)  # why `reads` may not be all that it read
@@ -213,6 +223,7 @@ class Reproducer:
     searched: bool = False  # False if no reduction was asked for
     finished: bool = False  # the search ended by itself, and not by its budget
     intermittent: bool = False
+    blame: Blame | None = None
     probes: int = 0
     seconds: float = 0.0
     notes: tuple[str, ...] = ()

@@ -52,6 +52,28 @@ class Tolerance(Table):
     qtol: Margin | None = key("Output quantization steps added to the tolerance.")
 
 
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Factor = Annotated[Finite, Field(gt=0)]
+
+
+class Limits(Table):
+    min_sqnr: Finite | None = key("Least SQNR against the float model, in decibels.")
+    min_agreement: Annotated[Finite, Field(ge=0, le=1)] | None = key(
+        "Least share of top-1 answers that equal the float model's."
+    )
+    min_score: Finite | None = key("Least value of the case's get_score().")
+    min_speedup: Factor | None = key("Least ratio of eager's time to the compiled time.")
+
+
+class Budgets(Table):
+    bytes: Factor | None = key("Most growth of the artifact, as a factor.")
+    memory: Factor | None = key("Most growth of the model's own memory, as a factor.")
+    latency: Factor | None = key("Most growth of a call's time, as a factor.")
+    compile_seconds: Factor | None = key("Most growth of the compile time, as a factor.")
+    sqnr: Margin | None = key("Most decibels lost.")
+    against: str | None = key("A backend to compare with in place of the baseline.")
+
+
 class StageChecks(Table):
     name: str = key("The stage.", ...)
     check: Strings = key("Texts that the stage's graph must hold.", [])
@@ -95,6 +117,9 @@ class Settings(Table):
     raises: bool | None = key("Eager is expected to raise, and the compiled side must too.")
     autocast: Literal["bfloat16", "float16"] | None = key("Call both sides under torch.autocast.")
     training: bool | None = key("Run in training mode, and judge gradients.")
+    disable: Strings = key("Parts of the compiler to switch off. The lists add up.", [])
+    limits: Limits = key("Absolute limits, against the float model in eager.", Limits())
+    budgets: Budgets = key("The most that a figure may grow.", Budgets())
 
 
 class Backend(Settings):

@@ -11,7 +11,7 @@ from orchestrator.environments.facts import Environment
 from orchestrator.executors.executor import Attempt, Finding
 from orchestrator.executors.findings import bug_id
 from orchestrator.planning.plan import Test
-from orchestrator.results import Outcome, Reduction, Result, is_red
+from orchestrator.results import Outcome, Reduction, Result, digest, is_red
 from orchestrator.shared.fingerprint import Fingerprint
 from orchestrator.shared.operator_names import is_operator
 from orchestrator.shared.protocol import FaultName, Kind, Report
@@ -192,6 +192,9 @@ def _facts(evidence: Evidence) -> Fields:
         "cached": evidence.cached,
         "statistics": wrong_first[:MOST_STATISTICS],
         "metrics": report.metrics,
+        "measures": report.measures,
+        "layers": report.layers,
+        "keep_in_float": report.keep_in_float,
         "stage_seconds": {name: round(spent, 3) for name, spent in report.stage_seconds.items()},
         "notes": [*report.notes, *(finding.record.notes if finding else ())],
     }
@@ -200,6 +203,7 @@ def _facts(evidence: Evidence) -> Fields:
     if finding and finding.record.searched:
         fields |= {"bug": finding.bug, "reduction": _reduction(finding)}
         fields["stage"] = finding.record.stage or fields["stage"]
+        fields |= _blamed(finding)
     return fields
 
 
@@ -219,6 +223,15 @@ def _failure(report: Report) -> Fields:
 def _head_and_tail(text: str) -> str:
     half = LOG_CHARACTERS // 2
     return text if len(text) <= LOG_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+def _blamed(finding: Finding) -> Fields:
+    blame = finding.record.blame
+    return {
+        "blame": blame,
+        "culprit": list(blame.culprit) if blame and blame.culprit else None,
+        "cause": digest(blame.cause)[:8] if blame and blame.cause else finding.bug,
+    }
 
 
 def _reduction(finding: Finding) -> Reduction:
