@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.worker.judge.elements import is_near, relative_tolerance
+from orchestrator.worker.judge.elements import is_alike
 from orchestrator.worker.judge.leaves import Opaque
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.suspect import as_tensor
@@ -34,24 +34,16 @@ def blind_spots(run: Run) -> Iterator[str]:
 def differ(run: Run) -> bool:
     """Whether the last call gives a plainly other result than the first."""
     first, last = ({**seen.outputs, **seen.of("mutation")} for seen in (run[0], run[-1]))
-    return any(not _is_same(as_tensor(x), as_tensor(last.get(name))) for name, x in first.items())
+    return not all(is_alike(as_tensor(x), as_tensor(last.get(k)), 2) for k, x in first.items())
 
 
 def has_new_nan(run: Run) -> bool:
     def has_nan(outputs: dict[str, Any]) -> bool:
-        return any(_has_values(x) and (x != x).any() for x in outputs.values())
+        return any(
+            torch.is_tensor(x) and not x.is_meta and (x != x).any() for x in outputs.values()
+        )
 
     return has_nan(run[-1].outputs) and not has_nan(run[0].outputs)
-
-
-def _has_values(x: Any) -> bool:
-    return isinstance(x, torch.Tensor) and not x.is_meta
-
-
-def _is_same(x: Any, y: Any) -> bool:
-    if _has_values(x) and _has_values(y):
-        return x.shape == y.shape and is_near(x, y, 2 * relative_tolerance(x.dtype, True))
-    return torch.is_tensor(x) or (not torch.is_tensor(y) and bool(x == y))
 
 
 def _emptiness(value: Any) -> str | None:

@@ -14,7 +14,7 @@ from orchestrator.shared.mismatch import SPREAD, Address, Bound, Mismatch
 from orchestrator.shared.protocol import Statistics, Tolerance
 from orchestrator.worker.judge import elements
 from orchestrator.worker.judge.aspects import ASPECTS, errors
-from orchestrator.worker.judge.aspects.base import Aspect, snapshot
+from orchestrator.worker.judge.aspects.base import Aspect, dense_copy
 from orchestrator.worker.judge.footprint import footprint
 from orchestrator.worker.judge.holdings import JUDGED_ELSEWHERE
 from orchestrator.worker.judge.oracle import STRUCTURE, Key, Oracle, Run, value_at, weigh
@@ -77,7 +77,9 @@ class Comparison:
         for x in trained:
             start = initial.get(x.name)
             stops = [
-                torch.zeros_like(x.expected) if start is None or is_lazy(start) else snapshot(start)
+                torch.zeros_like(x.expected)
+                if start is None or is_lazy(start)
+                else dense_copy(start)
             ]
             stops += [seen.of(x.aspect).get(x.name) for seen in self.expected[: x.call + 1]]
             stops = [y for y in stops if torch.is_tensor(y) and y.shape == x.expected.shape]

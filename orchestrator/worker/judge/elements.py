@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 # The share of its own size by which a value may be off without any further question.
@@ -59,8 +61,13 @@ def size(x: torch.Tensor) -> torch.Tensor:
     return wide(x).abs().nan_to_num(0, 0)
 
 
-def is_near(x: torch.Tensor, y: torch.Tensor, share: float) -> bool:
-    """Coarsely: within a share of each element's size and of the tensor's."""
+def is_alike(x: Any, y: Any, tolerances: int) -> bool:
+    """Coarsely: tensors may differ by a share of each element's size and of the tensor's."""
+    if not (torch.is_tensor(x) and torch.is_tensor(y)):
+        return type(x) is type(y) and bool(x == y)
+    if x.shape != y.shape or x.is_meta or y.is_meta:
+        return bool(x.shape == y.shape)
+    share = tolerances * relative_tolerance(y.dtype, True)
     return bool((distance(x, y) <= share * (size(y) + size(y).mean())).all())
 
 

@@ -12,7 +12,7 @@ import torch
 from orchestrator.shared.mismatch import Address
 from orchestrator.worker.judge import leaves
 from orchestrator.worker.judge.aspects import ASPECTS, errors
-from orchestrator.worker.judge.aspects.base import Scene, snapshot
+from orchestrator.worker.judge.aspects.base import Scene, dense_copy
 from orchestrator.worker.judge.aspects.survival import CALLS_BACK
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.ties import Selection
@@ -80,7 +80,7 @@ class Observer:
         with self.around():
             output = call.on(self.function)
         outputs = leaves.of_output(output)
-        kept = {name: snapshot(value) for name, value in outputs.values.items()}
+        kept = {name: dense_copy(value) for name, value in outputs.values.items()}
         scene = Scene(self.model, leaves.of_inputs(call), outputs, self.earlier, kept, call, before)
         records = {x.name: x.record(scene) for x in judged}
         self.earlier, scene.earlier = [*self.earlier, scene][-CALLS_BACK:], []

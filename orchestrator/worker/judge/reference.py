@@ -195,12 +195,7 @@ class Reference(Oracle):
 
 
 def _is_alike(run: Run, other: Run, key: Key, exactly: bool = False) -> bool:
-    x, y = value_at(run, key), value_at(other, key)
-    if not (torch.is_tensor(x) and torch.is_tensor(y)):
-        return type(x) is type(y) and bool(x == y)
-    if x.shape != y.shape or x.is_meta:
-        return bool(x.shape == y.shape)
-    return elements.is_near(x, y, 0 if exactly else elements.relative_tolerance(y.dtype, True))
+    return elements.is_alike(value_at(run, key), value_at(other, key), 0 if exactly else 1)
 
 
 def _generators() -> list[object]:

@@ -12,7 +12,7 @@ import torch
 from orchestrator.shared.mismatch import Bound
 from orchestrator.shared.protocol import Statistics, Tolerance
 from orchestrator.worker.judge import elements
-from orchestrator.worker.judge.aspects.base import snapshot
+from orchestrator.worker.judge.aspects.base import dense_copy
 from orchestrator.worker.judge.elements import distance, equal, is_exact
 from orchestrator.worker.judge.float64 import as_near_as_eager
 from orchestrator.worker.judge.noise import Noise, Range
@@ -52,6 +52,10 @@ class Suspect:
             self.error.masked_fill_(elements.flushed(self.actual, self.expected), 0)
         self.granted = self.atol + self.rtol * elements.size(self.expected)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._reconsider()
+        super().__setattr__(name, value)
+
     @property
     def key(self) -> tuple[int, str, str]:
         return self.call, self.aspect, self.name
@@ -77,6 +81,7 @@ class Suspect:
             self.selections = {index: Noise(x.operand) for index, x in found.items()}
 
     def add_sample(self, sample: Observation) -> None:
+        self._reconsider()
         value = as_tensor(sample.of(self.aspect).get(self.name))
         if not (self.noise and self.noise.add(value)):
             return
@@ -105,11 +110,11 @@ class Suspect:
         return self.granted + (self.noise.reach if is_measured else self.noise.farthest)
 
     def wrong(self) -> torch.Tensor:
-        return self._verdict()[0]
+        return self._verdict[0]
 
     def is_settled(self) -> bool:
         """Whether more samples would change nothing."""
-        wrong, limit = self._verdict()
+        wrong, limit = self._verdict
         samples = self.noise.samples if self.noise else 0
         if self.is_exact and samples < ENOUGH_SAMPLES:
             return False
@@ -128,7 +133,7 @@ class Suspect:
 
     def bound(self) -> Bound:
         """For a script, which has one atol: of the whole tensor if that shows the error."""
-        wrong, limit = self._verdict()
+        wrong, limit = self._verdict
         relative = self.rtol * elements.size(self.expected)
         # A right result may lie anywhere from eager's to float64's.
         gap = 0 if self.precise is None else distance(self.precise, self.expected)
@@ -144,6 +149,7 @@ class Suspect:
         index = elements.index_of_largest(excess)
         return Bound(max(0.0, float(f"{(limit - relative)[index]:.3g}")), self.rtol, index)
 
+    @cached_property
     def _verdict(self) -> tuple[torch.Tensor, torch.Tensor]:
         """The wrong elements, and the limit that each is held to."""
         allowed, error = self.allowed, self.error
@@ -166,13 +172,17 @@ class Suspect:
         drifts = math.sqrt(mean_square) > 1 + 1 / math.sqrt(count)
         return (error > usual, usual) if drifts else (error > allowed, allowed)
 
+    def _reconsider(self) -> None:
+        """The verdict takes passes over the whole tensor, so it stands until there is news."""
+        vars(self).pop("_verdict", None)
+
     def _picks_alike(self, index: int, noise: Noise) -> torch.Tensor:
         return self.centre.selections[index].picks_alike(self.actual, self.expected, noise.reach)
 
 
 def looked_at(value: Any) -> Any:
     if isinstance(value, Untouched):
-        return None if value.is_lost else snapshot(value.value)
+        return None if value.is_lost else dense_copy(value.value)
     return value
 
 

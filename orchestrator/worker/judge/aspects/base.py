@@ -12,7 +12,7 @@ from orchestrator.shared.mismatch import Address
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.portable.case import Call
 
-PADDED = ".to_padded_tensor(0)"  # what `snapshot` makes of a nested tensor
+PADDED = ".to_padded_tensor(0)"  # what `dense_copy` makes of a nested tensor
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Aspect:
     float32_rtol: float | None = None  # in place of the default
 
 
-def snapshot(value: Any) -> Any:
+def dense_copy(value: Any) -> Any:
     """A dense copy on the CPU, which later calls cannot change."""
     if hasattr(value, "__array_interface__"):
         is_numeric = value.dtype.kind in "biufc"
@@ -68,7 +68,7 @@ def snapshot(value: Any) -> Any:
     return torch.empty(dense.shape, dtype=dense.dtype, device="cpu").copy_(dense)
 
 
-def recorded(leaves: Leaves, record: Callable[[torch.Tensor], Any] = snapshot) -> Leaves:
+def recorded(leaves: Leaves, record: Callable[[torch.Tensor], Any] = dense_copy) -> Leaves:
     """One record for each tensor."""
     values = {name: record(x) for name, x in leaves.tensors().items()}
     return Leaves(values=values, addresses=leaves.addresses)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.worker.judge import leaves
-from orchestrator.worker.judge.aspects.base import PADDED, Aspect, Scene, owned, snapshot
+from orchestrator.worker.judge.aspects.base import PADDED, Aspect, Scene, dense_copy, owned
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.untouched import mark_of
 
@@ -42,7 +42,7 @@ def _record(scene: Scene) -> Leaves:
             if SPENT in str(error) or (OUTDATED in str(error) and _has_stepped(scene)):
                 return Leaves()
             raise
-        sources.values = dict(zip(sources.values, map(snapshot, found), strict=True))
+        sources.values = dict(zip(sources.values, map(dense_copy, found), strict=True))
     return sources
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from orchestrator.worker.judge import holdings, leaves
-from orchestrator.worker.judge.aspects.base import Aspect, Scene, owned, snapshot
+from orchestrator.worker.judge.aspects.base import Aspect, Scene, dense_copy, owned
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.untouched import Untouched, mark_of
 from orchestrator.worker.portable.case import Call
@@ -50,7 +50,7 @@ def _changes(name: str, find: Callable[[Any, Call], Leaves], rtol: float | None 
             if (mark := mark_of(value)) == before.get(key):
                 found.values[key] = Untouched.of(value, mark)
             else:
-                found.values[key] = snapshot(value)
+                found.values[key] = dense_copy(value)
         return found
 
     outline = "outline({})", holdings.OUTLINE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from orchestrator.worker.judge.aspects.base import Aspect, Scene, snapshot
+from orchestrator.worker.judge.aspects.base import Aspect, Scene, dense_copy
 from orchestrator.worker.judge.elements import equal
 from orchestrator.worker.judge.leaves import Leaves
 
@@ -23,7 +23,7 @@ def _record(scene: Scene) -> Leaves:
 
 
 def _intact(x: torch.Tensor, kept: torch.Tensor) -> bool:
-    return x.shape == kept.shape and bool(equal(snapshot(x), kept).all())
+    return x.shape == kept.shape and bool(equal(dense_copy(x), kept).all())
 
 
 # Where eager overwrites an output too, as when it returns a buffer, a copy of it is no fault.
