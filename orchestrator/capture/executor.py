@@ -6,15 +6,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from orchestrator.capture.command import Command, Recording, how_it_ended
 from orchestrator.capture.graphs import Graph, graphs_in, shown
 from orchestrator.capture.judging import NOT_JUDGED, Judgement, Judging
 from orchestrator.capture.secrets import mask_secrets
-from orchestrator.environments.facts import Environment
 from orchestrator.environments.variables import redact
-from orchestrator.executors.executor import Attempt, Executor, Finding, ReductionOrder
+from orchestrator.executors.executor import Attempt, Executor, Finding, ReductionOrder, Wrapper
 from orchestrator.executors.redaction import attempt_from
 from orchestrator.planning.plan import Test, with_case
 from orchestrator.results import OUTCOMES, Results, digest
@@ -29,14 +27,14 @@ NOTHING_COMPILED = (
 )
 
 
-class Capturing:
+class Capturing(Wrapper):
     """`recordings`, by suite, are of commands that have already run."""
 
     def __init__(
         self, executor: Executor, pipeline: Pipeline, recordings: Mapping[str, Recording]
     ) -> None:
-        self.executor, self.scratch, self.pipeline = executor, executor.scratch, pipeline
-        self.given = recordings
+        super().__init__(executor)
+        self.pipeline, self.given = pipeline, recordings
         self.commands: dict[str, Recording] = {}  # by test id, as are the next two
         self.graphs: dict[str, Graph] = {}
         self.judged: dict[str, Judgement] = {}
@@ -115,18 +113,9 @@ class Capturing:
         if test.trial.case.format != "command":
             self.executor.warm_up(test)
 
-    def environment(self, name: str) -> Environment:
-        return self.executor.environment(name)
-
-    def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]:
-        return self.executor.list_items(environment, source, options)
-
     def interrupt(self) -> None:
         self.interrupted = True
         self.executor.interrupt()
-
-    def close(self) -> None:
-        self.executor.close()
 
     def _record(self, test: Test, announce: Callable[[str], None]) -> Recording:
         variables = self.environment(test.environment).variables

@@ -73,3 +73,13 @@ class Executor(Protocol):
     def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding: ...
     def interrupt(self) -> None: ...
     def close(self) -> None: ...
+
+
+class Wrapper:
+    """An executor that leaves to another all that a subclass does not do itself."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor, self.scratch = executor, executor.scratch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.executor, name)

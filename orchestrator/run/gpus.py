@@ -5,10 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
-from orchestrator.environments.facts import Environment
-from orchestrator.executors.executor import Attempt, Executor, Finding, ReductionOrder
+from orchestrator.executors.executor import Attempt, Executor, Finding, ReductionOrder, Wrapper
 from orchestrator.planning.plan import Test
 from orchestrator.run.scheduler import Pool
 from orchestrator.shared.device_names import OUT_OF_MEMORY, gpu_of
@@ -51,11 +49,11 @@ class Turns:
             yield
 
 
-class SharingGpus:
+class SharingGpus(Wrapper):
     """An executor on which a test that ran out of GPU memory runs again, with the GPU to itself."""
 
     def __init__(self, executor: Executor) -> None:
-        self.executor, self.scratch = executor, executor.scratch
+        super().__init__(executor)
         self.turns: dict[str, Turns] = {}
 
     def attempt(self, test: Test, expect_failure: bool) -> Attempt:
@@ -70,21 +68,6 @@ class SharingGpus:
     def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:
         with self._turns(test).together():
             return self.executor.reduce(test, order, width)
-
-    def environment(self, name: str) -> Environment:
-        return self.executor.environment(name)
-
-    def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]:
-        return self.executor.list_items(environment, source, options)
-
-    def warm_up(self, test: Test) -> None:
-        self.executor.warm_up(test)
-
-    def interrupt(self) -> None:
-        self.executor.interrupt()
-
-    def close(self) -> None:
-        self.executor.close()
 
     def _turns(self, test: Test) -> Turns:
         gpu = gpu_of(test.trial.backend.device)
