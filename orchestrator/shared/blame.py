@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 # How much of a compiler a part is. A culprit is sought among the narrowest first.
 RULE, PASS, SUBSYSTEM = range(3)
@@ -18,6 +19,9 @@ class Part:
     before: str = ""  # the graph as the part found it
     after: str = ""
     optional: bool = True  # False if nothing switches it off, as with a kernel or a converter
+    subject: str = ""  # what it worked on, without sizes. It tells apart two bugs in one part
+    unfinished: bool = False  # the compile ended inside it
+    one_fault: bool = False  # with this subject, all its kinds of failure have one cause
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,17 @@ class Blame:
     cause: str = ""  # the same text for all bugs that one fix would mend
     probes: int = 0
     seconds: float = 0.0
+
+
+def merged(parts: Iterable[Part]) -> list[Part]:
+    """One for each name, in the order of their first work, with all of its subjects."""
+    by_name: dict[str, list[Part]] = {}
+    for part in parts:
+        by_name.setdefault(part.name, []).append(part)
+    return [
+        replace(
+            next((x for x in uses if x.unfinished), uses[0]),
+            subject="; ".join(sorted({x.subject for x in uses if x.subject})),
+        )
+        for uses in by_name.values()
+    ]
