@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import pdb
 import pickle
 import re
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.shared.blame import Part, merged
 from orchestrator.shared.protocol import Exit, Failure, Kind, Report, Signature, Trial
 from orchestrator.worker.failures import CannotRun, Failed, failure_from, native_cause
 
 # faulthandler ends a crash's log with this list, which would crowd out the cause.
 EXTENSION_MODULES = re.compile(r"\nExtension modules: .*")
+_TICKETS = itertools.count()
 
 
 class Journal:
@@ -54,11 +58,28 @@ class Journal:
             pdb.post_mortem(error.__traceback__)
         return Failed(failure_from(error, kind, self.stage))
 
+    def touched(self, part: Part) -> None:
+        self._log_part(next(_TICKETS), part)
+
+    @contextmanager
+    def touching(self, part: Part, graph: Callable[[], str]) -> Iterator[None]:
+        """The part counts if the block changes the graph, or never ends."""
+        ticket, part = next(_TICKETS), replace(part, before=graph())
+        self._log_part(ticket, replace(part, unfinished=True))
+        yield
+        after = graph()
+        self._log_part(ticket, replace(part, after=after) if after != part.before else None)
+
+    def _log_part(self, ticket: int, part: Part | None) -> None:
+        with (self.folder / "parts").open("ab") as log:
+            log.write(pickle.dumps((ticket, part), protocol=4))
+
     def note_gradients(self) -> None:
         (self.folder / "gradients").touch()
 
     def close(self) -> None:
         self.enter(None)
+        self.report.parts = read_parts(self.folder)
         save(self.folder / "report", self.report)
 
 
@@ -82,10 +103,20 @@ def read_report(folder: Path, ended: Exit, trial: Trial) -> Report:
     else:
         report = Report(_sudden_end(folder, ended, trial))
     report.gradients = (folder / "gradients").exists()
+    report.parts = read_parts(folder)
     report.seconds, report.log = ended.seconds, EXTENSION_MODULES.sub("", ended.log)
     if report.failure:
         report.failure = native_cause(report.failure, ended.log)
     return report
+
+
+def read_parts(folder: Path) -> list[Part]:
+    """The last word on each ticket counts. A crash may have cut the last entry short."""
+    entries: dict[int, Part | None] = {}
+    with suppress(OSError, EOFError, pickle.UnpicklingError), (folder / "parts").open("rb") as log:
+        while True:
+            entries.update([pickle.load(log)])
+    return merged(filter(None, entries.values()))
 
 
 def _sudden_end(folder: Path, ended: Exit, trial: Trial) -> Failure:

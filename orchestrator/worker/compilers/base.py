@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
@@ -11,7 +11,7 @@ from orchestrator.shared import picture
 from orchestrator.shared.protocol import DUMPS, Backend, Checks, Fault, Kind, Promise, Stage
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.compilers.graphs import picture_nodes
-from orchestrator.worker.compilers.names import missing
+from orchestrator.worker.compilers.names import missing, unknown
 from orchestrator.worker.compilers.planting import Planting
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.failures import Failed
@@ -86,6 +86,17 @@ class Compiler:
                 break
             culprit = self.stages[stop - 1] if shown else culprit
         return culprit.name
+
+    def known_parts(self) -> Collection[str]:
+        """Every name that `disable` takes."""
+        return ()
+
+    def refuse_unknown_parts(self) -> None:
+        """Once the case is loaded, since it may add parts of its own."""
+        known = self.known_parts() if self.backend.disable else ()
+        for name in self.backend.disable:
+            if name not in known:
+                raise unknown(f'part of "{self.backend.compiler}" to disable', name, known)
 
     def workaround(self, names: tuple[str, ...]) -> str:
         """Plain Python that switches these parts off, for a program that does not use regress."""

@@ -51,12 +51,14 @@ class Examination:
             self.shares_model = self.spare_models[0] is self.spare_models[1]
             self.first_calls = self.case.calls()
             gradients = wants_gradients(self.first_calls[0], trial.training)
+        self.compiler.refuse_unknown_parts()
         self.aspects = judged_aspects(self.compiler.promises(), trial.backend.promises)
         if not gradients:
             self.aspects.discard("gradients")
         self.judge_by: Compiler | None = None
         if other := trial.backend.reference:
             self.judge_by = compiler_class(other.compiler)(other)
+            self.judge_by.refuse_unknown_parts()
             self.aspects &= judged_aspects(self.judge_by.promises(), other.promises)
         if trial.raises:
             self.aspects.add(RAISES.name)
