@@ -40,7 +40,8 @@ def main(arguments: argparse.Namespace) -> int:
         show(f"tightened {test}")
     for entry in entries:
         for test in entry["test"]:
-            show(f"added     {test}  {entry['kind']}")
+            what = f"cause {entry['cause']}" if "cause" in entry else entry.get("kind", "")
+            show(f"added     {test}  {what}".rstrip())
     for result in acceptance.left_red():
         show(f"stays red {result.id}  {result.outcome}  {one_line(said(result), 100)}")
     show(f"Changed {', '.join(changed)}." if changed else "Nothing to change.")

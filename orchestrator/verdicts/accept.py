@@ -17,7 +17,7 @@ from orchestrator.shared.operator_names import short_operator
 from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.tables import KnownFailure, When
 from orchestrator.verdicts.outcomes import ERRORS
-from orchestrator.verdicts.rules import holds
+from orchestrator.verdicts.rules import HUNTED, expects, explains, holds
 
 # Lists, and words with a digit, a path or a name from the graph, change from run to run.
 LIST = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
@@ -37,20 +37,27 @@ class Acceptance:
         self.tightened: list[str] = []
 
     def new_entries(self) -> list[dict[str, Any]]:
-        """One for each bug. Failures that were not reduced share one if they read the same."""
+        """One for each cause. Failures that were not reduced share one if they read the same."""
         groups: dict[tuple[str | None, ...], list[Result]] = defaultdict(list)
+        hunted: dict[str, list[Result]] = defaultdict(list)
         for result in filter(self._is_unlisted_failure, self.by_id.values()):
+            if result.cause and result.suite == HUNTED and HUNTED not in self.pipeline.file.suites:
+                hunted[result.cause].append(result)
+                continue
             said = result.message if result.kind == "compute" else result.signature
-            cause = result.bug or f"{result.backend} {said}"
-            groups[cause, result.kind, _match(result)].append(result)
-        return [_entry(tests) for tests in groups.values()]
+            cause = result.cause or result.bug or f"{result.backend} {said}"
+            # A fingerprint holds its test to a kind, so one entry can have several.
+            kind = None if result.fingerprint else result.kind
+            groups[cause, kind, _match(result)].append(result)
+        return [*map(_entry, groups.values()), *map(_entry_by_cause, hunted.values())]
 
     def revised(self, entry: KnownFailure) -> tuple[list[str], dict[str, Fingerprint]]:
         """The entry's tests, and their fingerprints with those that it lacked."""
         tests = self._tests_of(entry)
         records = {test: x for test, x in entry.fingerprints.items() if matches(tests, test)}
         for result in (result for pattern in tests for result in self._named_by(pattern)):
-            if result.fingerprint and result.id not in records and self._excuse(result) == entry:
+            is_loose = result.id not in records and expects(entry, result.id)
+            if result.fingerprint and is_loose and self._excuse(result) == entry:
                 # What comes and goes, or depends on the processor, has no size to hold it to.
                 found = result.fingerprint
                 records[result.id] = found if entry.strict else found.varying()
@@ -77,8 +84,11 @@ class Acceptance:
             for result in self.results.results
             if result.blocking
             and result.id not in settled
-            and (result.outcome != "fixed" or self._entries_for(result))
+            and (result.outcome != "fixed" or self._is_expected(result))
         ]
+
+    def _is_expected(self, result: Result) -> bool:
+        return any(expects(entry, result.id) for entry in self._entries_for(result))
 
     def _is_unlisted_failure(self, result: Result) -> bool:
         # A known one without an entry is known only to a baseline.
@@ -99,7 +109,7 @@ class Acceptance:
 
     def _is_stale(self, entry: KnownFailure, result: Result) -> bool:
         # An entry that is not strict expects its test to come and go.
-        if not (entry.strict and self._applies(entry, result)):
+        if not (entry.strict and expects(entry, result.id) and self._applies(entry, result)):
             return False
         if result.outcome == "failed":
             return _is_acceptable(result) and not _describes(entry, result)
@@ -164,6 +174,7 @@ def _describes(entry: KnownFailure, result: Result) -> bool:
     return (
         entry.kind in (None, result.kind, result.error_kind)
         and entry.bug in (None, result.bug)
+        and explains(entry, result)
         and (entry.match is None or any(re.search(entry.match, text) for text in texts))
         and (record is None or result.fingerprint is None or record.covers(result.fingerprint))
     )
@@ -176,16 +187,27 @@ def _match(result: Result) -> str | None:
 
 def _entry(tests: list[Result]) -> dict[str, Any]:
     first = tests[0]
-    operators = (first.reduction and first.reduction.operators) or []
-    names = ", ".join(dict.fromkeys(map(short_operator, operators[:8])))
     fields = {
         "test": sorted(_exact(test.id) for test in tests),
-        "kind": first.kind,
+        "kind": first.kind if all(test.kind == first.kind for test in tests) else None,
         "match": _match(first),
-        "reason": one_line(": ".join(filter(None, (names, first.message))), LONGEST_REASON),
+        "reason": _reason(first),
         "fingerprints": {test.id: test.fingerprint for test in tests if test.fingerprint},
     }
     return {key: value for key, value in fields.items() if value}
+
+
+def _entry_by_cause(tests: list[Result]) -> dict[str, Any]:
+    """For hunts alone: a model that newly meets a known bug is news to those who ship it."""
+    globs = sorted({f"{HUNTED}/*@{_exact(test.backend)}" for test in tests})
+    return {"test": globs, "cause": tests[0].cause, "reason": _reason(tests[0])}
+
+
+def _reason(result: Result) -> str:
+    operators = (result.reduction and result.reduction.operators) or []
+    names = ", ".join(dict.fromkeys(map(short_operator, operators[:8])))
+    parts = ", ".join(result.culprit or ()), names, result.message
+    return one_line(": ".join(filter(None, parts)), LONGEST_REASON)
 
 
 def _exact(test_id: str) -> str:

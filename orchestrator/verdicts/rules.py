@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.environments.facts import Environment
 from orchestrator.executors.executor import Attempt
 from orchestrator.planning.plan import Test
+from orchestrator.results import Result
 from orchestrator.shared.protocol import Kind
 from orchestrator.spec import tables
 from orchestrator.spec.values import glob
@@ -20,6 +21,9 @@ from orchestrator.spec.values import glob
 # Only wording tells these apart, so an error kind may refile them. Text that happens to stand in
 # the log of a wrong result or a hang must never do so.
 TOLD_BY_WORDING = {"compile", "unsupported", "run", "crash"}
+# An error stops at its cause. These are judged at the end, where two bugs look like one.
+MAY_HIDE_ANOTHER = {"compute", "check"}
+HUNTED = "hunt"  # the suite of a hunt's findings, whose ids never come again
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,24 @@ class Rules:
 
 def describes(entry: tables.KnownFailure, classified: Classified, attempt: Attempt) -> bool:
     return entry.kind in (None, classified.kind, classified.name) and mentions(attempt, entry.match)
+
+
+def expects(entry: tables.KnownFailure, test_id: str) -> bool:
+    """Whether a test that the entry names ought to fail. With a cause, a glob only says it may."""
+    return entry.cause is None or test_id in entry.test
+
+
+def explains(entry: tables.KnownFailure, result: Result) -> bool:
+    """Whether the entry's cause, if it has one, is all that is wrong with the test."""
+    if entry.cause is None:
+        return True
+    if entry.cause != result.cause:
+        return False
+    if result.culprit or result.id in entry.fingerprints or result.kind not in MAY_HIDE_ANOTHER:
+        return True
+    is_whole = result.reduction and result.reduction.ops_before == result.reduction.ops_after
+    # Nobody ships a hunted program, and a second bug in it will turn up in another.
+    return bool(is_whole) or result.suite == HUNTED
 
 
 def mentions(attempt: Attempt, pattern: str | None) -> bool:

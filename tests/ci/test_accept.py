@@ -201,3 +201,28 @@ def test_a_damaged_fingerprint_is_refused(accept, command, table, said):
     Path("pipeline.toml").write_text(text)
     status, output = command("check")
     assert status == 2 and said in output
+
+
+def test_the_bugs_of_one_cause_share_an_entry_that_covers_no_other_test(accept):
+    a = wrong("m/a@x", bug="1", cause="c", culprit=["fuse"], fingerprint=Fingerprint("compute"))
+    b = wrong("m/b@x", bug="2", cause="c", kind="crash", fingerprint=Fingerprint("crash"))
+    accept(f"version = 1\n{BASE}", a, b)
+    (entry,) = known()
+    assert (entry.test, entry.kind, entry.cause) == (["m/a@x", "m/b@x"], None, None)
+    assert entry.reason.startswith("fuse: conv2d") and len(entry.fingerprints) == 2
+
+
+def test_a_hunt_is_accepted_by_cause_and_other_runs_leave_that_alone(accept):
+    found = [wrong(f"hunt/{n}@x", bug=str(n), cause="c", fingerprint=ODD) for n in range(2)]
+    text = accept(f"version = 1\n{BASE}", *found)
+    again = wrong("hunt/7@x", "known", cause="c", fingerprint=ODD, reason=known()[0].reason)
+    accept(text, again, wrong("hunt/8@x", cause="d"), result("hunt/9@x"))
+    entries = [(entry.test, entry.cause, entry.fingerprints) for entry in known()]
+    assert entries == [(["hunt/*@x"], "c", {}), (["hunt/*@x"], "d", {})]
+
+
+@pytest.mark.parametrize(("culprit", "entries"), [(["fuse"], 1), (None, 2)])
+def test_a_cause_covers_a_wrong_result_only_if_it_is_all_that_is_wrong(accept, culprit, entries):
+    text = f'version = 1\n{BASE}[[known_failures]]\ntest = "*"\ncause = "c"\n'
+    accept(text, wrong("m/a@x", cause="c", culprit=culprit))
+    assert len(known()) == entries

@@ -138,3 +138,25 @@ def test_a_test_that_the_baseline_has_and_the_pipeline_lost_gets_a_note(warm, ga
     gone.unlink()
     (note,) = gate("", "--baseline", "results.json").report["notes"]
     assert "s/gone@b" in note
+
+
+def test_a_cause_covers_new_tests_and_no_other_failure(warm):
+    warm.write(
+        "picky.py",
+        "def compile(program):\n"
+        "    for name in ('relu', 'tanh'):\n"
+        "        if name in str(program.graph):\n"
+        "            raise RuntimeError('cannot lower this graph')\n"
+        "    return program.module()\n",
+    )
+    warm.case("a", "x.relu() + 1")
+    warm.pipeline("", '[backends.b]\ncompiler = "picky:compile"')
+    pipeline, cause = warm.root / "pipeline.toml", warm.run()[TEST]["cause"]
+    entry = f'\n[[known_failures]]\ntest = "*"\ncause = "{cause}"'
+    pipeline.write_text(pipeline.read_text() + entry)
+    for name, body in {"new": "x.cos().relu()", "other": "x.tanh()", "sound": "x.cos()"}.items():
+        warm.case(name, body)
+    run = warm.run()
+    outcomes = [run[f"s/{name}@b"]["outcome"] for name in ("a", "new", "other", "sound")]
+    assert outcomes == ["known", "known", "failed", "passed"]
+    assert warm.run("-k", "s/new", "--no-cache", "--no-reduce").status == 1
