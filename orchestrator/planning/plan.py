@@ -185,7 +185,7 @@ def _unmatched(
     file, ids = pipeline.file, {test.id for test in tests}
     unseen = _unseen(pipeline, pairs, tests)
     sections: dict[str, Sequence[tables.KnownFailure | tables.Override]] = {
-        "known failure": file.known_failures,
+        "known failure": [entry for entry in file.known_failures if not entry.cause],
         "override": file.overrides,
     }
     for what, entries in sections.items():

@@ -210,6 +210,7 @@ class KnownFailure(Table):
     kind: str | None = key("The built-in kind or error kind that it fails with.")
     match: Pattern | None = key("A regular expression over the message and native output.")
     bug: str | None = key("The bug id that it reduces to.")
+    cause: str | None = key("The cause that it reduces to. Tests that a glob names may then pass.")
     reason: str = key("Why it fails.", "")
     strict: bool = key("Whether a pass turns the gate red.", True)
     reduce: bool = key("Reduce it although it is known.", False)

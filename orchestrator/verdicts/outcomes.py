@@ -17,7 +17,7 @@ from orchestrator.shared.operator_names import is_operator
 from orchestrator.shared.protocol import FaultName, Kind, Report
 from orchestrator.spec import tables
 from orchestrator.verdicts import baseline
-from orchestrator.verdicts.rules import Classified, Rules, describes, mentions
+from orchestrator.verdicts.rules import Classified, Rules, describes, expects, explains, mentions
 
 ERRORS = ("parse", "infrastructure")
 EXPECTED_KIND: dict[FaultName, Kind] = {
@@ -49,8 +49,9 @@ class Referee:
         reports = [attempt.report for attempt in evidence.attempts]
         fields = _facts(evidence)
         entries = self.rules.known_failures(test, environment)
+        expected = [entry for entry in entries if expects(entry, test.id)]
         if not reports[0].failure:
-            return Verdict(self._result(test, fields | _without_failure(reports[0], entries)))
+            return Verdict(self._result(test, fields | _without_failure(reports[0], expected)))
         first = evidence.attempts[0]
         found = self.rules.classify(test, first)
         bugs: set[str | None] = {None}
@@ -58,9 +59,11 @@ class Referee:
             # A pipeline may pin the id from a release that could not reduce this failure.
             bugs |= {finding.bug, bug_id(finding.record.unreduced_identity, test)}
         matching = (x for x in entries if describes(x, found, first) and x.bug in bugs)
-        entry = next((x for x in matching if _is_on_record(x, test, first)), None)
+        failed = self._plain(test, fields | {"outcome": "failed"})
+        explaining = (x for x in matching if explains(x, failed))
+        entry = next((x for x in explaining if _is_on_record(x, test, first)), None)
         fields |= {"kind": found.kind, "error_kind": found.name, "fingerprint": _steady(evidence)}
-        fields |= _with_failure(reports, found, entry, entries)
+        fields |= _with_failure(reports, found, entry, expected)
         record = entry.fingerprints.get(test.id) if entry else None
         if fields["outcome"] in ("failed", "flaky") and self._in_baseline(test, fields, evidence):
             fields |= _says("known", "fails the same way in the baseline")
