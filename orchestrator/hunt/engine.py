@@ -1,0 +1,144 @@
+"""Decide what each lane of a hunt does next: replay a bug, reduce a suspect, or search."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from orchestrator.executors.servers import Cancelled
+from orchestrator.hunt.corpus import Bug, Suspect
+from orchestrator.hunt.findings import Findings
+from orchestrator.hunt.repeats import ERRORS, REPEAT, WRONG_VALUES
+from orchestrator.hunt.search import Search
+from orchestrator.hunt.state import State
+
+SURELY_NEW = 0.7
+DOUBTFUL_SHARE = 0.45  # while reductions have had more of the time, doubtful suspects wait
+REPLAY_SHARE = 0.15  # of the time, for bugs that the pipeline accepts
+TRACED_SHARE = 0.1  # of the search's time, for packs whose lines are recorded, which is slow
+VARIED_SHARE, HIDING_SHARE = 0.2, 0.8  # of the packs: other options; known culprits disabled
+MOST_FAULTS = 3  # of regress or the environment, before any program has passed
+Work = Callable[[], None]
+
+
+@dataclass
+class Engine:
+    state: State
+    findings: Findings
+    most_programs: int | None = None
+    spent: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # seconds, by work
+    busy: list[Suspect] = field(default_factory=list)
+    pursued: Counter[str] = field(default_factory=Counter)  # by symptom, and by family
+    progress: list[tuple[float, int, int]] = field(default_factory=list)  # time, programs, lines
+    drawn: int = 0
+    skipped: str | None = None
+
+    def __post_init__(self) -> None:
+        corpus = self.state.corpus
+        self.state.suspects, corpus.suspects = corpus.suspects, []
+        self.accepted = [bug for bug in corpus.bugs if self.findings.accepted(bug) is not None]
+        self.unaccepted = [bug for bug in corpus.bugs if self.findings.accepted(bug) is None]
+        for bug in self.accepted:
+            self.state.repeats.learn(bug)
+
+    @property
+    def passed(self) -> int:
+        return sum(spent.passed for spent in self.state.supply.yields.values())
+
+    @property
+    def is_red(self) -> bool:
+        return any(result.blocking for result in list(self.findings.results.values()))
+
+    def step(self) -> bool:
+        """One piece of work. False if there is none left for this lane."""
+        with self.state.lock:
+            if (chosen := self._next()) is None:
+                return False
+            (kind, work), started = chosen, self.state.clock.elapsed
+            work()
+            self.spent[kind] += self.state.clock.elapsed - started
+            return True
+
+    def open_suspects(self) -> list[Suspect]:
+        """Those that are no repeats, the most promising first."""
+        state = self.state
+        fresh = [x for x in state.suspects if state.repeats.novelty(x) >= REPEAT]
+        state.counts["repeats"] += len(state.suspects) - len(fresh)
+        state.suspects = sorted(fresh, key=self._promise, reverse=True)
+        return state.suspects
+
+    def _next(self) -> tuple[str, Work] | None:
+        clock, total = self.state.clock, sum(self.spent.values())
+        if self.skipped or self._is_broken():
+            return None
+        may_search = (clock.may_search() or not self.drawn) and self.drawn != self.most_programs
+        # A hunt is not green while a failure is unexplained, so that goes on beyond the end.
+        may_reduce = clock.may_reduce() or not (self.is_red or self.busy)
+        if self.unaccepted and may_reduce:
+            return "reducing", partial(self._replay, self.unaccepted.pop(0))
+        suspect = next((x for x in self.open_suspects() if not self._must_wait(x)), None)
+        if suspect and may_reduce:
+            is_sure = self.state.repeats.novelty(suspect) >= SURELY_NEW or not self.is_red
+            if is_sure or not may_search or self.spent["reducing"] < DOUBTFUL_SHARE * total:
+                return "reducing", partial(self._pursue, suspect)
+        has_room = self.spent["replaying"] <= REPLAY_SHARE * total or not may_search
+        if self.accepted and has_room and (clock.left > 0 or not total):
+            return "replaying", partial(self._replay, self.accepted.pop(0))
+        if not may_search:
+            return None
+        searched = self.spent["tracing"] + self.spent["searching"]
+        lines = self.spent["tracing"] < TRACED_SHARE * searched and not self.state.counts["tracing"]
+        return "tracing" if lines else "searching", partial(self._search, lines)
+
+    def _search(self, lines: bool) -> None:
+        state, chance = self.state, self.state.supply.chance
+        group = state.supply.pack()[: self.most_programs and self.most_programs - self.drawn]
+        self.drawn += len(group)
+        variants = list(state.target.variants)
+        is_varied = variants and self.passed and chance.random() < VARIED_SHARE
+        hidden = [name for bug in state.repeats.bugs if bug.narrow for name in bug.culprit]
+        disable = tuple(hidden) if chance.random() < HIDING_SHARE else ()
+        search = Search(state, chance.choice(variants) if is_varied else "", disable, lines)
+        state.counts["tracing"] += lines
+        search.run(group)
+        state.counts["tracing"] -= lines
+        self.skipped = search.skipped
+        reached = sum(map(len, state.corpus.lines.values()))
+        self.progress.append((round(state.clock.elapsed, 1), self.drawn, reached))
+
+    def _pursue(self, suspect: Suspect) -> None:
+        self.state.suspects.remove(suspect)
+        self.pursued.update([suspect.symptom, suspect.group[0].family])
+        self._busy_with(suspect, partial(self.findings.pursue, suspect))
+
+    def _replay(self, bug: Bug) -> None:
+        self._busy_with(bug.example, partial(self.findings.replay, bug))
+
+    def _busy_with(self, suspect: Suspect, work: Work) -> None:
+        self.busy.append(suspect)
+        try:
+            work()
+        except Cancelled:
+            self.state.suspects.append(suspect)
+            raise
+        finally:
+            self.busy.remove(suspect)
+
+    def _must_wait(self, suspect: Suspect) -> bool:
+        """The reduction of its like is under way, and may explain it."""
+        like = [x for x in self.busy if x.symptom == suspect.symptom]
+        if like and (suspect.symptom.startswith(ERRORS) or not self.state.repeats.bugs):
+            return True
+        return any(x.group[0].family == suspect.group[0].family for x in like)
+
+    def _promise(self, suspect: Suspect) -> float:
+        """Wrong values are worth most, and what has had many reductions least."""
+        worth = 2 if suspect.symptom == WRONG_VALUES else 1 / (1 + self.pursued[suspect.symptom])
+        worn = (1 + self.pursued[suspect.group[0].family] / 3) * len(suspect.group)
+        return self.state.repeats.novelty(suspect) ** 2 * worth / worn
+
+    def _is_broken(self) -> bool:
+        faults = [x for x in self.findings.results.values() if x.kind == "infrastructure"]
+        return bool(faults) and not self.passed and self.drawn >= MOST_FAULTS

@@ -1,0 +1,1 @@
+"""What a hunt asks of a worker, beyond a verdict."""
