@@ -16,6 +16,7 @@ from orchestrator.shared.errors import BROKEN, RED, RegressError
 COMMANDS = {
     "run": "run the gate",
     "capture": "run a script or a test suite, and judge what it gives to torch.compile",
+    "hunt": "search a backend for new bugs",
     "check": "validate a pipeline",
     "list": "print the test ids",
     "init": "start a new project here",

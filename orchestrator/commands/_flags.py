@@ -37,7 +37,7 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
 
 
 def add_shard(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--shard", type=_shard, metavar="I/N", help="part I of N, from 1")
+    parser.add_argument("--shard", type=shard, metavar="I/N", help="part I of N, from 1")
     parser.add_argument("--environment", metavar="NAME", help="the shard of one environment")
     parser.add_argument("--durations", metavar="RESULTS", help="balance shards by these results")
 
@@ -52,7 +52,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _shard(text: str) -> tuple[int, int]:
+def shard(text: str) -> tuple[int, int]:
     index, _, count = text.partition("/")
     if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count) <= 10_000):
         raise argparse.ArgumentTypeError(f'expected I/N with I from 1 to N, got "{text}"')

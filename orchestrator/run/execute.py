@@ -54,16 +54,14 @@ def execute(
     pipeline: Pipeline, options: Options, artifacts: Artifacts, terminal: Terminal
 ) -> Results:
     started, file = time.monotonic(), pipeline.file
-    results = Results(complete=False, results=[], started=_now(), shard=_shard(options))
     options.selection.pairs(pipeline)
-    artifacts.clear()
-    artifacts.write_reports(results)
-    place, jobs = _executor(pipeline, options, terminal)
+    results = begin(options, artifacts)
+    place, jobs = executor_for(pipeline, options, terminal)
     executor = Capturing(place, pipeline, options.recordings)
     limits = {name: backend.jobs for name, backend in file.backends.items() if backend.jobs}
     # In a cluster, "cuda" is another GPU on each worker.
     scheduler = Scheduler(jobs, limits, () if options.scheduler else pools_of(file.backends))
-    with closing(executor), _interruptible(scheduler, executor):
+    with closing(executor), interruptible(scheduler, executor):
         cache = Cache(pipeline, executor.scratch, options.cache and not options.scheduler)
         referee = Referee(file, options.baseline, options.reduce)
         publisher = options.publisher(file, artifacts)
@@ -84,11 +82,19 @@ def execute(
         results.complete = not scheduler.cancelled
         results.seconds, results.bugs = round(time.monotonic() - started, 3), gate.publisher.bugs
         results.environments = {
-            name: _record(found, file.environments[name].blocking)
+            name: environment_record(found, file.environments[name].blocking)
             for name, found in sorted(gate.environments.items())
         }
         artifacts.write_reports(results)
         cache.close(results.results)
+    return results
+
+
+def begin(options: Options, artifacts: Artifacts) -> Results:
+    """Replaces the last run's reports by ones that say that this one is unfinished."""
+    results = Results(complete=False, results=[], started=_now(), shard=_shard(options))
+    artifacts.clear()
+    artifacts.write_reports(results)
     return results
 
 
@@ -104,7 +110,7 @@ def plan_on(executor: Executor, cache: Cache, pipeline: Pipeline, selection: Sel
     return make_plan(pipeline, selection, lister)
 
 
-def _executor(pipeline: Pipeline, options: Options, terminal: Terminal) -> tuple[Executor, int]:
+def executor_for(pipeline: Pipeline, options: Options, terminal: Terminal) -> tuple[Executor, int]:
     if options.scheduler is None:
         return SharingGpus(Machine(pipeline, terminal.announce)), options.jobs or _cores()
     for suite, _ in options.selection.pairs(pipeline):
@@ -121,7 +127,7 @@ def _executor(pipeline: Pipeline, options: Options, terminal: Terminal) -> tuple
 
 
 @contextmanager
-def _interruptible(scheduler: Scheduler, executor: Executor) -> Iterator[None]:
+def interruptible(scheduler: Scheduler, executor: Executor) -> Iterator[None]:
     def stop() -> None:
         scheduler.cancel()
         executor.interrupt()
@@ -157,7 +163,7 @@ def _shard(options: Options) -> Shard | None:
     return Shard(index=index, count=count, environment=environment)
 
 
-def _record(found: Environment | str, blocking: bool) -> EnvironmentRecord:
+def environment_record(found: Environment | str, blocking: bool) -> EnvironmentRecord:
     if isinstance(found, str):
         return EnvironmentRecord(blocking=blocking, error=found)
     facts = {key: getattr(found, key) for key in ("python", "platform", "processor", "packages")}

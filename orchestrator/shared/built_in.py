@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 START = "(start)"
+INDUCTOR_CODE = ("torch/_dynamo", "torch/_functorch", "torch/_decomp", "torch/_inductor")
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class BuiltIn:
     stages: tuple[str, ...]  # those that run by default
     keys: tuple[str, ...] = ()  # of a backend, which no other compiler takes
     packages: tuple[str, ...] = ()  # that its scripts need, besides torch
+    code: tuple[str, ...] = ()  # the folders of its Python, whose lines a hunt counts
     branches: dict[str, tuple[str, ...]] = field(default_factory=dict)  # where there is a choice
 
     @property
@@ -28,13 +30,15 @@ BUILT_IN = {
         "inductor.compiler:Inductor",
         ("dynamo", "aot", "inductor"),
         keys=("fullgraph", "dynamic", "torch_backend"),
+        code=INDUCTOR_CODE,
     ),
-    "aoti": BuiltIn("inductor.aoti:AotInductor", ("export", "package", "load")),
+    "aoti": BuiltIn("inductor.aoti:AotInductor", ("export", "package", "load"), code=INDUCTOR_CODE),
     "tvm": BuiltIn(
         "tvm.compiler:Tvm",
         ("export", "import", "optimize", "build"),
         keys=("opt_level", "target", "passes"),
         packages=("apache-tvm", "apache-tvm-ffi"),
+        code=("tvm",),
         branches={"import": ("optimize", "build")},
     ),
     "executorch": BuiltIn(
@@ -42,6 +46,7 @@ BUILT_IN = {
         ("export", "to_edge_transform_and_lower", "to_executorch", "serialize"),
         keys=("runner",),
         packages=("executorch", "torchao"),
+        code=("executorch",),
         branches={
             START: ("quantize", "export"),
             "quantize": ("export",),

@@ -96,6 +96,8 @@ class CaseRef:
     location: str  # a path; for a source, its name
     item: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
+    # Of an item that the host wrote itself. Bug ids hold the repr.
+    text: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,7 @@ class Trial:
     limits: Limits = field(default_factory=Limits)
     budgets: Budgets = field(default_factory=Budgets)
     fault: Fault | None = None
+    lines: bool = False  # report which lines of the compiler run
     stirred: bool = False  # fill unused memory, to learn whether a wrong result comes from it
 
 
@@ -187,6 +190,7 @@ class Report:
     layers: list[LayerError] = field(default_factory=list)
     keep_in_float: list[str] | None = None  # modules seen to bring the model within its limits
     parts: list[Part] = field(default_factory=list)  # if the backend is traced
+    lines: dict[str, list[int]] = field(default_factory=dict)  # by file, if the trial asks
     stage_seconds: dict[str, float] = field(default_factory=dict)
     reads: list[str] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)  # why `reads` may not be all that it read

@@ -17,9 +17,10 @@ def case_file(trial: Trial, scratch: Path) -> Path:
         return Path(trial.root, case.location)
     path = scratch / "source" / f"{str(case.item).replace('.', '_')}.py"
     if not path.exists():
-        source = importlib.import_module(f"orchestrator.worker.sources.{case.location}")
+        source = f"orchestrator.worker.sources.{case.location}"
+        text = case.text or importlib.import_module(source).case_text(case.item)
         path.parent.mkdir(exist_ok=True)
-        path.write_text(source.case_text(case.item), encoding="utf-8")
+        path.write_text(text, encoding="utf-8")
     return path
 
 

@@ -17,6 +17,7 @@ from orchestrator.worker import cases, devices
 from orchestrator.worker.device_failures import reassigned
 from orchestrator.worker.failures import CannotRun, Failed, failure_from
 from orchestrator.worker.formats import format_of
+from orchestrator.worker.hunting import lines
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.processes import heap
 from orchestrator.worker.processes.interpreters import start_afresh
@@ -77,4 +78,5 @@ def _examine(trial: Trial, journal: Journal) -> None:
     if trial.stirred:
         heap.stir()
     torch.set_num_threads(trial.backend.threads)
-    format_of(trial).examine(trial, journal)
+    with lines.recording(trial.backend, journal.report.lines) if trial.lines else nullcontext():
+        format_of(trial).examine(trial, journal)
