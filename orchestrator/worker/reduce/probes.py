@@ -16,6 +16,7 @@ from orchestrator.shared.protocol import (
     Failure,
     Reduce,
     Report,
+    RunTrial,
     Signature,
     Trial,
 )
@@ -61,6 +62,7 @@ class Prober:
         self.answers: dict[str, Answer] = {}
         self.others: dict[Signature, Failure] = {}
         self.count = 0
+        self.is_tainted = False  # as this process was when it last forked
         self.prefix = ""  # of its folders
         self.folders = itertools.count()
         self.slowest: float | None = None  # of the probes that got through the hanging stage
@@ -101,6 +103,23 @@ class Prober:
         if time.monotonic() > self.deadline:
             raise OutOfTime
 
+    def wanted(self, report: Report) -> bool:
+        return report.failure is not None and report.failure.signature == self.signature
+
+    def examine(self, probe: Trial, folder: Path) -> None:
+        """In the probe's own process, as is `launch`."""
+        probe = replace(probe, backend=only_the_broken_check(probe.backend, self.signature))
+        self.launch(trial.probe_request(probe, folder))
+
+    def launch(self, request: RunTrial) -> None:
+        if request.trial.backend.isolation == "fresh" or self.is_tainted:
+            start_afresh(request)
+        journal = Journal(Path(request.scratch))
+        if request.diagnostics == "never":
+            trial.run_probe(request.trial, journal)
+        else:
+            trial.run_request(request, journal)
+
     def _has_room(self, queue: list[Pending]) -> bool:
         if any(self.answers[x.key].shows for x in queue if x.key in self.answers):
             return False
@@ -113,14 +132,10 @@ class Prober:
         self.keep_time()
         pending.folder = folder = self.scratch / "probes" / f"{self.prefix}{next(self.folders)}"
         (folder / "case").mkdir(parents=True)
-        is_tainted = devices.is_tainted()
+        self.is_tainted = devices.is_tainted()
 
         def work() -> None:
-            probe = pending.write(folder / "case")
-            probe = replace(probe, backend=only_the_broken_check(probe.backend, self.signature))
-            if probe.backend.isolation == "fresh" or is_tainted:
-                start_afresh(trial.probe_request(probe, folder))
-            trial.run_probe(probe, Journal(folder))
+            self.examine(pending.write(folder / "case"), folder)
 
         self.count += 1
         pending.tries += 1
@@ -147,8 +162,7 @@ class Prober:
         return stage == self.signature.stage and time.monotonic() - since > patience
 
     def _conclude(self, pending: Pending, report: Report) -> None:
-        failure = report.failure
-        shows = failure is not None and failure.signature == self.signature
+        failure, shows = report.failure, self.wanted(report)
         if not shows and self.signature.stage in report.stage_seconds:
             self.slowest = max(self.slowest or 0, report.stage_seconds[self.signature.stage or ""])
         if failure and not shows and failure.kind != "parse" and failure.reducible:
