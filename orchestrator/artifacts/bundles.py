@@ -21,7 +21,7 @@ from orchestrator.results import Result
 from orchestrator.shared import picture
 from orchestrator.shared.built_in import BUILT_IN
 from orchestrator.shared.errors import InfrastructureError
-from orchestrator.shared.protocol import RECORD, WRITTEN, Failure
+from orchestrator.shared.protocol import DIAGNOSTICS, RECORD, WRITTEN, Failure
 from orchestrator.spec import tables
 
 FORMAT = 1
@@ -94,6 +94,9 @@ def _files(
         "pins": pins,
         "script": script,
     }
+    if result.culprit:
+        names = list(dict.fromkeys([*test.trial.backend.disable, *result.culprit]))
+        facts["pipeline_line"] = f"disable = {json.dumps(names, ensure_ascii=False)}"
     facts["needed"] = [name for name, sign in BESIDE.items() if sign in (script or "")]
     yield "README.md", _template().render(**facts, finding=finding, test=test, fence=_fence)
     yield "requirements.txt", "".join(f"{pin}\n" for pin in pins)
@@ -108,8 +111,11 @@ def _files(
         yield from ((name, data) for name, data in _contents(finding.folder) if name != RECORD)
     yield "log.txt", attempt.report.log
     if attempt.folder:
+        # Beside repro.py stand the stages of its own case.
+        reduced_files = dict(_contents(finding.folder / DIAGNOSTICS)) if finding else {}
         for name, data in _contents(attempt.folder / WRITTEN):
-            yield f"diagnostics/{name}", redact_bytes(data)
+            is_replaced = name in reduced_files or (reduced_files and name.startswith("stages/"))
+            yield f"{DIAGNOSTICS}/{'original/' if is_replaced else ''}{name}", redact_bytes(data)
 
 
 def _contents(folder: Path) -> Iterator[tuple[str, bytes]]:

@@ -10,15 +10,24 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.environments.variables import redact
+from orchestrator.environments.variables import redact, redact_bytes
 from orchestrator.executors.executor import Finding
 from orchestrator.executors.redaction import redacted
 from orchestrator.executors.servers import Cancelled
 from orchestrator.planning.plan import Test
 from orchestrator.results import digest
-from orchestrator.shared.protocol import INTERMITTENT_TRIES, RECORD, REPRODUCERS, Exit, Reproducer
+from orchestrator.shared.protocol import (
+    BLAME,
+    DIAGNOSTICS,
+    INTERMITTENT_TRIES,
+    RECORD,
+    REPRODUCERS,
+    Exit,
+    Reproducer,
+)
 
 STEPS_BACK = (0, 1, 3, 7)  # and last, the original case
+SMALLEST_TRIES = 3
 
 
 def bug_id(identity: str, test: Test) -> str:
@@ -34,7 +43,7 @@ def findings_in(scratch: Path, test: Test, ended: Exit | None) -> list[Finding]:
         record = pickle.loads(path.read_bytes())
         notes = tuple(map(redact, (*record.notes, *more)))
         record = replace(record, failure=redacted(record.failure), notes=notes)
-        found.append(Finding(record, path.parent, bug_id(record.identity, test)))
+        found.append(Finding(record, path.parent, bug_id(record.identity + record.constants, test)))
     return found
 
 
@@ -51,15 +60,41 @@ def first_verified(findings: list[Finding], run_script: Callable[[Path], Exit]) 
     steps = sorted({min(step, len(findings) - 1) for step in (*STEPS_BACK, *whole)})
     with suppress(Cancelled):
         for finding in (findings[step] for step in steps):
-            for _ in range(INTERMITTENT_TRIES if best.intermittent else 1):
+            # A bug that shows half the time may have been taken for steady.
+            steady_tries = SMALLEST_TRIES if finding is findings[0] else 1
+            for misses in range(INTERMITTENT_TRIES if best.intermittent else steady_tries):
                 ended = run_script(finding.folder)
                 seconds += ended.seconds
                 if _shows(finding.record, ended):
                     record = replace(finding.record, probes=best.probes, seconds=best.seconds)
                     record = replace(record, stage=best.stage, ops_before=best.ops_before)
-                    record = replace(record, blame=best.blame)
+                    record = replace(record, intermittent=record.intermittent or misses > 0)
                     return Finding(record, finding.folder, finding.bug, True, seconds)
     return replace(findings[0], verify_seconds=seconds)
+
+
+def blamed(found: Finding, smallest: Finding, scratch: Path, ended: Exit | None) -> Finding:
+    """With what the search for a culprit left, which began at the smallest finding."""
+    notes = _last_words(ended) if ended and ended.status else []
+    blame = None
+    if (scratch / BLAME).exists():
+        blame = pickle.loads((scratch / BLAME).read_bytes())
+        notes += blame.notes
+        blame = replace(
+            blame,
+            # The graphs around each part would swell results.json, and the diff has their gist.
+            parts=tuple(replace(part, before="", after="") for part in blame.parts),
+            diff=redact(blame.diff),
+            imported=redact(blame.imported),
+            cause=blame.cause and redact(blame.cause) + smallest.record.constants,
+            notes=(),
+        )
+    if found.folder == smallest.folder and (scratch / DIAGNOSTICS).exists():
+        for file in filter(Path.is_file, (scratch / DIAGNOSTICS).rglob("*")):
+            file.write_bytes(redact_bytes(file.read_bytes()))
+        (scratch / DIAGNOSTICS).rename(found.folder / DIAGNOSTICS)
+    record = replace(found.record, blame=blame, notes=(*found.record.notes, *map(redact, notes)))
+    return replace(found, record=record)
 
 
 def _shows(record: Reproducer, ended: Exit) -> bool:

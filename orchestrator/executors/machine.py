@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from orchestrator.environments.builds import Builder
 from orchestrator.environments.facts import Environment
 from orchestrator.environments.variables import redact
 from orchestrator.executors.executor import Attempt, Finding, ReductionOrder
-from orchestrator.executors.findings import findings_in, first_verified
+from orchestrator.executors.findings import blamed, findings_in, first_verified
 from orchestrator.executors.memory import memory_is_short
 from orchestrator.executors.redaction import attempt_from
 from orchestrator.executors.servers import Cancelled, Server
@@ -95,7 +96,9 @@ class Machine:
             ended, _ = self._ask(self._server_of(test), request, offer_cores)
         findings = findings_in(folders[-1], test, ended) if folders else []
         if findings:
-            found = self._verified(test, findings) if order.search else findings[0]
+            found = findings[0]
+            if order.search:
+                found = self._checked(test, order, findings, folders[-1], width)
             # The other steps may hold a large model's weights many times over.
             kept = found.folder.rename(self.scratch / str(next(self.numbers)))
             shutil.rmtree(folders[-1], ignore_errors=True)
@@ -168,6 +171,31 @@ class Machine:
             return request(str(folders[-1]))
 
         return server.ask(in_new_folder, waiting), folders[-1]
+
+    def _checked(
+        self,
+        test: Test,
+        order: ReductionOrder,
+        findings: list[Finding],
+        scratch: Path,
+        width: Callable[[], int],
+    ) -> Finding:
+        """Verifies the script and seeks the culprit, side by side if there is a core for each."""
+        seconds = order.seconds - findings[0].record.seconds
+        facts = order.report, seconds, findings[0].record.intermittent
+        request = protocol.SeekCulprit(self._here(test), str(scratch), *facts)
+
+        def offer_cores() -> None:
+            (scratch / protocol.WIDTH).write_text(str(max(1, width() - verified.running())))
+
+        ended = None
+        with ThreadPoolExecutor(1) as pool:
+            verified = pool.submit(self._verified, test, findings)
+            if width() == 1:
+                verified.result()
+            with suppress(Cancelled):
+                ended = self._server_of(test).ask(lambda: request, offer_cores)
+        return blamed(verified.result(), findings[0], scratch, ended)
 
     def _verified(self, test: Test, findings: list[Finding]) -> Finding:
         return first_verified(

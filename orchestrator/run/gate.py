@@ -199,6 +199,7 @@ class Gate:
             return
         with self.lock:
             self.reduction_seconds += found.record.seconds
+            self.reduction_seconds += found.record.blame.seconds if found.record.blame else 0
             if found.record.minimal and found.record.operators:
                 guesses[found.record.operators] += 1
         self._store(pending)

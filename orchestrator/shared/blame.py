@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 # How much of a compiler a part is. A culprit is sought among the narrowest first.
-RULE, PASS, SUBSYSTEM = range(3)
+# Without a DETOUR, such as a lowering, an operator misses later parts too, and their bugs with them.
+RULE, PASS, SUBSYSTEM, DETOUR, LAST_RESORT = range(5)
+# The name under which a compile may report, as `after`, the code that it made in the end.
+PRODUCT = "(product)"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Part:
     optional: bool = True  # False if nothing switches it off, as with a kernel or a converter
     subject: str = ""  # what it worked on, without sizes. It tells apart two bugs in one part
     unfinished: bool = False  # the compile ended inside it
+    within: str = ""  # a part that takes this one with it when it is switched off
     one_fault: bool = False  # with this subject, all its kinds of failure have one cause
 
 
@@ -32,6 +36,7 @@ class Blame:
     imported: str = ""  # where nothing can be switched off: the graph as the compiler read it
     python: str = ""  # the workaround, for use without regress
     cause: str = ""  # the same text for all bugs that one fix would mend
+    notes: tuple[str, ...] = ()
     probes: int = 0
     seconds: float = 0.0
 
@@ -41,6 +46,8 @@ def merged(parts: Iterable[Part]) -> list[Part]:
     by_name: dict[str, list[Part]] = {}
     for part in parts:
         by_name.setdefault(part.name, []).append(part)
+    if products := by_name.get(PRODUCT):
+        by_name[PRODUCT] = [replace(products[0], after="".join(x.after for x in products))]
     return [
         replace(
             next((x for x in uses if x.unfinished), uses[0]),

@@ -35,6 +35,8 @@ DUMPS = "dumps"  # files that the pipeline asked for, published whatever the out
 WIDTH = "width"  # how many probes a reduction may run at once; the host rewrites it
 REPRODUCERS = "reproducers"  # one numbered folder per step of a reduction
 RECORD = "record.pickle"  # the Reproducer that describes such a folder
+BLAME = "blame.pickle"  # what a search for the culprit has found so far
+DIAGNOSTICS = "diagnostics"  # what diagnostics.write kept of the reduced case
 
 
 @dataclass(frozen=True)
@@ -217,6 +219,7 @@ class Reproducer:
     identity: str
     evidence: str  # a regular expression that the script's output matches when it shows the bug
     unreduced_identity: str = ""
+    constants: str = ""  # what the bug needs of its numbers, which released ids do not hold
     ops_before: int | None = None
     operators: tuple[str, ...] | None = None
     input_elements: int | None = None
@@ -273,6 +276,11 @@ class Reduce:
     seconds: float | None  # None asks only for a reproducer of the original case
     intermittent: bool = False
     known_bugs: tuple[tuple[str, ...], ...] = ()  # the operators of like failures seen before
+
+
+@dataclass(frozen=True)
+class SeekCulprit(Reduce):
+    """Follows a Reduce in its scratch folder, in a process that has not loaded the case."""
 
 
 @dataclass(frozen=True)

@@ -56,8 +56,10 @@ class Referee:
         found = self.rules.classify(test, first)
         bugs: set[str | None] = {None}
         if finding := evidence.finding:
-            # A pipeline may pin the id from a release that could not reduce this failure.
-            bugs |= {finding.bug, bug_id(finding.record.unreduced_identity, test)}
+            # A pipeline may pin the id from a release that could not reduce this failure, or
+            # tell it from another by its constants.
+            released = finding.record.identity, finding.record.unreduced_identity
+            bugs |= {finding.bug, *(bug_id(identity, test) for identity in released)}
         matching = (x for x in entries if describes(x, found, first) and x.bug in bugs)
         failed = self._plain(test, fields | {"outcome": "failed"})
         explaining = (x for x in matching if explains(x, failed))

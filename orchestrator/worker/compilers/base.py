@@ -77,7 +77,7 @@ class Compiler:
         """Whether the function of its script gives a flat list, whatever the model returns."""
         return False
 
-    def blame(self, shows: Callable[[Backend], bool | None]) -> str:
+    def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
         """The first stage at fault in a failure at run time. `shows` is None if nothing can run."""
         culprit = self.stages[-1]
         for stop in range(len(self.stages) - 1, 0, -1):

@@ -25,6 +25,7 @@ class StageRecorder:
         self.silent: dict[str, str] = {}  # for a stage that went unseen, the hook that did not fire
         self.artifacts: dict[str, list[Any]] = defaultdict(list)
         self.sources: dict[str, Any] = {}  # for each piece of code, the graph that it was made of
+        self.before_joint_passes: list[Any] = []
         self.runs = 0
         counters["graph_break"].clear()
 
@@ -56,7 +57,7 @@ class StageRecorder:
             backend = aot_autograd(fw_compiler=self._interpret, keep_inference_input_mutations=True)
             with self._expecting("aot", "fw_compiler"):
                 return backend(module, inputs)
-        with self._expecting("aot", "inner_compile"), self._recalling():
+        with self._expecting("aot", "inner_compile"), self._recalling(), self._keeping_traces():
             return compile_fx.compile_fx(module, inputs, self._lower, config_patches=self.options)
 
     def _interpret(self, module: Any, inputs: list[Any]) -> Any:
@@ -94,9 +95,27 @@ class StageRecorder:
             shown = self.artifacts["inductor"][before:]
             self.artifacts["aot"] += [self.sources[code] for code in shown if code in self.sources]
 
+    @contextmanager
+    def _keeping_traces(self) -> Iterator[None]:
+        passes = compile_fx._recursive_joint_graph_passes
+
+        def keep_and_run(module: Any, *arguments: Any, **keywords: Any) -> Any:
+            self.before_joint_passes.append(_copy(module))
+            return passes(module, *arguments, **keywords)
+
+        compile_fx._recursive_joint_graph_passes = keep_and_run
+        try:
+            yield
+        finally:
+            compile_fx._recursive_joint_graph_passes = passes
+
     def _keep(self, stage: str, module: Any) -> None:
-        # Later passes rewrite the graph in place.
-        self.artifacts[stage].append(torch.fx.GraphModule(module, copy.deepcopy(module.graph)))
+        self.artifacts[stage].append(_copy(module))
+
+
+def _copy(module: Any) -> Any:
+    """Later passes rewrite the graph in place."""
+    return torch.fx.GraphModule(module, copy.deepcopy(module.graph))
 
 
 def _cache_hits() -> int:

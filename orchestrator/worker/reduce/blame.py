@@ -2,41 +2,56 @@
 
 from __future__ import annotations
 
-import time
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.shared.protocol import Backend, Trial
+from orchestrator.worker.journal import save
 from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.reduce.probes import OutOfTime, Prober
 
-BLAME_SECONDS = 30
+SEARCH_SHARE = 0.8  # of a budget. The rest is kept for naming the stage and the culprit
 UNKNOWN = "the stage at fault is not known"
+SUSPECTS = "suspects.pickle"
+
+
+class Suspects(NamedTuple):
+    """What a reduction leaves for the search for a culprit."""
+
+    reduced: Trial
+    stop: int | None = None  # the fewest stages that were seen to show the bug
 
 
 def blame(
-    subject: Subject, prober: Prober, key: str, write: Callable[[Path], Trial]
+    subject: Subject, prober: Prober, key: str, write: Callable[[Path], Trial], deadline: float
 ) -> tuple[str | None, list[str]]:
     """The stage, and notes. `key` and `write` stand for the case to try."""
+    reduced = write(Path(tempfile.mkdtemp(prefix="suspect", dir=prober.scratch)))
+    save(prober.scratch / SUSPECTS, Suspects(reduced, reduced.backend.stop))
     if prober.signature.stage != "run":
         return prober.signature.stage, []
-    prober.deadline = max(prober.deadline, time.monotonic() + BLAME_SECONDS)
+    prober.deadline = deadline
     hidden: list[str] = []
 
-    def shows(backend: Backend) -> bool | None:
-        answer = prober.ask(f"{key} {backend!r}", lambda at: replace(write(at), backend=backend))
-        if answer.shows or not (answer.report.skipped or answer.report.failure):
-            return answer.shows
+    def shows(backend: Backend, anyhow: bool = False) -> bool | None:
+        """With `anyhow`, any wrong result counts."""
+        answer = prober.ask(f"{key} {backend!r}", lambda _: replace(reduced, backend=backend))
+        failure = answer.report.failure
+        if answer.shows and backend.stop:
+            save(prober.scratch / SUSPECTS, Suspects(reduced, backend.stop))
+        if answer.shows or (anyhow and failure and failure.kind == "compute"):
+            return True
         # Another failure may have come first, so this clears no stage.
-        if answer.report.failure:
-            hidden.append(f"{answer.report.failure.message:.200}")
-        return None
+        if failure:
+            hidden.append(f"{failure.message:.200}")
+        return None if failure or answer.report.skipped else False
 
     try:
         stage = subject.blame(shows)
     except OutOfTime:
         return None, [f"{UNKNOWN}: there was no time to try the stages alone"]
-    return stage, [
-        f"a shorter pipeline failed otherwise, so it clears no stage: {x}" for x in hidden
-    ]
+    notes = [f"a shorter pipeline failed otherwise, so it clears no stage: {x}" for x in hidden]
+    return stage, notes if stage else [UNKNOWN, *notes]

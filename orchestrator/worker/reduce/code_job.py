@@ -18,7 +18,7 @@ from orchestrator.worker.journal import save
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.code.syntax import number
 from orchestrator.worker.programs.subject import Trace
-from orchestrator.worker.reduce.blame import blame
+from orchestrator.worker.reduce.blame import SEARCH_SHARE, blame
 from orchestrator.worker.reduce.code_passes import shrink_code
 from orchestrator.worker.reduce.probes import Answer, OutOfTime, Prober
 from orchestrator.worker.reduce.search import CodeSearch
@@ -63,7 +63,8 @@ class CodeJob:
     def __init__(self, request: Reduce, subject: Any, started: float, given: Handover) -> None:
         self.request, self.subject, self.started, self.given = request, subject, started, given
         self.record, self.folder = given.reduced or given.whole, given.folder
-        deadline = started + (request.seconds or 0)
+        self.deadline = started + (request.seconds or 0)
+        deadline = started + SEARCH_SHARE * (request.seconds or 0)
         self.prober = Prober(request, self.record.failure.signature, deadline)
         self.prober.count, self.prober.prefix = self.record.probes, "code-"
         self.search: CodeSearch | None = None  # of the whole source, once that shows the bug
@@ -162,7 +163,7 @@ class CodeJob:
         search, trial = self.search, self.request.trial
         code = self.published
         write = partial(search.subject.trial, code) if search and code else lambda _: trial
-        stage, notes = blame(self.subject, self.prober, "blame", write)
+        stage, notes = blame(self.subject, self.prober, "blame", write, self.deadline)
         self.notes += notes
         return stage
 

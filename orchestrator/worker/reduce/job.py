@@ -16,7 +16,7 @@ from orchestrator.worker.journal import save
 from orchestrator.worker.programs.cuts import Cutter
 from orchestrator.worker.programs.program import short_names
 from orchestrator.worker.programs.subject import Subject
-from orchestrator.worker.reduce.blame import UNKNOWN, blame
+from orchestrator.worker.reduce.blame import SEARCH_SHARE, UNKNOWN, blame
 from orchestrator.worker.reduce.code_job import (
     NO_GRAPH,
     CodeJob,
@@ -24,7 +24,7 @@ from orchestrator.worker.reduce.code_job import (
     next_folder,
     noting_an_early_end,
 )
-from orchestrator.worker.reduce.identity import identity
+from orchestrator.worker.reduce.identity import identity, needed_constants
 from orchestrator.worker.reduce.passes import shrink
 from orchestrator.worker.reduce.passes.guesses import guess
 from orchestrator.worker.reduce.probes import Answer, OutOfTime, Prober
@@ -47,10 +47,12 @@ class Job:
         assert request.report.failure
         self.request, self.subject, self.failure = request, subject, request.report.failure
         self.started = time.monotonic()
-        deadline = self.started + (request.seconds or 0)
+        self.deadline = self.started + (request.seconds or 0)
+        deadline = self.started + SEARCH_SHARE * (request.seconds or 0)
         self.prober = Prober(request, self.failure.signature, deadline)
         self.search: Search | None = None
         self.whole: Cutter | None = None
+        self.constants = ""
         self.notes: list[str] = []
         self.unreduced_notes: list[str] = []  # for as long as the script is the first one
 
@@ -112,6 +114,7 @@ class Job:
                 guess(search, self.request)
             if search.confirm():
                 shrink(search)
+                self.constants = needed_constants(search)
                 return
 
     def _conclude(self, finished: bool) -> None:
@@ -121,7 +124,7 @@ class Job:
         stage = self._known_stage()
         if self.request.seconds:
             write = partial(self.subject.trial, search.best) if search else lambda _: trial
-            stage, notes = blame(self.subject, self.prober, "blame", write)
+            stage, notes = blame(self.subject, self.prober, "blame", write, self.deadline)
             self.notes += notes
         elif stage is None:
             self.notes.append(f"{UNKNOWN}: there was no budget to try the stages alone")
@@ -164,6 +167,7 @@ class Job:
             identity(self.request.trial, signature, cut),
             evidence(failure),
             unreduced_identity=identity(self.request.trial, signature, None),
+            constants=self.constants if search else "",
             ops_before=self.subject.operators,
             operators=cut.program.operators if cut else None,
             input_elements=cut.program.elements if cut else None,

@@ -20,6 +20,7 @@ from orchestrator.shared.protocol import (
     Request,
     RunScript,
     RunTrial,
+    SeekCulprit,
     Stubs,
 )
 from orchestrator.worker.journal import Journal, read_report, save
@@ -108,6 +109,11 @@ def _work(request: Request) -> None:
             from orchestrator.worker import trial
 
             trial.run_request(request, Journal(scratch))
+        case SeekCulprit():
+            _enter_project(request.trial.root)
+            from orchestrator.worker.reduce import culprit_job
+
+            culprit_job.run(request)
         case Reduce():
             _enter_project(request.trial.root)
             from orchestrator.worker.reduce import job

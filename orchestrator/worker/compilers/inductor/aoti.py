@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.shared.protocol import Stage
-from orchestrator.worker.compilers.inductor import private
-from orchestrator.worker.compilers.inductor.compiler import InductorPlanting, inductor_options
+from orchestrator.worker.compilers.inductor import private, switches
+from orchestrator.worker.compilers.inductor.compiler import (
+    HasInductorParts,
+    InductorPlanting,
+    inductor_options,
+)
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.compilers.staged import StagedCompiler
 from orchestrator.worker.literals import call
 
 
-class AotInductor(StagedCompiler):
+class AotInductor(HasInductorParts, StagedCompiler):
     promised = frozenset({"mutation"})
     has_eager_stream = True
     late_imports = private.LATE_IMPORTS
@@ -29,6 +33,7 @@ class AotInductor(StagedCompiler):
             pkgutil.resolve_name(private.PACKAGE)(exported, package_path=f"{folder}/model.pt2")
 
     def define_package(self, script: Script) -> None:
+        switches.write(script, self.backend.disable)
         script.use("pathlib", "Path")
         script.given("package", 'Path("model.pt2")', lambda: self.journal.folder / "model.pt2")
         options = inductor_options(self.backend.options, self.eager_stream)
@@ -49,6 +54,9 @@ class AotInductor(StagedCompiler):
 
     def before_stage(self, stage: Stage) -> None:
         private.compile_in_this_process()
+        # As in a script, where the switches stand after the export.
+        if stage.name == "package":
+            self.take_turn(self.journal)
 
     def after_stage(self, stage: Stage, script: LiveScript, artifact: Any) -> None:
         if stage.name == "package" and not stage.function:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import pkgutil
 import tempfile
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from orchestrator.shared.protocol import Backend
 from orchestrator.worker.compilers.base import Compiler, Function
-from orchestrator.worker.compilers.inductor import private
+from orchestrator.worker.compilers.inductor import private, private_tracing, switches
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import missing, require, silent, unknown
 from orchestrator.worker.compilers.planting import Planting
@@ -34,7 +36,20 @@ class InductorPlanting(Planting):
             script.add(f"{private.relu_bug(self.backend.device)} = {literal(self.fault.fault)}")
 
 
-class Inductor(Compiler):
+class HasInductorParts(Compiler):
+    def known_parts(self) -> Collection[str]:
+        return switches.known_parts(self.backend.disable)
+
+    def workaround(self, names: tuple[str, ...]) -> str:
+        return switches.workaround(names)
+
+    def take_turn(self, journal: Journal) -> None:
+        """Before each piece of compiling, since a reference backend takes turns with this one."""
+        private_tracing.report_to(journal if self.backend.traced else None, self.running[-1].name)
+        switches.switch_off(self.backend.disable)
+
+
+class Inductor(HasInductorParts):
     promised = frozenset(
         {"mutation", "buffers", "aliasing", "strides", "gradients", "state", "types"}
     )
@@ -51,6 +66,12 @@ class Inductor(Compiler):
             torch.compile(model)(*inputs)
         private.reset()
 
+    def quicker_backend(self) -> Backend | None:
+        """Every pass, but eager's kernels in place of generated ones, so no C++ is compiled."""
+        if self.backend.torch_backend or "fallback_by_default" not in private.known_options():
+            return None
+        return replace(self.backend, options=self.backend.options | {"fallback_by_default": True})
+
     def mark_dynamic(self, tensor: Any, axis: int) -> None:
         pkgutil.resolve_name(private.MARK_DYNAMIC)(tensor, axis)
 
@@ -65,6 +86,7 @@ class Inductor(Compiler):
         options = self._options(eager_stream)
         if last in ("inductor", "backend") and not script.is_live:
             private.write_own_cache(script)
+        switches.write(script, self.backend.disable)
         has_checks = self._write_checks(script)
         planting = None if self.backend.stop else self.planting
         if planting:
@@ -96,9 +118,10 @@ class Inductor(Compiler):
         self.suppressing = self.suppressing or private.suppresses_errors()
         self.swallowed: Exception | None = None
         self.runs = self.breaks = 0
+        self.take_turn(journal)
         script = LiveScript(model=model, watched=self._watched)
         self.write(script, eager_stream)
-        compiled = script.run()
+        self.bare = compiled = script.run()
         self.recorder = script.variables["recorder"]
         self.recorder.enter = journal.enter
 
@@ -107,6 +130,7 @@ class Inductor(Compiler):
         def run(*args: Any, **kwargs: Any) -> Any:
             # For each call, since a reference backend takes turns with this one.
             private.keep_graphs_in(cache)
+            self.take_turn(journal)
             journal.enter("dynamo")
             return compiled(*args, **kwargs)
 
@@ -137,6 +161,13 @@ class Inductor(Compiler):
                 if not recorder.graph_breaks:
                     raise silent("it did not count a graph break", stage.name)
         self.runs, self.breaks = recorder.runs, recorder.graph_breaks
+
+    def keep(self, stage: str, artifact: Any) -> None:
+        """Inductor rewrites AOTAutograd's graph once before the stage ends."""
+        if stage == "aot" and (traced := self.recorder.before_joint_passes):
+            super().keep("aot_after_joint_passes", artifact)
+            artifact = traced
+        super().keep(stage, artifact)
 
     def after_error(self) -> None:
         if reason := private.why_disabled():

@@ -33,6 +33,7 @@ NAMES = (
     "torch._inductor:config.fx_graph_remote_cache",
     "torch._inductor.compile_fx:compile_fx",
     "torch._inductor.compile_fx:compile_fx_inner",
+    "torch._inductor.compile_fx:_recursive_joint_graph_passes",
     "torch._inductor.exc:OperatorIssue",
     "torch._inductor.graph:GraphLowering.save_output_code",
 )

@@ -1,0 +1,198 @@
+"""Private hooks that tell which parts of Inductor touch a graph. One that is gone tells nothing."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from torch._inductor import lowering
+from torch.fx.experimental import proxy_tensor
+
+from orchestrator.shared.blame import DETOUR, PASS, PRODUCT, RULE, SUBSYSTEM, Part
+from orchestrator.worker.compilers.inductor import private_switches as private
+from orchestrator.worker.compilers.inductor.listings import call_text, gist_of, listing
+from orchestrator.worker.compilers.inductor.switches import DECOMPOSITION, LOWERING
+from orchestrator.worker.compilers.places import place, place_of
+from orchestrator.worker.journal import Journal
+
+Function = Callable[..., Any]
+PLUMBING = {"get_index", "load", "store", "store_reduction", "constant", "to_dtype"}
+
+
+def report_to(journal: Journal | None, last_stage: str) -> None:
+    """The hooks stay for the rest of the process, and are idle without a journal."""
+    if journal and not TRACER.is_installed:
+        TRACER.install()
+    TRACER.journal, TRACER.ends_at_dynamo = journal, last_stage == "dynamo"
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.journal: Any = None
+        self.is_installed = self.ends_at_dynamo = False
+        self.shown: set[str] = set()
+        self.code = ""
+
+    def install(self) -> None:
+        self.is_installed = True
+        for reference, hook in {
+            f"{private.OBSERVER}.apply_gm_pass": self.run_pass,
+            f"{private.OBSERVER}.apply_graph_pass": self.run_pass,
+            "torch._inductor.pattern_matcher:PatternMatcherPass.apply": self.run_patterns,
+            "torch.fx.experimental.proxy_tensor:maybe_handle_decomp": self.decompose,
+            "torch._inductor.graph:GraphLowering.call_function": self.lower,
+            "torch._inductor.graph:GraphLowering.codegen": self.generate,
+            "torch._dynamo.output_graph:OutputGraph.create_proxy": self.capture,
+        }.items():
+            self._hook(reference, hook)
+        for name, switch in private.SWITCHES.items():
+            self._hook(switch.hook, functools.partial(self.run_switch, name, switch))
+        for operator in private.early_decomposed():
+            for key in operator.py_kernels.keys() & private.EARLY_KEYS:
+                hook = functools.partial(self.decompose_early, operator)
+                operator.py_kernels[key] = self._around(operator.py_kernels[key], hook)
+            operator._dispatch_cache.clear()
+
+    def run_pass(self, run: Function, observer: Any, function: Function) -> Any:
+        # Its patterns speak for themselves.
+        if hasattr(getattr(function, "__self__", None), "patterns"):
+            return run(observer, function)
+        part = Part(observer.passname, place_of(function), PASS)
+        with self.journal.touching(part, lambda: listing(observer.gm.graph.nodes)):
+            return run(observer, function)
+
+    def run_patterns(self, run: Function, patterns: Any, target: Any) -> Any:
+        graph, watched = getattr(target, "graph", target), copy.copy(patterns)
+        present = {(node.op, node.target) for node in graph.nodes}
+        watched.patterns = defaultdict(list, patterns.patterns)
+        for key in [key for key in patterns.patterns if key in present or key[0] == "call_module"]:
+            watched.patterns[key] = [self._watched(x, graph) for x in patterns.patterns[key]]
+        return run(watched, target)
+
+    def decompose(self, run: Function, mode: Any, operator: Any, args: Any, kwargs: Any) -> Any:
+        table = getattr(mode, "decomposition_table", None)
+        table = proxy_tensor.CURRENT_DECOMPOSITION_TABLE if table is None else table  # type: ignore[attr-defined]
+        if operator not in table or not private.is_operator(operator):
+            return run(mode, operator, args, kwargs)
+        work = functools.partial(run, mode, operator, args, kwargs)
+        return self._decomposed(operator, table[operator], mode, work, args, kwargs)
+
+    def decompose_early(self, operator: Any, run: Function, /, *args: Any, **kwargs: Any) -> Any:
+        work = functools.partial(run, *args, **kwargs)
+        return self._decomposed(operator, run, proxy_tensor.get_proxy_mode(), work, args, kwargs)
+
+    def lower(self, run: Function, graph: Any, target: Any, args: Any, kwargs: Any) -> Any:
+        function = private.is_operator(target) and lowering.lowerings.get(target)
+        if not function or target in lowering.fallbacks:
+            return run(graph, target, args, kwargs)
+        # Without one lowering, the kernel of its neighbours is another, so they are its subject.
+        targets = filter(private.is_operator, (node.target for node in graph.graph.nodes))
+        name = LOWERING + private.name_of(target)
+        subject = "" if name in self.shown else " ".join(sorted(set(map(private.name_of, targets))))
+        part = Part(name, place_of(function), DETOUR, subject=subject)
+        self.shown.add(name)
+        try:
+            result = run(graph, target, args, kwargs)
+        except Exception:
+            self.journal.touched(replace(part, unfinished=True))
+            raise
+        self.journal.touched(replace(part, within=private.CODE_GENERATION))
+        return result
+
+    def generate(self, run: Function, graph: Any) -> Any:
+        result = run(graph)
+        code = str(getattr(result[0], "value", result[0]))
+        self.journal.touched(Part(PRODUCT, after=gist_of(code), optional=False))
+        return result
+
+    def capture(self, run: Function, *arguments: Any, **keywords: Any) -> Any:
+        """Nothing of Dynamo can be switched off, but its caller here is what handles a call."""
+        frame: Any = sys._getframe(2)
+        code = frame.f_code
+        if self.ends_at_dynamo:
+            name = getattr(code, "co_qualname", code.co_name)
+            where = place(code.co_filename, frame.f_lineno)
+            self.journal.touched(Part(name, where, SUBSYSTEM, optional=False))
+        return run(*arguments, **keywords)
+
+    def run_switch(
+        self, name: str, switch: private.Switch, run: Function, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        result = run(*args, **kwargs)
+        if switch.acted(result, *args):
+            subject = _loop_text(args[1]) if switch.assigns == private.VECTOR_AXES else ""
+            part = Part(name, place_of(run), switch.breadth, subject=subject, within=switch.within)
+            self.journal.touched(part)
+        return result
+
+    def _watched(self, entry: Any, graph: Any) -> Any:
+        def part() -> Part:
+            name = next(iter(private.names_of(entry)), "")
+            return Part(name, place_of(private.function_of(entry)), RULE)
+
+        def check(match: Any) -> Any:
+            with self.journal.touching(part(), str):
+                return entry.extra_check(match)
+
+        def apply(match: Any, *arguments: Any) -> None:
+            # Only the nodes that matched and the new ones: a large model has thousands of matches.
+            others = set(graph.nodes) - set(match.nodes)
+            with self.journal.touching(part(), lambda: listing(x for x in graph.nodes if x not in others)):
+                entry.apply(match, *arguments)
+
+        watched = copy.copy(entry)
+        watched.extra_check, watched.apply = check, apply
+        return watched
+
+    def _decomposed(
+        self, operator: Any, function: Function, mode: Any, run: Function, *given: Any
+    ) -> Any:
+        """Without a mode no graph is being traced, and only an error counts."""
+        nodes = mode.tracer.graph.nodes if mode else []
+        part = Part(DECOMPOSITION + private.name_of(operator), place_of(function), DETOUR)
+        count = len(nodes)
+        with self.journal.touching(part, str):
+            result = run()
+        if mode and result is not NotImplemented and part.name not in self.shown:
+            self.shown.add(part.name)
+            before, after = f"{call_text(operator, *given)}\n", listing(list(nodes)[count:])
+            self.journal.touched(replace(part, before=before, after=after))
+        return result
+
+    def _hook(self, reference: str, hook: Function) -> None:
+        with suppress(AttributeError, ImportError):
+            owner, name = private.owner_of(reference)
+            found = inspect.getattr_static(owner, name)
+            if isinstance(found, classmethod | staticmethod):
+                setattr(owner, name, type(found)(self._around(found.__func__, hook)))
+            else:
+                setattr(owner, name, self._around(found, hook))
+
+    def _around(self, function: Function, hook: Function) -> Function:
+        @functools.wraps(function)
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            return hook(function, *args, **kwargs) if self.journal else function(*args, **kwargs)
+
+        return hooked
+
+
+def _loop_text(functions: list[Any]) -> str:
+    """What a loop computes, and in which dtypes: the same for `min` and `amin`."""
+    from torch._inductor.codegen import cpp_utils
+
+    bodies = cpp_utils._get_loop_body(functions)
+    blocks = [block for body in bodies for block in (body.root_block, *body.subblocks.values())]
+    nodes = [node for block in blocks for node in block.graph.nodes if node.op == "call_method"]
+    work = {node.args[3] if node.target == "reduction" else node.target for node in nodes}
+    dtypes = sorted(map(str, cpp_utils._get_dtype_from_loopbodies(bodies)))
+    return f"{', '.join(sorted(work - PLUMBING)) or 'copy'} of {', '.join(dtypes)}"
+
+
+TRACER = Tracer()
