@@ -61,7 +61,7 @@ class Publisher:
         self.bugs[result.bug] = Bug(
             kind=result.kind,
             stage=result.stage,
-            message=finding.record.failure.message,
+            message=finding.record.failure.told,
             bundle=bundle,
             reproducer=script if len(script) <= LONGEST_SCRIPT else "",
             graph=list(finding.record.graph) if len(script) <= LONGEST_SCRIPT else [],

@@ -39,6 +39,7 @@ def redacted(failure: Failure, only_secrets: bool = False) -> Failure:
         signature=replace(failure.signature, cause=cause),
         message=message,
         traceback=hide(failure.traceback),
+        origin=hide(failure.origin),
         listed=hide(failure.listed),
         mismatches=tuple(
             replace(x, name=hide(x.name), text=hide(x.text)) for x in failure.mismatches

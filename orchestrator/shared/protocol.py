@@ -169,6 +169,11 @@ class Failure:
     mismatches: tuple[Mismatch, ...] = ()  # all of a wrong result; the message tells of the first
     listed: str = ""  # the operators and items that its exception names after the first line
     reducible: bool = True  # False if something is missing, as it would be from any smaller graph
+    origin: str = ""  # where it was raised. It moves between releases, so nothing is compared by it
+
+    @property
+    def told(self) -> str:
+        return f"{self.message} ({self.origin})" if self.origin else self.message
 
     @property
     def kind(self) -> Kind:

@@ -219,7 +219,7 @@ def _failure(report: Report) -> Fields:
     return {
         "kind": failure.kind,
         "stage": signature.stage,
-        "message": failure.message,
+        "message": failure.told,
         "signature": f"{signature.kind} at {signature.stage}: {signature.cause}",
         "log": "\n\n".join(filter(None, ends)) or None,
     }

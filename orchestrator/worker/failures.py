@@ -17,6 +17,7 @@ LONGEST_MESSAGE, LONGEST_TRACEBACK = 1000, 32_000
 OPERATOR = re.compile(r"\b(?:aten|prims)(?:\.|::)\w+")
 LISTED_ITEM = re.compile(r"^[ \t]*(?:[-*][ \t]+)?([\w.:]+),?[ \t]*$", re.MULTILINE)
 COMPILER_DIAGNOSTIC = re.compile(r"\berror: .*")
+FAILED_PASS = re.compile(r"when running the '([^']+)' pass")  # as pass managers of FX graphs say
 # Every compiler's wording holds for every failure, since a function compiler may wrap any of them.
 WORDING = sum(
     (
@@ -51,22 +52,17 @@ def failure_from(error: BaseException, kind: Kind, stage: str | None) -> Failure
     headline = _headline(root)
     frames = traceback.extract_tb(root.__traceback__)
     # A bare "IndexError: list index out of range" is told from another by who raised it.
-    origin = f" in {frames[-1].name}" if frames else ""
+    raiser = f" in {frames[-1].name}" if frames else ""
     text = "".join(traceback.format_exception(error))
     if len(text) > LONGEST_TRACEBACK:
         text = f"{text[: LONGEST_TRACEBACK // 2]}\n[...]\n{text[-LONGEST_TRACEBACK // 2 :]}"
-    signature = Signature(kind, stage, normalise(headline) + origin)
-    return Failure(signature, headline, text, type(root).__name__, listed=_listed(root))
+    signature = Signature(kind, stage, normalise(headline) + raiser)
+    failure = Failure(signature, headline, text, type(root).__name__, listed=_listed(root))
+    return replace(failure, origin=_origin(error))
 
 
 def root_cause(error: BaseException) -> BaseException:
-    for _ in range(20):
-        wrapped = (getattr(error, name, None) for name in WORDING.wrapped_in)
-        inner = next(filter(None, wrapped), error.__cause__)
-        if not isinstance(inner, BaseException):
-            break
-        error = inner
-    return error
+    return _causes(error)[-1]
 
 
 def normalise(message: str) -> str:
@@ -81,6 +77,31 @@ def native_cause(failure: Failure, log: str) -> Failure:
     reason, signature = found[0].strip()[:LONGEST_MESSAGE], failure.signature
     signature = replace(signature, cause=f"{signature.cause}: {normalise(reason)}")
     return replace(failure, signature=signature, message=f"{failure.message}: {reason}")
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """The error, and all that it wraps."""
+    chain = [error]
+    for _ in range(20):
+        wrapped = (getattr(chain[-1], name, None) for name in WORDING.wrapped_in)
+        inner = next(filter(None, wrapped), chain[-1].__cause__)
+        if not isinstance(inner, BaseException):
+            break
+        chain.append(inner)
+    return chain
+
+
+def _origin(error: BaseException) -> str:
+    """The pass that a wrapping error names, and the place of an error that has no words."""
+    *wrappers, root = _causes(error)
+    passes = [found[1] for x in wrappers if (found := FAILED_PASS.search(str(x)))]
+    told = [f"in {name}" for name in passes[-1:]]
+    frames = list(traceback.walk_tb(root.__traceback__))
+    if frames and not str(root).strip():
+        frame, line = frames[-1]
+        depth = frame.f_globals.get("__name__", "").count(".") + 1 + ("__path__" in frame.f_globals)
+        told.append(f"at {'/'.join(Path(frame.f_code.co_filename).parts[-depth:])}:{line}")
+    return ", ".join(told)
 
 
 def _listed(error: BaseException) -> str:

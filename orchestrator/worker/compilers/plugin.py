@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import inspect
 import sys
+from collections.abc import Collection
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from orchestrator.shared.protocol import Stage
+from orchestrator.worker.compilers import plugin_parts
 from orchestrator.worker.compilers.base import Function
+from orchestrator.worker.compilers.excerpts import excerpt
 from orchestrator.worker.compilers.names import resolve
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.compilers.staged import FLAT_INPUTS, StagedCompiler, named_by
@@ -30,6 +35,10 @@ class Plugin(StagedCompiler):
         if len(self.functions.keys() - {"", "export"}) < len(functions):
             raise self._misdeclared('needs a name of its own for each stage, other than "export"')
         self.promised = frozenset(getattr(functions[-1], "promises", ()))
+        try:
+            self.parts = {name: plugin_parts.parts_of(x) for name, x in self.functions.items()}
+        except ValueError as error:
+            raise self._misdeclared(str(error)) from None
         taken = {name for x in functions for name in self._taken_by(x)}
         for name in self.backend.options.keys() - taken:
             raise self._misdeclared(f'has no stage that takes the option "{name}"')
@@ -40,6 +49,28 @@ class Plugin(StagedCompiler):
                 raise self._misdeclared(f'has no stage "{name}". It has {", ".join(names)}')
         chosen = dict.fromkeys(["export", *(given or names)])
         return tuple(given.get(name) or Stage(name) for name in chosen)
+
+    def known_parts(self) -> Collection[str]:
+        return [name for parts in self.parts.values() for name in parts]
+
+    def refuse_unknown_parts(self) -> None:
+        if self.backend.disable and not self.known_parts():
+            raise self._misdeclared(
+                f'declares no parts, so "{self.backend.disable[0]}" cannot be disabled.'
+                " List them in the attribute `parts` of its function"
+            )
+        super().refuse_unknown_parts()
+
+    def workaround(self, names: tuple[str, ...]) -> str:
+        without = Plugin(replace(self.backend, disable=(*self.backend.disable, *names)))
+
+        def define(script: Script) -> None:
+            script.add("# `exported` is what torch.export.export gave.")
+            script.artifact = "exported"
+            for stage in without.stages[1:]:
+                without.define_stage(stage, script)
+
+        return excerpt(define)
 
     def is_unsupported(self, error: Exception) -> bool:
         return any(isinstance(x, NotImplementedError) for x in (error, root_cause(error)))
@@ -58,8 +89,13 @@ class Plugin(StagedCompiler):
             name = script.use_own(f"{module}:{stage.name}")
         else:
             name = f"{script.use_own(self.backend.compiler)}[{self.found.index(function)}]"
-        line = call(name, script.artifact, **self._taken_by(function) | stage.options)
-        script.assign(self.variable_after(stage.name, script), line)
+        options, disable = self._taken_by(function) | stage.options, self.backend.disable
+        if own := [part for part in disable if part in self.parts[stage.name]]:
+            options["disable"] = [*options.get("disable", ()), *own]
+        line = call(name, script.artifact, **options)
+        traced = script.watched(lambda _: plugin_parts.traced(function, disable, self.journal))
+        with traced if self.backend.traced else nullcontext():
+            script.assign(self.variable_after(stage.name, script), line)
 
     def variable_after(self, stage: str, script: Script) -> str:
         return "run" if self._is_flat(stage) else super().variable_after(stage, script)

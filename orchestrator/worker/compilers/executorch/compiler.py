@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,11 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from torch.utils import _pytree as pytree
 
 from orchestrator.shared.protocol import DUMPS, Stage
-from orchestrator.worker.compilers.executorch import golden, private, quantization, runtime
+from orchestrator.worker.compilers.excerpts import excerpt
+from orchestrator.worker.compilers.executorch import golden, parts, private, quantization, runtime
+from orchestrator.worker.compilers.executorch.kernels import kernels_of
+from orchestrator.worker.compilers.executorch.parts import PARTITIONING
+from orchestrator.worker.compilers.executorch.tracing import Tracer, graph_text
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import missing, require
 from orchestrator.worker.compilers.script import Script
@@ -26,7 +30,6 @@ from orchestrator.worker.portable import edge_passes, inspection
 
 LACKS_OPERATOR = re.compile(r"not in Core ATen|not Aten Canonical|Missing out variants|0x:?14\b")
 VARIABLES = {"quantize": "model", "export": "exported", "to_executorch": "program"}
-PARTITIONING = ("partition", "to_edge_transform_and_lower")
 
 Options = dict[str, Any] | None
 Passes = list[dict[str, Any]]
@@ -46,11 +49,29 @@ class ExecuTorch(StagedCompiler):
     def is_unsupported(self, error: Exception) -> bool:
         return bool(LACKS_OPERATOR.search(str(error)))
 
+    def known_parts(self) -> Collection[str]:
+        return [*parts.switches(), *self._own_passes()]
+
+    def workaround(self, names: tuple[str, ...]) -> str:
+        def define(script: Script) -> None:
+            own = [name for name in names if name in self._own_passes()]
+            script.add(*(f"# Leave {name} out of the passes that you run." for name in own))
+            parts.switch_off_for_good(script, names)
+
+        return excerpt(define)
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        tracing = Tracer(self.journal).watching() if self.backend.traced else nullcontext()
+        with super().compiling(), tracing:
+            yield
+
     def define_start(self, script: Script) -> None:
         runtime.define_arrangement(script)
 
     def define_stage(self, stage: Stage, script: Script) -> None:
-        super().define_stage(stage, script)
+        with parts.switched_off(script, self.backend.disable, stage.name):
+            super().define_stage(stage, script)
         # Here, so that it holds as well for a function in the stage's place.
         if stage.name == "quantize":
             script.imports.append("import copy")
@@ -63,7 +84,7 @@ class ExecuTorch(StagedCompiler):
 
     def define_run_passes(self, script: Script, passes: Passes) -> None:
         _use_passes(script, "run_pass")
-        for one in passes:
+        for one in self._enabled(passes):
             line = call("run_pass", script.artifact, literal(one["name"]), **one["options"])
             script.assign(script.artifact, line)
 
@@ -91,7 +112,7 @@ class ExecuTorch(StagedCompiler):
         if partitioner != "none":
             _define_partitioners(script, partitioner, options)
             arguments.append("partitioner=partitioners")
-        if passes:
+        if passes := self._enabled(passes or []):
             _use_passes(script, "make_pass")
             made = [
                 call("make_pass", literal(x["name"]), "exported", **x["options"]) for x in passes
@@ -116,7 +137,8 @@ class ExecuTorch(StagedCompiler):
         if script.artifact == "edge":
             if not self._delegates(script):
                 return "edge.exported_program().module()"
-            self.define_to_executorch(script)
+            with parts.switched_off(script, self.backend.disable, "to_executorch"):
+                self.define_to_executorch(script)
         if script.artifact != "program":
             return super().define_call(script)
         self.is_flat, data = True, "program.buffer"
@@ -161,12 +183,22 @@ class ExecuTorch(StagedCompiler):
         if isinstance(artifact, exir.EdgeProgramManager):
             metrics["delegated"] = inspection.delegated_in(artifact)
             metrics["undelegated"] = len(inspection.operators_of(artifact))
+        if stage.name == "to_executorch" and self.backend.traced:
+            for kernel in kernels_of(artifact, graph_text(artifact)):
+                self.journal.touched(kernel)
         if stage.name == "to_executorch" and self._asks_for("etrecord"):
             artifact.get_etrecord().save(str(self._dumps() / "etrecord.bin"))
 
     def can_run(self, artifact: Any) -> bool:
         kinds = (exir.EdgeProgramManager, exir.ExecutorchProgramManager, bytes)
         return isinstance(artifact, kinds) or callable(artifact)
+
+    def _own_passes(self) -> list[str]:
+        stages = (x for x in self.stages if not x.function)
+        return [one["name"] for x in stages for one in x.options.get("passes") or ()]
+
+    def _enabled(self, passes: Passes) -> Passes:
+        return [one for one in passes if one["name"] not in self.backend.disable]
 
     def _delegates(self, script: Script) -> bool:
         """A delegate runs only on the runtime."""

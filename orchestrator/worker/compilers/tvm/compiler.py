@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +12,21 @@ import tvm
 from tvm import relax
 from tvm.relax.frontend.torch import from_exported_program
 
-from orchestrator.shared.protocol import Backend, Stage
+from orchestrator.shared.blame import Part
+from orchestrator.shared.protocol import Stage
 from orchestrator.worker.compilers.base import Function
+from orchestrator.worker.compilers.excerpts import excerpt
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import require, resolve, unknown
 from orchestrator.worker.compilers.script import Script, Traits
-from orchestrator.worker.compilers.staged import FLAT_INPUTS, StagedCompiler
-from orchestrator.worker.failures import Failed
+from orchestrator.worker.compilers.staged import FLAT_INPUTS, StagedCompiler, flat_inputs
+from orchestrator.worker.compilers.tvm import tracing
+from orchestrator.worker.compilers.tvm.converters import Converters
+from orchestrator.worker.compilers.tvm.handlers import Handlers
+from orchestrator.worker.failures import CannotRun, Failed
+from orchestrator.worker.journal import Journal
 from orchestrator.worker.literals import call, literal
+from orchestrator.worker.portable.case import Call, Case
 
 # TVM's own build runs the same passes at every opt_level, so the levels are spelled out here.
 CLEAN_UP = ("CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination")
@@ -48,6 +56,8 @@ NESTED_TO_TORCH = (
 
 
 class Tvm(StagedCompiler):
+    handlers: Handlers | None = None  # in a probe that is traced, or that ends at the import
+
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
         # Built but never run: the runtime's thread pool would not survive a fork.
@@ -57,18 +67,49 @@ class Tvm(StagedCompiler):
         said_so = isinstance(error, NotImplementedError) or LACKS_OPERATOR.search(str(error)[:500])
         return self.journal.stage == "import" and bool(said_so)
 
-    def blame(self, shows: Callable[[Backend], bool | None]) -> str:
-        """A Relax module runs only once it is built, so the passes are left out instead."""
+    def compile(self, case: Case, model: Any, journal: Journal, eager_stream: bool) -> Function:
+        compiled = super().compile(case, model, journal, eager_stream)
+        if not (handlers := self.handlers):
+            return compiled
+        audit = handlers.require_right_import if self._ends_at_import() else handlers.audit
+
+        def audited(*args: Any, **kwargs: Any) -> Any:
+            audit(self._flat(Call(args, kwargs)))
+            return compiled(*args, **kwargs)
+
+        return audited
+
+    def failed_while_running(self, error: Exception, journal: Journal) -> Failed:
+        if isinstance(error, CannotRun):
+            raise error
+        return super().failed_while_running(error, journal)
+
+    def blame(self, shows: Callable[..., bool | None]) -> str | None:
+        """A module runs only once it is built, so the passes are left out, not stopped after."""
         if self.optimizes() and shows(replace(self.backend, passes=(), opt_level=0)) is False:
             return "optimize"
-        exports = self.stages[0].name == "export"
-        return (
-            "export" if exports and shows(replace(self.backend, stop=1)) else self.stages[-1].name
-        )
+        if shows(replace(self.backend, stop=1)):
+            return "export"
+        # However an import is wrong, it is so before anything is built.
+        shown = shows(replace(self.backend, stop=2), anyhow=True)
+        return None if shown is None else "import" if shown else self.stages[-1].name
+
+    def known_parts(self) -> Collection[str]:
+        return [*LEVELS[-1], *self._listed_passes(), *tracing.build_passes()]
+
+    def workaround(self, names: tuple[str, ...]) -> str:
+        backend = replace(self.backend, disable=(*self.backend.disable, *names))
+
+        def define(script: Script) -> None:
+            script.add(f"# From the Relax `module` to its executable, without {', '.join(names)}.")
+            script.artifact, without = "module", Tvm(backend)
+            for stage in (x for x in backend.stages if x.name in ("optimize", "build")):
+                without.define_stage(stage, script)
+
+        return excerpt(define)
 
     def passes(self) -> Sequence[str]:
-        given = self.backend.passes
-        return LEVELS[self.backend.opt_level or 0] if given is None else given
+        return [name for name in self._listed_passes() if name not in self.backend.disable]
 
     def optimizes(self) -> bool:
         return bool(self.passes()) and any(stage.name == "optimize" for stage in self.stages)
@@ -80,7 +121,7 @@ class Tvm(StagedCompiler):
     def define_optimize(self, script: Script) -> None:
         if self.passes():
             _use_tvm(script)
-            script.add(f"with {self._context()}, {self._target()}:")
+            script.add(f"with {self._context(script, self._in_optimize)}, {self._target()}:")
         for name in self.passes():
             maker = script.use_own(name) if ":" in name else f"relax.transform.{name}"
             script.add(f"    module = {maker}()(module)")
@@ -88,8 +129,8 @@ class Tvm(StagedCompiler):
     def define_build(self, script: Script) -> None:
         _use_tvm(script)
         line = f"executable = relax.build(module, {self._target()})"
-        if self._tuned():
-            script.add(f"with {self._context()}:", f"    {line}")
+        if self._tuned() or self._traces(script):
+            script.add(f"with {self._context(script, tracing.in_build)}:", f"    {line}")
         else:
             script.add(line)
         script.artifact = "executable"
@@ -100,6 +141,8 @@ class Tvm(StagedCompiler):
 
     def define_call(self, script: Script) -> str:
         self.is_flat = script.artifact == "executable"
+        if self._ends_at_import():
+            return "exported.module()"  # what the module computes, if the audit lets it run
         if not self.is_flat:
             return super().define_call(script)
         _use_tvm(script)
@@ -151,15 +194,56 @@ class Tvm(StagedCompiler):
             tvm.transform.PassContext(**self._tuned())
             tvm.target.Target(self.backend.target)
 
+    def after_stage(self, stage: Stage, script: LiveScript, artifact: Any) -> None:
+        if self.handlers and stage.name == "import" and isinstance(artifact, tvm.IRModule):
+            self.handlers.after_import(artifact)
+
     def can_run(self, artifact: Any) -> bool:
-        return not isinstance(artifact, tvm.IRModule)
+        return self._ends_at_import() or not isinstance(artifact, tvm.IRModule)
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        if self.backend.traced or self._ends_at_import():
+            converters = Converters() if self._imports() else None
+            self.handlers = Handlers(self.journal, converters, lambda: self._flat(self.example))
+        with super().compiling(), self.handlers.watching() if self.handlers else nullcontext():
+            yield
+
+    def _imports(self) -> bool:
+        """A Relax case starts there, and a function of the user's own may do anything."""
+        return any(x.name == "import" and not x.function for x in self.running[1:])
+
+    def _ends_at_import(self) -> bool:
+        return self.backend.stop == 2 and self._imports()
+
+    def _flat(self, call: Call) -> list[Any]:
+        return flat_inputs(self.exported, self.example, call)
+
+    def _listed_passes(self) -> Sequence[str]:
+        given = self.backend.passes
+        return LEVELS[self.backend.opt_level or 0] if given is None else given
+
+    def _in_optimize(self) -> dict[str, list[Part]]:
+        return tracing.listed(self.journal, [(x, _find_pass(x)) for x in self.passes()])
+
+    def _traces(self, script: Script) -> bool:
+        return script.is_live and bool(self.handlers and not self.handlers.is_beyond_passes)
 
     def _tuned(self) -> dict[str, Any]:
-        settings = {"opt_level": self.backend.opt_level, "config": self.backend.options or None}
+        known = tracing.build_passes() if self.backend.disable else {}
+        disabled = [known[name] for name in self.backend.disable if name in known]
+        settings = {
+            "opt_level": self.backend.opt_level,
+            "disabled_pass": disabled or None,
+            "config": self.backend.options or None,
+        }
         return {name: value for name, value in settings.items() if value is not None}
 
-    def _context(self) -> str:
-        return call("tvm.transform.PassContext", **self._tuned())
+    def _context(self, script: Script, parts: Callable[[], dict[str, list[Part]]]) -> str:
+        if not self._traces(script):
+            return call("tvm.transform.PassContext", **self._tuned())
+        script.given("tracer", "", lambda: tracing.PassTracer(self.journal, parts()))
+        return call("tvm.transform.PassContext", "instruments=[tracer]", **self._tuned())
 
     def _target(self) -> str:
         return call("tvm.target.Target", literal(self.backend.target))

@@ -38,7 +38,7 @@ class RelaxCase:
 
 
 def reference_of(backend: Backend) -> Backend:
-    return backend.reference or replace(backend, opt_level=0, passes=None, stop=None)
+    return backend.reference or replace(backend, opt_level=0, passes=None, stop=None, traced=False)
 
 
 def code_file(trial: Trial) -> Path:

@@ -42,6 +42,7 @@ class Examination:
 
     def run(self) -> None:
         compiler, inputs = RelaxCompiler(self.backend, self.trial.fault), _listed(self.loaded)
+        compiler.refuse_unknown_parts()
         if self.backend.stop:
             self._compile_only(compiler, inputs)
         self.reference = self._reference(self.module, inputs)
@@ -80,6 +81,8 @@ class Examination:
 
     def _reference(self, module: Any, inputs: list[torch.Tensor]) -> Run:
         compiler = RelaxCompiler(reference_of(self.backend), inspected=False)
+        if self.backend.reference:
+            compiler.refuse_unknown_parts()
         self.journal.enter("reference")
         quiet = Journal(self.journal.folder, self.journal.debug, fixed_stage="reference")
         return compiler.compile_module(module, inputs, quiet)

@@ -17,9 +17,9 @@ from orchestrator.worker.formats.relax.loading import TIR, definition, dtype_nam
 from orchestrator.worker.literals import call, literal
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.scripts.layout import block, docstring, import_block
+from orchestrator.worker.scripts.reproducer import time_limit
 
 MOST_SPELLED_ELEMENTS = 16
-LONGEST_WAIT, START_UP_SECONDS = 60, 15
 IMPORTS = {
     r"\bI\.": "from tvm.script import ir as I",
     r"\bR\.": "from tvm.script import relax as R",
@@ -89,8 +89,7 @@ class Writer:
     def _main(self, module: str) -> list[str]:
         lines = []
         if self.failure.kind == "timeout":
-            seconds = min(self.trial.timeout, LONGEST_WAIT) + START_UP_SECONDS
-            lines.append(f"faulthandler.dump_traceback_later({seconds:g}, exit=True)")
+            lines.append(time_limit(self.trial))
         if self.params:
             lines += _assignments(self.params, PARAMS)
             bound = ", ".join(f'"{name}": {_variable(name)}' for name in self.params)
