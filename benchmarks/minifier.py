@@ -1,50 +1,49 @@
-"""PyTorch's minifier on the haystack: `dump FAULT RELUS` writes its launcher, `minify` runs it."""
+"""The two steps of PyTorch's minifier: `dump CASE AFTER LEVEL` meets the bug, `minify` cuts it."""
 
 from __future__ import annotations
 
 import json
 import runpy
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import functorch.compile
-import haystack
 import torch
-import torch._inductor.config
+
+FOLDER, FIGURES = Path("minifier"), Path("minifier.json")
 
 
-def dump(fault: str, relus: str) -> None:
-    torch._dynamo.config.repro_after = "aot"
-    torch._dynamo.config.repro_level = 4 if fault == "accuracy" else 2
-    torch._dynamo.config.debug_dir_root = str(Path("minifier").absolute())
-    torch._inductor.config.cpp.inject_relu_bug_TESTING_ONLY = fault
-    with torch.no_grad():
-        torch.compile(haystack.get_model(relus=relus).eval())(*haystack.get_inputs())
+def dump(case: str, after: str, level: str) -> None:
+    """Writes the launcher, if the minifier sees the bug. The model is the one that regress gets."""
+    config = torch._dynamo.config
+    config.repro_after, config.repro_level = after, int(level)
+    config.debug_dir_root = str(FOLDER.absolute())
+    sys.path.insert(0, str(Path(case).parent))
+    module = __import__(Path(case).stem)
+    torch.manual_seed(0)
+    model, inputs = module.Model().eval(), module.get_inputs()
+    with torch.set_grad_enabled(any(x.requires_grad for x in inputs)):
+        output = torch.compile(model)(*inputs)
+        if torch.is_grad_enabled():
+            output.sum().backward()
 
 
 def minify() -> None:
-    """Only the search is timed, after a warm-up like that of regress's server."""
     search = functorch.compile.minifier
 
-    def timed(*arguments: Any, **keywords: Any) -> Any:
-        started = time.perf_counter()
+    def counted(*arguments: Any, **keywords: Any) -> Any:
         module, inputs = search(*arguments, **keywords)
-        figures = {
-            "seconds": time.perf_counter() - started,
-            "operators": sum(node.op == "call_function" for node in module.graph.nodes),
-            "elements": sum(x.numel() for x in inputs),
-        }
-        Path("minifier.json").write_text(json.dumps(figures))
+        operators = sum(node.op.startswith("call") for node in module.graph.nodes)
+        elements = sum(x.numel() for x in inputs if torch.is_tensor(x))
+        FIGURES.write_text(json.dumps({"operators": operators, "elements": elements}))
         return module, inputs
 
-    with torch.no_grad():
-        layers = torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Softmax(-1)
-        torch.compile(torch.nn.Sequential(*layers))(torch.ones(2, 8))
-    functorch.compile.minifier = timed
-    (launcher,) = Path("minifier").rglob("minifier_launcher.py")
-    sys.argv = [str(launcher), "minify", "--no-isolate"]
+    functorch.compile.minifier = counted
+    (launcher,) = FOLDER.rglob("minifier_launcher.py")
+    # After Dynamo it never isolates, and has no such flag.
+    flags = ["--no-isolate"] if "after_aot" in launcher.read_text() else []
+    sys.argv = [str(launcher), "minify", *flags]
     runpy.run_path(str(launcher), run_name="__main__")
 
 
