@@ -101,6 +101,7 @@ class Result(Record):
     metrics: dict[str, int] = {}  # graph_breaks, delegated, undelegated, bytes
     measures: dict[str, Measure] = {}
     changes: list[Change] = []  # against the baseline, or the backend that a budget names
+    awaiting: dict[str, float] = {}  # the budgets that had no baseline; a merge may have one
     layers: list[LayerError] = []
     keep_in_float: list[str] | None = None
     stage_seconds: dict[str, float] = {}

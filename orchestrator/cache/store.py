@@ -29,6 +29,7 @@ from orchestrator.environments.variables import redact
 from orchestrator.executors.executor import Attempt, Finding
 from orchestrator.files.digests import Digests, TooLarge
 from orchestrator.files.folders import make_ignored_folder
+from orchestrator.planning.budgets import is_cacheable
 from orchestrator.planning.plan import Test, trial_digest
 from orchestrator.results import Result, digest
 from orchestrator.shared.observations import Observation, status_of
@@ -84,6 +85,8 @@ class Cache:
     def key(self, test: Test, environment: Environment) -> str | None:
         """None for a test that is never cached."""
         if not self.enabled or test.injection or test.trial.case.format == "command":
+            return None
+        if not is_cacheable(test):
             return None
         file, name = self.pipeline.file, test.environment
         patterns = [*file.suites[test.suite].depends, *file.backends[test.backend].depends]

@@ -21,6 +21,7 @@ from orchestrator.environments.variables import redact
 from orchestrator.executors.executor import Attempt, Finding, ReductionOrder
 from orchestrator.executors.findings import blamed, findings_in, first_verified
 from orchestrator.executors.memory import memory_is_short
+from orchestrator.executors.racing import lacks_stand, with_stand
 from orchestrator.executors.redaction import attempt_from
 from orchestrator.executors.servers import Cancelled, Server
 from orchestrator.planning.plan import Test
@@ -68,6 +69,9 @@ class Machine:
         self._server_of(test).start()
 
     def attempt(self, test: Test, expect_failure: bool) -> Attempt:
+        if lacks_stand(test):
+            with with_stand(self, test) as racing:
+                return self.attempt(racing, expect_failure)
         when, trial = self.pipeline.file.diagnostics.when, self._here(test)
         report, folder = self._ask(
             self._server_of(test), lambda at: protocol.RunTrial(trial, at, when, expect_failure)
@@ -79,6 +83,9 @@ class Machine:
         return attempt
 
     def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:
+        if lacks_stand(test):
+            with with_stand(self, test) as racing:
+                return self.reduce(racing, order, width)
         folders: list[Path] = []
 
         def request(folder: str) -> protocol.Reduce:

@@ -19,6 +19,7 @@ from orchestrator.cache.store import Cache
 from orchestrator.capture.command import Recording
 from orchestrator.capture.executor import Capturing
 from orchestrator.environments.facts import Environment
+from orchestrator.executors.budgets import Budgeting
 from orchestrator.executors.executor import Executor
 from orchestrator.executors.machine import Machine
 from orchestrator.executors.servers import Cancelled
@@ -30,9 +31,11 @@ from orchestrator.results import EnvironmentRecord, Result, Results, Shard
 from orchestrator.run.gate import Gate
 from orchestrator.run.gpus import SharingGpus, pools_of
 from orchestrator.run.scheduler import Scheduler
+from orchestrator.run.timing import Quiet
 from orchestrator.shared.errors import UsageError
 from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.tables import PipelineFile
+from orchestrator.verdicts.budgets import open_questions
 from orchestrator.verdicts.outcomes import Referee
 
 
@@ -57,7 +60,8 @@ def execute(
     options.selection.pairs(pipeline)
     results = begin(options, artifacts)
     place, jobs = executor_for(pipeline, options, terminal)
-    executor = Capturing(place, pipeline, options.recordings)
+    measured = {test: result.measures for test, result in options.baseline.items()}
+    executor = Budgeting(Quiet(Capturing(place, pipeline, options.recordings)), pipeline, measured)
     limits = {name: backend.jobs for name, backend in file.backends.items() if backend.jobs}
     # In a cluster, "cuda" is another GPU on each worker.
     scheduler = Scheduler(jobs, limits, () if options.scheduler else pools_of(file.backends))
@@ -71,7 +75,7 @@ def execute(
             tests = plan.tests
             if options.shard:
                 tests = shard_of(tests, options.shard, options.durations)
-            tests = list(executor.expanded(tests, terminal.announce))
+            tests = list(map(executor.anchored, executor.expanded(tests, terminal.announce)))
             gate.submit(tests)
             with terminal.running(sum(not test.optional for test in tests), jobs):
                 scheduler.run(terminal.tick)
@@ -79,6 +83,7 @@ def execute(
             results.results = [result for result in ran if result]
             results.plan, results.notes = plan.record, plan.unmatched
             executor.conclude(results)
+            results.notes += open_questions(results.results)
         results.complete = not scheduler.cancelled
         results.seconds, results.bugs = round(time.monotonic() - started, 3), gate.publisher.bugs
         results.environments = {

@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from orchestrator.shared.measures import Overrun
 from orchestrator.shared.mismatch import Mismatch
 from orchestrator.shared.protocol import Failure, Signature
 from orchestrator.shared.wording import details_of, without_figures, without_lists
@@ -47,6 +48,11 @@ class Wrong:
         figures |= {key: tuple(x) for key, x in figures.items() if isinstance(x, list)}
         text = "" if figures else without_figures(found.text)
         return replace(cls(found.name, found.aspect, found.run, found.call, text), **figures)
+
+    @classmethod
+    def of_overrun(cls, found: Overrun) -> Wrong:
+        slack, size = (round(x, 3) for x in found.extent)
+        return cls(found.key, "growth", differing=1, clear=1, absolute=(slack, size))
 
     @property
     def may_be_absent(self) -> bool:
@@ -97,6 +103,8 @@ class Fingerprint(Signature):
     @classmethod
     def of(cls, failure: Failure) -> Fingerprint:
         kind, stage = failure.kind, failure.signature.stage
+        if failure.overruns:
+            return cls(kind, stage, wrong=tuple(map(Wrong.of_overrun, failure.overruns)))
         wrong = tuple(map(Wrong.of, failure.mismatches))
         if wrong and kind == "compute":
             # Their signature's cause is the first one's aspect, and the first may be marginal.

@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from orchestrator.shared.blame import Blame, Part
-from orchestrator.shared.measures import Budgets, LayerError, Limits, Measure
+from orchestrator.shared.measures import (
+    Budgets,
+    Change,
+    Contest,
+    LayerError,
+    Limits,
+    Measure,
+    Overrun,
+)
 from orchestrator.shared.mismatch import Mismatch
 
 Kind = Literal[
@@ -20,7 +28,7 @@ Kind = Literal[
     "timeout",
     "infrastructure",
 ]
-FaultName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang"]
+FaultName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang", "slowdown"]
 Promise = Literal[
     "mutation", "buffers", "aliasing", "strides", "gradients", "survival", "state", "types"
 ]
@@ -37,6 +45,7 @@ REPRODUCERS = "reproducers"  # one numbered folder per step of a reduction
 RECORD = "record.pickle"  # the Reproducer that describes such a folder
 BLAME = "blame.pickle"  # what a search for the culprit has found so far
 DIAGNOSTICS = "diagnostics"  # what diagnostics.write kept of the reduced case
+STAND, STAND_DOWN = "stand", "stand-down"  # the socket of a race's rival; a file that ends it
 
 
 @dataclass(frozen=True)
@@ -107,6 +116,29 @@ class Fault:
     fault: FaultName
     op: str
     native: bool = False
+    delay: float = field(default=0.0, repr=False)  # of a slowdown. Bug ids hold the repr
+
+
+@dataclass(frozen=True)
+class Rival:
+    """The backend that `budgets.against` names."""
+
+    name: str
+    environment: str
+    backend: Backend
+    autocast: str | None = None
+
+
+@dataclass(frozen=True)
+class Race:
+    """Time the case, and do not judge it. With no contests, stand by as another race's rival."""
+
+    contests: tuple[Contest, ...]
+    patience: float  # the test's own time limit
+    gradients: bool = False
+    rival: Rival | None = None
+    stand: str = ""  # the folder in which the rival stands by
+    is_probe: bool = False  # a rough answer will do
 
 
 @dataclass(frozen=True)
@@ -126,6 +158,9 @@ class Trial:
     autocast: str | None = None
     limits: Limits = field(default_factory=Limits)
     budgets: Budgets = field(default_factory=Budgets)
+    measured: bool = False  # record its figures, and hold them to `budgets`
+    anchors: dict[str, Measure] = field(default_factory=dict)  # what the budgets grow from
+    race: Race | None = None
     fault: Fault | None = None
     lines: bool = False  # report which lines of the compiler run
     stirred: bool = False  # fill unused memory, to learn whether a wrong result comes from it
@@ -169,6 +204,7 @@ class Failure:
     mismatches: tuple[Mismatch, ...] = ()  # all of a wrong result; the message tells of the first
     listed: str = ""  # the operators and items that its exception names after the first line
     reducible: bool = True  # False if something is missing, as it would be from any smaller graph
+    overruns: tuple[Overrun, ...] = ()  # the broken budgets
     origin: str = ""  # where it was raised. It moves between releases, so nothing is compared by it
 
     @property
@@ -194,6 +230,8 @@ class Report:
     statistics: list[Statistics] = field(default_factory=list)
     metrics: dict[str, int] = field(default_factory=dict)
     measures: dict[str, Measure] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    awaiting: dict[str, float] = field(default_factory=dict)  # the budgets that had no baseline
     layers: list[LayerError] = field(default_factory=list)
     keep_in_float: list[str] | None = None  # modules seen to bring the model within its limits
     parts: list[Part] = field(default_factory=list)  # if the backend is traced

@@ -41,6 +41,13 @@ class Links:
         for section, check in checks.items():
             for name, entry in getattr(self.file, section).items():
                 yield from (problem.under(section, name) for problem in check(entry, name))
+        for section in ("backends", "suites"):
+            for name, entry in getattr(self.file, section).items():
+                yield from (problem.under(section, name) for problem in self.budgets(entry))
+
+    def budgets(self, entry: tables.Settings) -> Iterator[Problem]:
+        problems = _refers("against", entry.budgets.against, "backend", self.names["backends"])
+        yield from (problem.under("budgets") for problem in problems)
 
     def known_failure(self, entry: tables.KnownFailure) -> Iterator[Problem]:
         kinds = [*get_args(Kind), *self.names["error_kinds"]]

@@ -134,6 +134,7 @@ def _entry_problems(data: dict[str, Any], links: Links) -> Iterator[Problem]:
     for index, value in enumerate(_list(data.get("overrides"))):
         if entry := _salvage(tables.Override, value):
             yield from (p.under("overrides", index) for p in _stage_problems(entry, links))
+            yield from (p.under("overrides", index) for p in links.budgets(entry))
 
 
 def _stage_problems(override: tables.Override, links: Links) -> Iterator[Problem]:

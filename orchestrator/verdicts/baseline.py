@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from orchestrator.results import Result
+from orchestrator.verdicts import budgets
 
 LIKE_SIZE = 4  # without fingerprints, two errors within this factor count as the same
 
@@ -13,6 +14,10 @@ def against(before: Result | None, now: Result) -> dict[str, Any]:
     """The fields of `now` that the baseline changes. `excused` says that a red outcome is not."""
     if before is None or now.injection:
         return {}
+    return _outcome(before, now) | budgets.against(before, now)
+
+
+def _outcome(before: Result, now: Result) -> dict[str, Any]:
     passed_before = before.outcome in ("passed", "fixed")
     if now.outcome == "skipped" and now.kind and passed_before:
         return {"outcome": "failed", "reason": f"passed in the baseline, and is now {now.kind}"}
@@ -25,6 +30,8 @@ def against(before: Result | None, now: Result) -> dict[str, Any]:
 
 
 def same_failure(before: Result, now: Result) -> bool:
+    if budgets.grew_over_the_baseline(now.changes):
+        return False
     if before.fingerprint and now.fingerprint:
         return before.fingerprint.covers(now.fingerprint)
     # Results of earlier releases have no fingerprint, and keep the meaning that they had.

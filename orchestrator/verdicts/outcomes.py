@@ -12,11 +12,12 @@ from orchestrator.executors.executor import Attempt, Finding
 from orchestrator.executors.findings import bug_id
 from orchestrator.planning.plan import Test
 from orchestrator.results import Outcome, Reduction, Result, digest, is_red
+from orchestrator.shared import overruns
 from orchestrator.shared.fingerprint import Fingerprint
 from orchestrator.shared.operator_names import is_operator
 from orchestrator.shared.protocol import FaultName, Kind, Report
 from orchestrator.spec import tables
-from orchestrator.verdicts import baseline
+from orchestrator.verdicts import baseline, budgets
 from orchestrator.verdicts.rules import Classified, Rules, describes, expects, explains, mentions
 
 ERRORS = ("parse", "infrastructure")
@@ -26,6 +27,7 @@ EXPECTED_KIND: dict[FaultName, Kind] = {
     "accuracy": "compute",
     "crash": "crash",
     "hang": "timeout",
+    "slowdown": "check",
 }
 LOG_CHARACTERS = 2000
 MOST_STATISTICS = 16
@@ -78,7 +80,9 @@ class Referee:
         asked = is_known and (self.file.reduction.known or (entry and entry.reduce))
         # Only a second run tells what is steady in a wrong result, unless that is on record.
         is_steady = found.kind != "compute" or (record is not None and not record.varies)
-        worth_rerun = found.kind != "timeout" or found.action == "retry"
+        # A budget has no luck in it, or has had its repeats.
+        is_final = found.kind == "timeout" or bool(reports[0].failure.overruns)
+        worth_rerun = not is_final or found.action == "retry"
         return Verdict(
             result,
             rerun=worth_rerun and len(reports) == 1 and (unsettled or (is_known and not is_steady)),
@@ -116,6 +120,8 @@ class Referee:
     def _in_baseline(self, test: Test, fields: Fields, evidence: Evidence) -> bool:
         before = self.before.get(test.id)
         if before is None or before.outcome not in ("failed", "known"):
+            return False
+        if budgets.grew_over_the_baseline(fields["changes"]):
             return False
         if before.fingerprint:
             return evidence.attempts[0].fails_as(before.fingerprint)
@@ -161,6 +167,9 @@ def _says(outcome: Outcome | str, reason: str | None) -> Fields:
 def _without_failure(report: Report, entries: list[tables.KnownFailure]) -> Fields:
     if report.skipped:
         return _says("skipped", report.skipped) | {"message": report.skipped}
+    if overruns.left_open(report.notes):
+        # The known failure may be the very budget that was not checked.
+        entries = [entry for entry in entries if entry.kind not in (None, "check")]
     if not entries:
         return {"outcome": "passed"}
     reason = f"passes, but is a known failure: {entries[0].reason}".removesuffix(": ")
@@ -197,7 +206,7 @@ def _facts(evidence: Evidence) -> Fields:
         "cached": evidence.cached,
         "statistics": wrong_first[:MOST_STATISTICS],
         "metrics": report.metrics,
-        "measures": report.measures,
+        **budgets.facts_of(report, evidence.cached),
         "layers": report.layers,
         "keep_in_float": report.keep_in_float,
         "stage_seconds": {name: round(spent, 3) for name, spent in report.stage_seconds.items()},

@@ -19,12 +19,15 @@ from orchestrator.worker.failures import CannotRun, Failed, failure_from
 from orchestrator.worker.formats import format_of
 from orchestrator.worker.hunting import lines
 from orchestrator.worker.journal import Journal
+from orchestrator.worker.measuring import race
 from orchestrator.worker.processes import heap
 from orchestrator.worker.processes.interpreters import start_afresh
 from orchestrator.worker.watching import reads
 
 
 def run_request(request: RunTrial, journal: Journal) -> Report:
+    if request.trial.race:
+        return run_probe(request.trial, journal)
     reads.watch(journal.folder)
     collecting = diagnostics.collect_when(
         diagnostics.condition_from_toml(request.diagnostics),
@@ -74,6 +77,9 @@ def _reported(
 
 
 def _examine(trial: Trial, journal: Journal) -> None:
+    if trial.race and not trial.backend.traced:
+        race.run(trial, journal)
+        return
     devices.open_device(trial.backend)
     if trial.stirred:
         heap.stir()

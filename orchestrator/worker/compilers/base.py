@@ -42,6 +42,8 @@ class Compiler:
         self.planting = self.planting_class(fault, backend) if fault else None
         self.planted = self.planting.planted if self.planting else None
         self.reference: Function | None = None  # takes eager's place, as a quantized graph does
+        self.bare: Function | None = None  # what `compile` made, without the gate's wrapping
+        self.artifacts: dict[str, Any] = {}  # by stage
 
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
@@ -122,6 +124,7 @@ class Compiler:
         return _stated(self.backend, stage)
 
     def keep(self, stage: str, artifact: Any) -> None:
+        self.artifacts[stage] = artifact
         diagnostics.write(f"stages/{stage}.txt", lambda: inspection.text_of(artifact))
 
     def inspect(self, stage: Stage, artifact: Any, journal: Journal, breaks: int = 0) -> None:

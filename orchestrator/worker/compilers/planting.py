@@ -15,7 +15,7 @@ Definition = Callable[[Script], None]
 class Planting:
     def __init__(self, fault: Fault, backend: Backend) -> None:
         self.fault, self.backend = fault, backend
-        self.planted = PlantedFault(None if fault.native else fault.fault, fault.op)
+        self.planted = PlantedFault(None if fault.native else fault.fault, fault.op, fault.delay)
 
     def around_stage(self, define: Definition) -> Definition:
         def planted(script: Script) -> None:
@@ -35,7 +35,8 @@ class Planting:
     def declare(self, script: Script) -> None:
         if self.takes_part(script):
             script.use_portable("planted", "PlantedFault")
-            made = call("PlantedFault", fault=self.fault.fault, op=self.fault.op)
+            delay = {"delay": float(f"{self.fault.delay:.3g}")} if self.fault.delay else {}
+            made = call("PlantedFault", fault=self.fault.fault, op=self.fault.op, **delay)
             script.given("fault", made, lambda: self.planted)
 
     def takes_part(self, script: Script) -> bool:

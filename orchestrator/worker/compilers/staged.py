@@ -47,7 +47,7 @@ class StagedCompiler(Compiler):
         self.example = Call(script.variables["inputs"], script.variables["keywords"])
         with self.compiling():
             self._define_all(script)
-            compiled = script.run()
+            self.bare = compiled = script.run()
         return _structured(compiled, self.exported, self.example) if self.is_flat else compiled
 
     def write(self, script: Script, eager_stream: bool) -> None:
@@ -72,6 +72,8 @@ class StagedCompiler(Compiler):
             with script.watched(partial(self._watching, stage)):
                 define(script)
             script.add(*self.check_line(script, stage, script.artifact))
+            if script.failure.signature.cause in ("budgets.bytes", "budgets.memory"):
+                script.add(f"ARTIFACTS.append({script.artifact})")
         if self.planting and not (lowering or self.backend.stop):
             self.planting.plant(script)
 

@@ -25,6 +25,7 @@ class PlantedError(RuntimeError):
 class PlantedFault:
     fault: str | None  # None only counts the sites
     op: str
+    delay: float = 0.0  # of a slowdown, in seconds at each site
     sites: int = 0
 
     def in_program(self, program: Any) -> Any:
@@ -47,11 +48,13 @@ class PlantedFault:
                 )
             self._plant(sites, module)
             compiled = backend(module, inputs)
-            return self.at_run_time(compiled) if sites else compiled
+            return self.at_run_time(compiled, len(sites)) if sites else compiled
 
         return faulty_backend
 
-    def at_run_time(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
+    def at_run_time(self, compiled: Callable[..., Any], sites: int = 0) -> Callable[..., Any]:
+        delay = self.delay * (sites or self.sites)
+
         def run(*args: Any, **kwargs: Any) -> Any:
             if self.fault == "runtime_error":
                 raise PlantedError(f"planted run-time error in {self.op}")
@@ -59,6 +62,9 @@ class PlantedFault:
                 ctypes.string_at(0)
             while self.fault == "hang":
                 time.sleep(1)
+            until = time.thread_time() + delay
+            while time.thread_time() < until:
+                pass
             return compiled(*args, **kwargs)
 
         return run if self.sites else compiled

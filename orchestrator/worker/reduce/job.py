@@ -17,6 +17,7 @@ from orchestrator.worker.programs.cuts import Cutter
 from orchestrator.worker.programs.program import short_names
 from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.reduce.blame import SEARCH_SHARE, UNKNOWN, blame
+from orchestrator.worker.reduce import slowdown
 from orchestrator.worker.reduce.code_job import (
     NO_GRAPH,
     CodeJob,
@@ -62,7 +63,8 @@ class Job:
         if self.request.seconds is None or self.failure.kind == "parse":
             return
         # Capturing a graph loads the case here, and its settings would reach every later probe.
-        spare = self._spare() if has_code and self.failure.reducible else None
+        cuts_code = has_code and self.failure.reducible and not self.failure.overruns
+        spare = self._spare() if cuts_code else None
         finished = False
         with noting_an_early_end(self.request, self.notes):
             self._reduce()
@@ -109,6 +111,10 @@ class Job:
             search = Search(
                 self.subject, self.prober, (program, flow), self.failure, self._improved
             )
+            if self.failure.overruns:
+                if slowdown.narrow(search, self.notes):
+                    return
+                continue
             # Once one graph has let us down, the next has to show the bug before it is guessed at.
             if number == 0 or search.confirm():
                 guess(search, self.request)

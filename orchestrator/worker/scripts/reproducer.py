@@ -18,6 +18,7 @@ from orchestrator.worker.programs.code.printing import printed
 from orchestrator.worker.programs.code.syntax import IMPORTS, changed
 from orchestrator.worker.scripts.assertions import Assertions, Names
 from orchestrator.worker.scripts.layout import block, docstring, import_block, indented
+from orchestrator.worker.scripts.overruns import measuring_lines
 
 LONGEST_WAIT, START_UP_SECONDS = 60, 15
 WITHOUT_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
@@ -123,6 +124,8 @@ class Writer:
         lines.append(f"eager, model = {new}, {new}")
         if is_original and example:
             lines.append("(inputs, keywords), dynamic_shapes = case.example()")
+        if self.failure.overruns:
+            return lines + self._measuring()
         compiling = [call("compiled = compile_model", "model", *example)]
         if self.other:
             compiling.append(call("eager = compile_reference", "eager", *example))
@@ -134,6 +137,14 @@ class Writer:
         lines += checks.before_calls
         lines += self._original_calls(checks) if is_original else self._calls(checks)
         return lines + checks.at_the_end + self.script.after_calls
+
+    def _measuring(self) -> list[str]:
+        model, example = self.model, self._example().values()
+        calls = model.sequence if model.calls > 1 else f"[{model.inputs}]"
+        calls = "case.calls" if model.traits.original else f"lambda: {calls}"
+        overrun = self.failure.overruns[0]
+        lines = measuring_lines(self.script, overrun, list(example), calls, model.gradients)
+        return self._checks().under_autocast(lines)
 
     def _calls(self, checks: Assertions) -> list[str]:
         """Up to the one that failed, whose results the checks then look at."""

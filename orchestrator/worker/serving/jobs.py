@@ -36,6 +36,9 @@ REDUCTION_GRACE_SECONDS = 60  # beyond its budget, to name the stage at fault an
 def answer(request: Request, host: Connection) -> Report | Exit | Listing | Stubs:
     scratch = Path(request.scratch)
     match request:
+        case RunTrial(trial=trial) if trial.race:
+            # To be watched takes time, and a time is never cached.
+            return read_report(scratch, _supervise(request, host, trial.timeout), trial)
         case RunTrial(trial=trial):
             tracer = reads.tracer_for(scratch)
             ended = _supervise(request, host, trial.timeout, trial.memory, tracer)

@@ -4,9 +4,13 @@ from orchestrator.shared.protocol import Trial
 from orchestrator.worker.formats.pytorch.reduction import PyTorchSubject
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge.examination import Examination
+from orchestrator.worker.measuring import recording
 
 subject = PyTorchSubject
 
 
 def examine(trial: Trial, journal: Journal) -> None:
-    Examination(trial, journal).run()
+    examination = Examination(trial, journal)
+    examination.run()
+    recording.record(examination)
+    recording.hold_to_budgets(trial, journal.report)
