@@ -129,7 +129,9 @@ class Gate:
         verdict = self._verdict(pending)
         self.results[test.id] = verdict.result
         if verdict.rerun:
-            again = replace(test.trial, stirred=verdict.result.kind == "compute")
+            again = replace(
+                test.trial, stirred=verdict.result.kind == "compute", accuracy="measured"
+            )
             attempts.append(self.executor.attempt(replace(test, trial=again), expect_failure=True))
         self._store(pending)
 

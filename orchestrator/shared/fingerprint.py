@@ -17,6 +17,7 @@ from orchestrator.shared.wording import details_of, without_figures, without_lis
 MOST_MARGINAL = 3  # so few elements, all near their bound, may be right on another processor
 NONFINITE_SHARE = 0.01
 SEAL = re.compile(r" #([0-9a-f]{8})\Z")
+HINT = "; hint: "  # what follows in a message is advice, and no part of the failure
 AS_STORED = {"extra": "forbid", "strict": False, "allow_inf_nan": False}  # for the host to read it
 
 Key = tuple[str, str, int, int, int]
@@ -41,6 +42,8 @@ class Wrong:
     place: str = ""  # a digest of which elements differ
     absolute: tuple[float, ...] = ()  # what rounding can explain, then projections of the error
     relative: tuple[float, ...] = ()  # the same, with each error as a share of its element
+    level: float = 0.0  # of a broken limit: the figure, of which more is better
+    slack: float = 0.0  # how much lower it may come out, and be the same failure
 
     @classmethod
     def of(cls, found: Mismatch) -> Wrong:
@@ -56,13 +59,15 @@ class Wrong:
 
     @property
     def may_be_absent(self) -> bool:
-        return self.varies or self.is_marginal
+        return self.varies or self.is_marginal or bool(self.slack)
 
     @property
     def is_marginal(self) -> bool:
         return bool(self.absolute) and not self.clear and self.differing <= MOST_MARGINAL
 
     def covers(self, now: Wrong) -> bool:
+        if self.slack:
+            return now.level >= self.level - self.slack
         if _key(self.text) != _key(now.text) and not (self.varies and self.text == "varies"):
             return False
         if self.varies:
@@ -80,6 +85,8 @@ class Wrong:
 
     def varying(self, other: Wrong | None = None) -> Wrong:
         """Without its size, and without its place unless `other` has the same."""
+        if self.slack:
+            return replace(self, level=min(self.level, (other or self).level))
         text = self.text if not other or _key(other.text) == _key(self.text) else "varies"
         bare = Wrong(self.name, self.aspect, self.run, self.call, text, varies=True)
         if other and self.place and self.place == other.place:
@@ -106,13 +113,14 @@ class Fingerprint(Signature):
         if failure.overruns:
             return cls(kind, stage, wrong=tuple(map(Wrong.of_overrun, failure.overruns)))
         wrong = tuple(map(Wrong.of, failure.mismatches))
-        if wrong and kind == "compute":
+        if wrong and kind in ("compute", "check"):
             # Their signature's cause is the first one's aspect, and the first may be marginal.
             return cls(kind, stage, wrong=wrong)
         cause = without_lists(failure.signature.cause, failure.listed)
         # Here the counts say how far it is broken. Bytes move with every release.
-        counts = kind in ("check", "compute") and "bytes" not in failure.message
-        details = details_of(failure.message, failure.listed, cause, counts)
+        message = failure.message.partition(HINT)[0]
+        counts = kind in ("check", "compute") and "bytes" not in message
+        details = details_of(message, failure.listed, cause, counts)
         # How far a slow test gets depends on the machine.
         run, call = (0, 0) if kind == "timeout" else (failure.run, failure.call)
         return cls(kind, stage, cause, details, run, call, wrong)

@@ -35,6 +35,7 @@ Promise = Literal[
 CaseFormat = Literal["python", "exported", "relax", "fuzzer", "operator_list", "source", "command"]
 
 FUNCTION = "function"  # what a server for compilers of the users' own warms up
+EVALUATE = "evaluate"  # the stage at which a compiled model is held against the float one
 INTERMITTENT_TRIES = 6  # of a probe or a script, for a failure that comes and goes
 
 # Names inside a job's scratch folder.
@@ -161,6 +162,8 @@ class Trial:
     measured: bool = False  # record its figures, and hold them to `budgets`
     anchors: dict[str, Measure] = field(default_factory=dict)  # what the budgets grow from
     race: Race | None = None
+    # Against the float model. Finding the layers at fault is for a test's first run only.
+    accuracy: Literal["ignored", "measured", "explained"] = "explained"
     fault: Fault | None = None
     lines: bool = False  # report which lines of the compiler run
     stirred: bool = False  # fill unused memory, to learn whether a wrong result comes from it
@@ -206,6 +209,11 @@ class Failure:
     reducible: bool = True  # False if something is missing, as it would be from any smaller graph
     overruns: tuple[Overrun, ...] = ()  # the broken budgets
     origin: str = ""  # where it was raised. It moves between releases, so nothing is compared by it
+
+    @property
+    def is_of_evaluation(self) -> bool:
+        """It shows only on the case's whole evaluation, against the float model."""
+        return self.signature.stage == EVALUATE or self.signature.cause == "budgets.sqnr"
 
     @property
     def told(self) -> str:

@@ -12,7 +12,7 @@ from orchestrator.shared.errors import no_such
 from orchestrator.spec.devices import check_device
 from orchestrator.spec.problems import Problem, explain
 from orchestrator.spec.tables import Backend, Stage, StageChecks
-from orchestrator.spec.values import IMPORTABLE, Importable, Positive, Table, listed
+from orchestrator.spec.values import IMPORTABLE, Importable, Positive, Strings, Table, listed
 
 OTHER_TORCH_BACKEND = BuiltIn("", ("dynamo", "backend"))
 CANNOT_RUN = {"import", "optimize"}
@@ -38,6 +38,7 @@ class Quantize(Table):
     dynamic: bool = False
     per_channel: bool = False
     calibration: Positive = 8
+    keep_in_float: Strings | None = None
 
 
 class Export(Table):

@@ -14,6 +14,7 @@ import torch
 from orchestrator import diagnostics
 from orchestrator.shared.protocol import WRITTEN, Report, RunTrial, Trial
 from orchestrator.worker import cases, devices
+from orchestrator.worker.accuracy.limits import refuse_unchecked
 from orchestrator.worker.device_failures import reassigned
 from orchestrator.worker.failures import CannotRun, Failed, failure_from
 from orchestrator.worker.formats import format_of
@@ -86,3 +87,4 @@ def _examine(trial: Trial, journal: Journal) -> None:
     torch.set_num_threads(trial.backend.threads)
     with lines.recording(trial.backend, journal.report.lines) if trial.lines else nullcontext():
         format_of(trial).examine(trial, journal)
+    refuse_unchecked(trial, journal.report)

@@ -18,7 +18,7 @@ VARIABLES = (
     " edge examples execute executable exir exported fault given gradients initial inputs keywords"
     " layout loaded main method model module mutated package packed partitioner partitioners"
     " passes path prepared program recorder reference relax result run signature state tensors"
-    " to_torch watched structure calls_of cache outline"
+    " to_torch watched structure calls_of cache outline calibration calls keep_in_float"
 )
 
 
@@ -32,6 +32,7 @@ class Traits:
     mutates_inputs: bool = False
     has_state: bool = False
     original: bool = False  # the script loads the original case as `case`
+    calibration: bool = False  # the script has get_calibration()
     sequence: bool = False  # the script has get_calls() in place of get_inputs()
 
 

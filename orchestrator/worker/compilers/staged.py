@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+from orchestrator.shared.fingerprint import HINT
 from orchestrator.shared.protocol import Stage
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.live import LiveScript
@@ -27,15 +30,23 @@ BEFORE_LOWERING = ("quantize", "export")
 CHECKS_OF_TEXT = {"check_not", "check_count", "check_node_count", "max_undelegated"}
 # In the order of the exported program. `keywords` are those that it was exported with.
 FLAT_INPUTS = "tree_leaves((inputs, [given[name] for name in keywords]))"
+CACHE_CLASS = re.compile(r"\btransformers\.cache_utils\.|\w*Cache'>")
+CACHE_ADVICE = (
+    "torch.export neither takes nor returns a cache object. Keep the cache in buffers, "
+    "as regress's recipe examples/decoder does, or turn it off with use_cache=False"
+)
 
 
 class StagedCompiler(Compiler):
     """The stage `name` is the lines that the method `define_name` adds to a script."""
 
     is_flat = False  # known once `define_call` has run
+    takes_methods = False  # several in one program, with one state
 
     def compile(self, case: Case, model: Any, journal: Journal, eager_stream: bool) -> Function:
         self.case, self.journal, self.eager_stream = case, journal, eager_stream
+        if case.has_methods and not self.takes_methods:
+            raise CannotRun("the case has get_methods(), and this compiler takes one method")
         with journal.step("load", "parse"):
             register_dataclasses(journal.expected.classes)
             (inputs, keywords), shapes = case.example()
@@ -132,7 +143,7 @@ class StagedCompiler(Compiler):
         except (Failed, CannotRun):
             raise
         except Exception as error:
-            raise self.failed_while_compiling(error, self.journal) from error
+            raise _with_advice(self.failed_while_compiling(error, self.journal), error) from error
 
     def inspect(self, stage: Stage, artifact: Any, journal: Journal, breaks: int = 0) -> None:
         super().inspect(stage, artifact, journal, breaks)
@@ -159,6 +170,13 @@ class StagedCompiler(Compiler):
             self.exported = artifact
         self.after_stage(stage, script, artifact)
         self.inspect(stage, artifact, self.journal)
+
+
+def _with_advice(failed: Failed, error: Exception) -> Failed:
+    failure = failed.failure
+    if failure.signature.stage not in BEFORE_LOWERING or not CACHE_CLASS.search(str(error)):
+        return failed
+    return Failed(replace(failure, message=f"{failure.message}{HINT}{CACHE_ADVICE}"))
 
 
 def named_by(function: Function, offered: dict[str, Any]) -> dict[str, Any]:

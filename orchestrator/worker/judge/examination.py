@@ -140,7 +140,7 @@ class Examination:
 
     def _eager_run(self, *runs: int) -> Reference:
         def make() -> Made:
-            model = self._model()
+            model = self.new_model()
             return model, model
 
         reference = self._reference(runs, make)
@@ -149,9 +149,11 @@ class Examination:
 
     def _reference(self, runs: tuple[int, ...], make: Callable[[], Made]) -> Reference:
         casting = self.case.casting
-        return Reference(self.case, runs, self.aspects, make, around=casting, new_model=self._model)
+        return Reference(
+            self.case, runs, self.aspects, make, around=casting, new_model=self.new_model
+        )
 
-    def _model(self) -> Any:
+    def new_model(self) -> Any:
         """A new one each time, even if get_model() hands out the same."""
         model = self.spare_models.pop() if self.spare_models else self.case.model()
         return copy.deepcopy(model) if self.shares_model else model
@@ -161,7 +163,7 @@ class Examination:
         journal = self.journal
         if eager_stream not in self.compiled:
             with journal.step("load", "parse"):
-                model = self._model()
+                model = self.new_model()
             compiler = self.compiler if not eager_stream else copy.copy(self.compiler)
             journal.expected, journal.position = eager.observations[0], (eager.runs[0], 0)
             try:
@@ -255,7 +257,7 @@ class Examination:
     def _other_backend(self, eager: Reference) -> Run:
         def make() -> Made:
             assert self.judge_by
-            model, quiet = self._model(), Journal(self.journal.folder, fixed_stage="reference")
+            model, quiet = self.new_model(), Journal(self.journal.folder, fixed_stage="reference")
             quiet.expected = self.journal.expected
             with self.case.casting():
                 return self.judge_by.compile(self.case, model, quiet, False), model

@@ -8,7 +8,7 @@ import inspect
 import random
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
@@ -27,6 +27,7 @@ else:
 MOST_CALLS = 1000
 TF32_NOTE = "the case turns TF32 on, and was judged with it off"
 WIDEST_SIZE_RANGE = 64
+DATA_SEEDS = {"get_calibration": 2**30, "get_evaluation": 2**30 + 1}  # apart from every run's
 NO_AUTOGRAD = "does not require grad and does not have a grad_fn"  # as backward() says
 
 
@@ -38,6 +39,24 @@ class Call(NamedTuple):
         output = function(*self.args, **self.kwargs)
         synchronize()
         return output
+
+
+class Methods(torch.nn.Module):
+    """A model with several entry points, as one whose first argument names the method."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model, self.training = model, model.training
+
+    def forward(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        function = self.model if method == "forward" else getattr(self.model, method)
+        return function(*args, **kwargs)
+
+    def only(self, method: str) -> torch.nn.Module:
+        """To export. Its weights and buffers have the same names for every method."""
+        entry = torch.nn.Module()
+        entry.model, entry.forward = self.model, getattr(self.model, method)
+        return entry
 
 
 @dataclass
@@ -61,7 +80,14 @@ class Case:
 
     @property
     def has_sequence(self) -> bool:
-        return hasattr(self.definitions, "get_calls")
+        return self.defines("get_calls")
+
+    @property
+    def has_methods(self) -> bool:
+        return self.defines("get_methods")
+
+    def defines(self, name: str) -> bool:
+        return hasattr(self.definitions, name)
 
     def casting(self) -> AbstractContextManager[Any]:
         if self.autocast is None:
@@ -85,6 +111,11 @@ class Case:
         # An exported program has its mode built in, and refuses to be given another.
         if not isinstance(model, torch.fx.GraphModule):
             model.train(self.training)
+        if self.has_methods:
+            for name in self._ask("get_methods"):
+                if not callable(getattr(model, name, None)):
+                    raise AttributeError(f"get_methods() names {name}(), which the model lacks")
+            model = Methods(model)
         return self._placed(model)
 
     def calls(self, run: int = 0) -> list[Call]:
@@ -96,10 +127,34 @@ class Case:
             raise AttributeError("the case defines neither get_inputs() nor get_calls()")
         sizes = self._sizes(run)
         seed_all(_seed(run))
-        call = self._placed(_as_call(self._ask("get_inputs", **self._offer(sizes, run))))
+        call = self._call(self._ask("get_inputs", **self._offer(sizes, run)))
         if run > 0 and sizes and "sizes" not in _parameters(self.definitions.get_inputs):
             call = self._resized(call, sizes)
         return [call]
+
+    def calibration(self, runs: int) -> Iterator[Iterable[Call]]:
+        """Rows of calls, each from the model's first state. `runs` are the case's own inputs."""
+        if self.defines("get_calibration"):
+            yield self._data("get_calibration")
+        else:
+            yield from map(self.calls, range(runs))
+
+    def evaluation(self, runs: int) -> list[Call]:
+        """One row of calls. `runs` are the case's own inputs, of which a sequence has one."""
+        if self.defines("get_evaluation"):
+            return list(self._data("get_evaluation"))
+        return [call for run in range(1 if self.has_sequence else runs) for call in self.calls(run)]
+
+    def score(self, outputs: list[Any]) -> float:
+        function = self.definitions.get_score
+        named = self._named_by(function, but=list(_parameters(function))[:1])
+        return float(function(outputs, **named))
+
+    def split(self, call: Call) -> tuple[str, Call]:
+        """The method that it calls, and that method's own arguments."""
+        if self.has_methods:
+            return call.args[0], Call(call.args[1:], call.kwargs)
+        return "forward", call
 
     def dynamic_shapes(self) -> Any:
         declared = hasattr(self.definitions, "get_dynamic_shapes")
@@ -107,19 +162,19 @@ class Case:
 
     def example(self) -> tuple[Call, Any]:
         """A call to export with, and its dynamic shapes: those declared, or those that vary."""
-        calls, shapes = self.calls(), self.dynamic_shapes()
-        leaves = [pytree.tree_leaves((c.args, sorted(c.kwargs.items()))) for c in calls]
-        tensors = [[x for x in call if isinstance(x, torch.Tensor)] for call in leaves]
-        # Tracing takes a size of 1 for a constant, and a decode step has many.
-        largest = max(range(len(calls)), key=lambda i: sum(x.numel() for x in tensors[i]))
-        if shapes is None and len({tuple(x.dim() for x in call) for call in tensors}) == 1:
-            varying = torch.export.ShapesCollection()
-            for versions in zip(*tensors, strict=True):
-                sizes = list(zip(*(x.shape for x in versions), strict=True))
-                dims = {i: Dim.AUTO(max=max(x)) for i, x in enumerate(sizes) if len(set(x)) > 1}
-                if dims:
-                    varying[versions[largest]], shapes = dims, varying
-        return calls[largest], shapes
+        if self.has_methods:
+            return self.calls()[0], None
+        return _example(self.calls(), self.dynamic_shapes())
+
+    def examples(self) -> dict[str, tuple[Call, Any]]:
+        """The same for each method."""
+        calls: dict[str, list[Call]] = {}
+        for method, call in map(self.split, self.calls()):
+            calls.setdefault(method, []).append(call)
+        for method in self._ask("get_methods") if self.has_methods else ():
+            if method not in calls:
+                raise ValueError(f"get_methods() names {method}(), and no call gives it an example")
+        return {method: _example(calls[method], self._shapes_of(method)) for method in calls}
 
     def register_dataclasses(self) -> None:
         """Those that the first call takes or returns, for a script that exports the model."""
@@ -134,13 +189,49 @@ class Case:
 
     def dynamic_dimensions(self, model: Any, call: Call) -> list[tuple[torch.Tensor, int, Any]]:
         """Each tensor of the call, with each of its dimensions that is dynamic and that Dim."""
-        shapes = self.dynamic_shapes()
+        method, call = self.split(call)
+        shapes = self._shapes_of(method)
         if shapes is None:
             return []
         if isinstance(shapes, dict):
-            given = inspect.signature(model.forward).bind(*call.args, **call.kwargs).arguments
+            function = getattr(model.model if self.has_methods else model, method)
+            given = inspect.signature(function).bind(*call.args, **call.kwargs).arguments
             return list(_pair_dimensions({**call.kwargs, **given}, shapes))
         return list(_pair_dimensions([*call.args, *call.kwargs.values()], shapes))
+
+    def _shapes_of(self, method: str) -> Any:
+        shapes = self.dynamic_shapes()
+        if shapes is None or not self.has_methods:
+            return shapes
+        if not (isinstance(shapes, dict) and shapes.keys() <= set(self._ask("get_methods"))):
+            raise TypeError("with get_methods(), get_dynamic_shapes() must give a dict by method")
+        return shapes.get(method)
+
+    def _call(self, inputs: Any) -> Call:
+        if not self.has_methods:
+            return self._placed(_as_call(inputs))
+        names = list(self._ask("get_methods"))
+        is_named = isinstance(inputs, tuple) and len(inputs) == 2 and isinstance(inputs[0], str)
+        method, inputs = inputs if is_named else ("forward", inputs)
+        if method not in names:
+            raise ValueError(f"a call goes to {method}(), and get_methods() names {names}")
+        args, kwargs = _as_call(inputs)
+        return self._placed(Call((method, *args), kwargs))
+
+    def _data(self, name: str) -> Iterator[Call]:
+        seed_all(DATA_SEEDS[name])
+        items, count = self._ask(name), 0
+        if isinstance(items, torch.Tensor | dict) or not (
+            hasattr(items, "__iter__") or hasattr(items, "__getitem__")
+        ):
+            kind = type(items).__name__
+            raise TypeError(f"{name}() must give an iterable of inputs, and gives a {kind}")
+        for inputs in items:
+            count += 1
+            # A loader may fill the same tensor again.
+            yield copy.deepcopy(pytree.tree_map_only(torch.Tensor, _leaf, self._call(inputs)))
+        if not count:
+            raise ValueError(f"{name}() gives no inputs")
 
     def _recorded(self, run: int) -> list[Call]:
         """Without autograd, unless the model runs a backward pass itself."""
@@ -160,7 +251,7 @@ class Case:
         output = None
         for count in range(MOST_CALLS + 1):
             try:
-                call = self._placed(_as_call(sequence.send(output)))
+                call = self._call(sequence.send(output))
             except StopIteration:
                 if count == 0:
                     raise ValueError("get_calls() yielded no call") from None
@@ -227,6 +318,26 @@ class Case:
     def _named_by(self, function: Any, but: list[str] | None = None) -> dict[str, Any]:
         names = _parameters(function).keys() - set(but or ())
         return {name: value for name, value in self.parameters.items() if name in names}
+
+
+def _example(calls: list[Call], shapes: Any) -> tuple[Call, Any]:
+    leaves = [pytree.tree_leaves((c.args, sorted(c.kwargs.items()))) for c in calls]
+    tensors = [[x for x in call if isinstance(x, torch.Tensor)] for call in leaves]
+    # Tracing takes a size of 1 for a constant, and a decode step has many.
+    largest = max(range(len(calls)), key=lambda i: sum(x.numel() for x in tensors[i]))
+    if shapes is None and len({tuple(x.dim() for x in call) for call in tensors}) == 1:
+        varying = torch.export.ShapesCollection()
+        for versions in zip(*tensors, strict=True):
+            sizes = list(zip(*(x.shape for x in versions), strict=True))
+            dims = {i: Dim.AUTO(max=max(x)) for i, x in enumerate(sizes) if len(set(x)) > 1}
+            if dims:
+                varying[versions[largest]], shapes = dims, varying
+    return calls[largest], shapes
+
+
+def _leaf(x: torch.Tensor) -> torch.Tensor:
+    """A tensor that a model made, as a teacher's output, cannot be copied with its history."""
+    return x if x.is_leaf else x.detach()
 
 
 def _seed(run: int) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator.shared.blame import Blame, Part
 from orchestrator.shared.protocol import BLAME, DIAGNOSTICS, WRITTEN, Reduce, Trial
+from orchestrator.worker.accuracy.reducing import for_reduction
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.journal import save
 from orchestrator.worker.processes.children import Child, pause
@@ -22,7 +23,7 @@ from orchestrator.worker.reduce.probes import OutOfTime, Prober
 
 def run(request: Reduce) -> None:
     if (path := Path(request.scratch, SUSPECTS)).exists():
-        CulpritJob(request, pickle.loads(path.read_bytes())).run()
+        CulpritJob(for_reduction(request), pickle.loads(path.read_bytes())).run()
 
 
 class CulpritJob:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.shared.protocol import RECORD, Failure, Node, Reduce, Reproducer
+from orchestrator.worker.accuracy.reducing import for_reduction
 from orchestrator.worker.compilers.graphs import type_text
 from orchestrator.worker.formats import format_of
 from orchestrator.worker.journal import save
@@ -40,6 +41,7 @@ FROM_FILES = "repro.py loads the case from the zip's files"
 
 
 def run(request: Reduce) -> None:
+    request = for_reduction(request)
     Job(request, format_of(request.trial).subject(request)).run()
 
 

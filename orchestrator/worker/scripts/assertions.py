@@ -18,6 +18,14 @@ STRUCTURE = """def structure(x):
     return torch.is_tensor(x) or (type(x).__name__, {k: structure(parts[k]) for k in parts})"""
 
 
+def under_autocast(trial: Trial | None, lines: list[str]) -> list[str]:
+    """Calls are made there, and so is the export of a compiler that compiles ahead of them."""
+    if not (trial and trial.autocast):
+        return lines
+    device = literal(trial.backend.device.partition(":")[0])
+    return [f"with torch.autocast({device}, torch.{trial.autocast}):", *indented(lines)]
+
+
 @dataclass(frozen=True)
 class Names:
     """The variables of one side."""
@@ -56,11 +64,7 @@ class Assertions:
         return self._attempt(self.sides[0].output, expression, unexpected)
 
     def under_autocast(self, lines: list[str]) -> list[str]:
-        """Calls are made there, and so is the export of a compiler that compiles ahead of them."""
-        if not (self.trial and self.trial.autocast):
-            return lines
-        device = literal(self.trial.backend.device.partition(":")[0])
-        return [f"with torch.autocast({device}, torch.{self.trial.autocast}):", *indented(lines)]
+        return under_autocast(self.trial, lines)
 
     def hold(self, found: Mismatch) -> None:
         name = found.aspect.removesuffix(ON_EAGER_STREAM).removesuffix(SPREAD)

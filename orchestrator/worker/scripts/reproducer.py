@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, replace
 
 from orchestrator.shared.mismatch import ON_EAGER_STREAM
-from orchestrator.shared.protocol import Failure, Trial
+from orchestrator.shared.protocol import EVALUATE, Failure, Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.compilers.script import Script, Traits
@@ -16,7 +16,7 @@ from orchestrator.worker.programs.code import scopes
 from orchestrator.worker.programs.code.dead_code import CASE_NAMES
 from orchestrator.worker.programs.code.printing import printed
 from orchestrator.worker.programs.code.syntax import IMPORTS, changed
-from orchestrator.worker.scripts.assertions import Assertions, Names
+from orchestrator.worker.scripts.assertions import Assertions, Names, under_autocast
 from orchestrator.worker.scripts.layout import block, docstring, import_block, indented
 from orchestrator.worker.scripts.overruns import measuring_lines
 
@@ -69,7 +69,7 @@ class Writer:
     def fits_the_compiler(self) -> bool:
         """A stage that calibrates calls the case's own functions, and expects a list of each."""
         lines, model = "\n".join(self.script.lines), self.model
-        calibrates = "get_inputs()" in lines or "get_calls()" in lines
+        calibrates = any(f"get_{what}()" in lines for what in ("inputs", "calls", "calibration"))
         return model.is_plain or not calibrates
 
     def text(self, own: ast.Module, search_path: list[str], local_modules: set[str]) -> str:
@@ -124,9 +124,11 @@ class Writer:
         lines.append(f"eager, model = {new}, {new}")
         if is_original and example:
             lines.append("(inputs, keywords), dynamic_shapes = case.example()")
+        compiling = [call("compiled = compile_model", "model", *example)]
+        if self.failure.is_of_evaluation:
+            return lines + self._evaluation(compiling)
         if self.failure.overruns:
             return lines + self._measuring()
-        compiling = [call("compiled = compile_model", "model", *example)]
         if self.other:
             compiling.append(call("eager = compile_reference", "eager", *example))
         elif self.script.sets_reference:
@@ -144,7 +146,18 @@ class Writer:
         calls = "case.calls" if model.traits.original else f"lambda: {calls}"
         overrun = self.failure.overruns[0]
         lines = measuring_lines(self.script, overrun, list(example), calls, model.gradients)
-        return self._checks().under_autocast(lines)
+        return under_autocast(self.trial, lines)
+
+    def _evaluation(self, compiling: list[str]) -> list[str]:
+        """The original case against its float model, held to the limits that it broke."""
+        self.script.use_portable("accuracy_limits", "assert_limits")
+        settings: dict[str, object] = {"runs": self.trial.runs} if self.trial.runs > 1 else {}
+        if self.compiler.returns_list():
+            settings["flat"] = True
+        settings |= {x.name: x.bound.atol for x in self.failure.mismatches if x.bound}
+        settings |= {"min_sqnr": round(x.most, 2) for x in self.failure.overruns[:1]}
+        holding = call("assert_limits", "case", "eager", "compiled", **settings)
+        return [*under_autocast(self.trial, compiling), holding, *self.script.after_calls]
 
     def _calls(self, checks: Assertions) -> list[str]:
         """Up to the one that failed, whose results the checks then look at."""

@@ -1,12 +1,19 @@
-"""ExecuTorch's `quantize` stage: PT2E int8, calibrated on the case's own seeded inputs."""
+"""ExecuTorch's `quantize` stage: PT2E int8, calibrated on the case's own inputs."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from orchestrator.worker.compilers.executorch import private
+from orchestrator.worker.compilers.fitting import fitting
+from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.script import Script
-from orchestrator.worker.literals import call
+from orchestrator.worker.failures import Failed, failure_from
+from orchestrator.worker.literals import call, literal
+from orchestrator.worker.portable.accuracy_modules import CannotKeep
+from orchestrator.worker.portable.case import Call, Case
 
 XNNPACK = "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"
 # For what no delegate claims. The kernels' library links to the runtime's, which must come first.
@@ -20,6 +27,7 @@ def define(
     per_channel: bool,
     calibration: int,
     options: dict[str, Any] | None = None,
+    keep_in_float: list[str] | None = None,
 ) -> None:
     script.add(*(f"import {library}" for library in KERNELS))
     if quantizer == "xnnpack":
@@ -36,13 +44,51 @@ def define(
         # Quantizing must leave nothing behind in a KV cache, and constant folding writes too.
         script.add("state = [(x, x.clone()) for x in module.buffers()]")
         restore = ["for buffer, initial in state:", "    buffer.copy_(initial)"]
-    script.add(f"prepared = prepare_pt2e(module, {chosen})", f"for run in range({calibration}):")
+    if keep_in_float:
+        script.use_portable("accuracy_modules", "keep_in_float")
+        chosen = call("keep_in_float", chosen, literal(keep_in_float))
+    with script.watched(_blaming_the_pipeline):
+        script.add(f"prepared = prepare_pt2e(module, {chosen})")
     if script.traits.original:
-        script.add("    for call in case.calls(run):", "        call.on(prepared)")
+        rows = f"case.calibration({calibration})"
+        script.given("calibration", rows, lambda: _checked(_case_of(script), calibration))
+        script.add(
+            "for calls in calibration:", "    for call in calls:", "        call.on(prepared)"
+        )
+    elif script.traits.calibration:
+        script.add("for calls in [get_calibration()]:", "    for call in calls:")
+        script.add("        prepared(*call)")
     elif script.traits.sequence:
-        script.add("    for call in get_calls():", "        prepared(*call)")
+        script.add(f"for run in range({calibration}):", "    for call in get_calls():")
+        script.add("        prepared(*call)")
     else:
-        script.add("    prepared(*get_inputs())")
+        script.add(f"for run in range({calibration}):", "    prepared(*get_inputs())")
     script.add(*(f"    {line}" for line in restore))
     script.assign("model", "convert_pt2e(prepared)")
     script.add(*restore, f"{script.use_name(private.DUPLICATE_QUANTIZATION)}()(model)")
+
+
+def _case_of(script: Script) -> Case:
+    assert isinstance(script, LiveScript)
+    return script.variables["case"]
+
+
+def _checked(case: Case, runs: int) -> Iterator[Iterable[Call]]:
+    """What is wrong with the calibration data is the case's fault, and not the compiler's."""
+
+    def loaded(calls: Iterable[Call]) -> Iterator[Call]:
+        try:
+            yield from fitting(case, calls, "get_calibration")
+        except Exception as error:
+            raise Failed(failure_from(error, "parse", "load")) from error
+
+    rows = case.calibration(runs)
+    return map(loaded, rows) if case.defines("get_calibration") else rows
+
+
+@contextmanager
+def _blaming_the_pipeline(script: LiveScript) -> Iterator[None]:
+    try:
+        yield
+    except CannotKeep as error:
+        raise Failed.because("infrastructure", None, str(error)) from error

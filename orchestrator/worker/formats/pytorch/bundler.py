@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.shared.protocol import Failure, Reduce
+from orchestrator.shared.protocol import EVALUATE, Failure, Reduce
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
@@ -80,6 +80,8 @@ class Bundler:
         if reads_data:
             lines = (ENTER_LOCAL, *model.first_lines)
             model = replace(model, imports=model.imports | {"import os"}, first_lines=lines)
+        if failure.is_of_evaluation and not model.traits.original:
+            raise CannotInline("it goes through the case's whole evaluation")
         writer = Writer(self.trial, self.compiler, model, failure)
         if not writer.fits_the_compiler():
             raise CannotInline("the compiler calibrates on its inputs, which are not a plain list")

@@ -42,6 +42,8 @@ class Watcher:
 
     def watch(self) -> Habits:
         habits, case, run = self.habits, self.case, self.failure.run
+        if case.has_methods:
+            raise CannotInline("its calls name methods")
         with self._drawing("model", 0):
             self.model = case.model()
         habits.model, habits.is_generator = self._new_model(), case.has_sequence
@@ -167,6 +169,7 @@ class Watcher:
             dynamic=bool(habits.shapes),
             strided=not is_packed,
             mutates_inputs=True,
+            calibration=case.defines("get_calibration"),
             has_state=next(self.model.buffers(), None) is not None,
         )
         on_cpu = self.trial.backend.device.startswith("cpu")

@@ -1,0 +1,1 @@
+"""Accuracy against the float model: its limits, and where a loss comes from."""
