@@ -41,6 +41,8 @@ def _annotation(level: str, group: Group, root: Path) -> str:
     lines = [said(first)]
     if first.reduction:
         lines.append(reduction_line(first.reduction))
+    if remedy := group.remedy:
+        lines += filter(None, [remedy.headline, remedy.setting and f"Workaround: {remedy.setting}"])
     if first.bundle:
         lines.append(f"Reproducer: {first.bundle}")
     return _command(level, _place(group, root) | {"title": title}, lines)

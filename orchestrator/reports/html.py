@@ -17,23 +17,35 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
-from orchestrator.reports.groups import STANDINGS, Group, grouped, said
+from orchestrator.reports import figures
+from orchestrator.reports.groups import STANDINGS, Group, grouped, headline, said
 from orchestrator.reports.support import support_table
-from orchestrator.reports.text import one_line, plain, tally
-from orchestrator.results import Bug, Result, Results
+from orchestrator.reports.text import needed_by, one_line, plain, tally
+from orchestrator.results import Bug, Result, Results, digest
 from orchestrator.shared import picture
+from orchestrator.shared.excerpt import GAP, excerpt
 
 FOLDER = Path(__file__).parent
 MOST_CARDS = 200  # per section; the grid has the rest
 MOST_NODES = 120
+MOST_LAYERS = 300
 LOG_CHARACTERS = 2_000_000  # for all tests together
+LEAST_ROOM_FOR_ERRORS = 1000
 
 
 def render(results: Results) -> str:
     groups = grouped(results)
     sections = {name: [group for group in groups if group.standing == name] for name in STANDINGS}
     script = (FOLDER / "report.js").read_text("utf-8")
+    moved, still = figures.moves(results.results)
+    carded = {group.first.id for groups in sections.values() for group in groups[:MOST_CARDS]}
+    worst_first = sorted(results.results, key=lambda result: not result.blocking)
     return _template().render(
+        headline=headline(groups),
+        moved=moved,
+        still=still,
+        lossy=[result for result in worst_first if figures.losses(result)],
+        layered=[result for result in worst_first if result.layers and result.id not in carded],
         results=results,
         tally=tally(results),
         sections=sections,
@@ -59,7 +71,8 @@ def _data(results: Results, groups: list[Group]) -> Markup:
 def _test(result: Result, group: str | None, room: int) -> dict[str, Any]:
     name = f"{result.suite}/{result.case}" if result.case else result.id
     files = filter(None, [result.bundle, *result.files])
-    error = max((figures.max_error for figures in result.statistics), default=0)
+    error = max((output.max_error for output in result.statistics), default=0)
+    log = excerpt(plain(result.log or ""), room, LEAST_ROOM_FOR_ERRORS)
     fields = {
         "id": plain(result.id),
         "row": plain(f"{name} +{result.injection}" if result.injection else name),
@@ -71,18 +84,38 @@ def _test(result: Result, group: str | None, room: int) -> dict[str, Any]:
         "planted": bool(result.injection),
         "kind": result.kind,
         "stage": result.stage,
-        "said": (result.message or result.reason) and plain(said(result)[:1000]),
+        "said": (result.message or result.reason) and excerpt(plain(said(result)), 2000),
         "seconds": result.seconds,
         "cached": result.cached,
         "group": group,
-        "metrics": result.metrics,
+        "bug": plain(result.bug or ""),
+        "culprit": plain(", ".join(result.culprit or ())),
+        "metrics": {name: x for name, x in result.metrics.items() if name not in result.measures},
+        "measures": [
+            [plain(figures.label(name)), figures.measured(name, measure)]
+            for name, measure in result.measures.items()
+        ],
+        "changes": [plain(move.line) for move in figures.moves([result])[0]],
         "stages": result.stage_seconds,
         "error": error and f"{error:.3g}",  # as text, since JSON has no infinity
         "notes": [one_line(note) for note in result.notes],
-        "log": result.log and plain(result.log[-room - 1 :]),
+        "log": log,
+        "rest": _rest_of_log(log, result.bundle),
         "files": [[plain(file), _link(file)] for file in files],
     }
     return {key: value for key, value in fields.items() if value}
+
+
+def _rest_of_log(log: str, bundle: str | None) -> str:
+    if GAP not in log:
+        return ""
+    return "Shortened around its errors." + (
+        " error.txt and log.txt in the zip have more." if bundle else ""
+    )
+
+
+def _test_link(test_id: str, place: str = "tests") -> str:
+    return f"#{place}?test={quote(plain(test_id), safe='/@')}"
 
 
 def _link(name: str) -> str:
@@ -114,4 +147,8 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(link=_link, picture=_picture, said=said, one_line=one_line)
+    environment.filters.update(test_link=_test_link, needed_by=needed_by, rest_of_log=_rest_of_log)
+    environment.filters.update(digest=digest, plain=plain, percent=lambda share: f"{share:.1%}")
+    environment.filters.update(excerpt=excerpt)
+    environment.globals.update(figures=figures, most_layers=MOST_LAYERS)
     return environment.get_template("report.html.jinja")

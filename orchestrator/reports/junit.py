@@ -7,9 +7,12 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from junit_xml import TestCase, TestSuite
 
-from orchestrator.reports.groups import said
+from orchestrator.reports import figures
+from orchestrator.reports.groups import cause_of, said
+from orchestrator.reports.remedy import remedy_of
 from orchestrator.reports.text import one_line, plain, reduction_line
 from orchestrator.results import Result, Results
+from orchestrator.shared.excerpt import excerpt
 
 # GitLab refuses a file over 30 MB, so the tests that have something to tell share this much.
 DETAIL_CHARACTERS = 4_000_000
@@ -89,10 +92,16 @@ def _type(result: Result) -> str:
 
 def _details(result: Result, room: int) -> str:
     lines = [f"{result.kind} at {result.stage}"] if result.kind and result.stage else []
+    lines.append(said(result))
     if result.reduction:
-        lines += [f"bug {result.bug}: {reduction_line(result.reduction)}", *result.reduction.source]
-    lines += [said(result), *result.notes]
+        ids = f"cause {cause_of(result)}, bug {result.bug}"
+        lines += [f"{ids}: {reduction_line(result.reduction)}", *result.reduction.source]
+    if remedy := remedy_of(result):
+        lines += remedy.lines()
+    lines += [*figures.lines(result), *result.notes]
+    text = plain("\n".join(lines))
     if result.log and result.outcome not in ("passed", "known", "skipped"):
-        lines += ["", result.log]
+        log = excerpt(plain(result.log), max(room // 2, room - len(text) - 2))
+        text = f"{text[: max(0, room - len(log) - 2)]}\n\n{log}"
     # Only regress names attachments: a compiler's output must not make a CI publish a file.
-    return plain("\n".join(lines)[:room]).replace("[[ATTACHMENT|", "[[ATTACHMENT |")[:room]
+    return text.replace("[[ATTACHMENT|", "[[ATTACHMENT |")[:room]

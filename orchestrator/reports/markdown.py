@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
-from orchestrator.reports.groups import Group, grouped, said
-from orchestrator.reports.text import and_more, one_line, reduction_line, tally
+from orchestrator.reports import figures, markdown_figures
+from orchestrator.reports.groups import Group, grouped, headline, said
+from orchestrator.reports.markdown_text import cell, code, fenced, folded, table
+from orchestrator.reports.text import and_more, reduction_line, tally
 from orchestrator.results import Results
 
 MOST_ENTRIES = 10
@@ -20,22 +21,16 @@ def render(results: Results) -> str:
     return "\n\n".join(filter(None, _blocks(results))) + "\n"
 
 
-def code(text: str, limit: int = 300) -> str:
-    """Inside a code span nothing is markup, a link or a mention. Table cells break that rule."""
-    text = one_line(text, limit)
-    marks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " if len(marks) > 1 or not text else ""
-    return f"{marks}{padding}{text}{padding}{marks}"
-
-
 def _blocks(results: Results) -> Iterator[str]:
     groups = grouped(results)
     verdict = "❌ regress is red" if results.exit_status() else "✅ regress is green"
     shard = results.shard and f" (shard {results.shard.index} of {results.shard.count})"
-    yield f"## {verdict}{shard or ''}"
+    yield ": ".join(filter(None, [f"## {verdict}{shard or ''}", headline(groups)]))
     yield f"{tally(results).capitalize()} in {results.seconds:.0f} s."
     yield _listed([f"- {code(objection)}" for objection in results.objections()])
-    yield _listed([_entry(group) for group in groups if group.standing == "blocking"])
+    blocking = [group for group in groups if group.standing == "blocking"]
+    yield _listed([_entry(group, is_alone=len(blocking) == 1) for group in blocking])
+    yield from markdown_figures.blocks(results.results)
     yield _table(results)
     for standing, heading in FOLDED.items():
         if lines := [_brief(group) for group in groups if group.standing == standing]:
@@ -44,7 +39,7 @@ def _blocks(results: Results) -> Iterator[str]:
         yield _folded("Notes", [f"- {code(note)}" for note in results.notes])
 
 
-def _entry(group: Group) -> str:
+def _entry(group: Group, is_alone: bool) -> str:
     first = group.first
     lines = [_brief(group), code(said(first))]
     if first.reduction:
@@ -54,9 +49,25 @@ def _entry(group: Group) -> str:
         more = len(group.tests) - MOST_TESTS_NAMED
         names = ", ".join(code(test.id) for test in group.tests[:MOST_TESTS_NAMED])
         lines.append(and_more(names, more))
-    if first.bundle:
-        lines.append(f"reproducer in {code(first.bundle)}")
-    return "\n  - ".join(lines)
+    if bundles := group.bundles:
+        lines.append(and_more(f"reproducer in {code(bundles[0])}", len(bundles) - 1))
+    if first.keep_in_float:
+        lines.append(f"{figures.KEEP_IN_FLOAT}: {code(', '.join(first.keep_in_float), 1000)}")
+    return "\n  - ".join([*lines, *_remedy(group, is_alone)])
+
+
+def _remedy(group: Group, is_alone: bool) -> Iterator[str]:
+    if not (remedy := group.remedy):
+        return
+    if remedy.parts:
+        yield f"**{remedy.label}** {', '.join(map(code, remedy.places))}"
+    if not remedy.listings:
+        return
+    lines = []
+    for listing in remedy.listings:
+        lines += [f"{listing.title}:", *fenced(listing.short(), listing.language)]
+    heading = f"workaround, {group.proof}" if remedy.setting else "imported graph"
+    yield folded(heading, "\n".join(lines), is_open=is_alone).replace("\n", "\n    ")
 
 
 def _brief(group: Group) -> str:
@@ -73,15 +84,12 @@ def _table(results: Results) -> str:
     backends, outcomes = sorted({backend for backend, _ in counts}), list(results.counts())
     if not 1 < len(backends) <= MOST_BACKENDS:
         return ""
-    rows = [["backend", *outcomes], ["---", *["--:"] * len(outcomes)]]
-    for backend in backends:
-        name = code(backend.replace("|", "/"))
-        rows.append([name, *(str(counts[backend, outcome] or "") for outcome in outcomes)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    rows = [[cell(x), *(str(counts[x, outcome] or "") for outcome in outcomes)] for x in backends]
+    return table(["backend", *outcomes], rows, numbers=True)
 
 
 def _folded(heading: str, lines: list[str]) -> str:
-    return f"<details><summary>{heading}: {len(lines)}</summary>\n\n{_listed(lines)}\n\n</details>"
+    return folded(f"{heading}: {len(lines)}", _listed(lines))
 
 
 def _listed(entries: list[str]) -> str:

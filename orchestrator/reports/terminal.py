@@ -9,17 +9,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from rich.console import Console, Group
+from rich.console import Console
+from rich.console import Group as Lines
 from rich.live import Live
 from rich.text import Text
 
-from orchestrator.reports.text import counted, one_line, plain, reduction_line, tally
+from orchestrator.reports import figures
+from orchestrator.reports.groups import Group, cause_of, grouped, headline
+from orchestrator.reports.remedy import remedy_of
+from orchestrator.reports.text import and_more, counted, one_line, plain, reduction_line, tally
 from orchestrator.results import Result, Results
 from orchestrator.shared.recording import AS_SEEN, CALLED_AT
 
 HEARTBEAT_SECONDS = 30
 MOST_GREEN_LINES = 200  # in a longer run, only what needs a look gets a line
 MOST_RED_IN_SUMMARY = 30
+MOST_TESTS_NAMED = 3
 INDENT = " " * 8
 
 
@@ -31,6 +36,8 @@ class Terminal:
         self.total = self.done = 0
         self.last_line = time.monotonic()
         self.shown: set[str] = set()
+        self.explained: dict[object, str] = {}  # by cause and culprit, the test that showed it
+        self.losses = 0
 
     def announce(self, text: str) -> None:
         self._print(Text(one_line(text), "dim"))
@@ -56,29 +63,57 @@ class Terminal:
 
     def finished(self, result: Result) -> None:
         self.done += 1
-        unremarkable = result.outcome in ("passed", "known", "skipped") and not result.reduction
-        if not unremarkable or self.total <= MOST_GREEN_LINES:
+        has_loss = bool(figures.losses(result))
+        self.losses += has_loss
+        if (
+            self.total <= MOST_GREEN_LINES
+            or result.outcome not in ("passed", "known", "skipped")
+            or result.reduction
+            or any(change.verdict == "undecided" for change in result.changes)
+            or (has_loss and self.losses <= MOST_GREEN_LINES)
+        ):
             self._print(Text("\n").join([_headline(result), *map(Text, self._details(result))]))
 
     def conclude(self, results: Results) -> None:
-        red = [result for result in results.results if result.blocking]
         self._print(Text())
         for note in results.notes:
             self._print(Text(f"note: {one_line(note)}", "yellow"))
-        ran = [result for result in red if result.outcome != "not_run"]
-        for result in ran[:MOST_RED_IN_SUMMARY]:
-            self._print(_headline(result, limit=100))
+        groups = grouped(results)
+        self._list_causes(groups)
         for objection in results.objections():
             self._print(Text(one_line(objection), "red"))
-        bugs = {r.bug for r in results.results if r.bug and not r.injection}
+        bugs = [group for group in groups if group.is_a_bug]
         planted = sum(bool(r.injection) and r.outcome == "passed" for r in results.results)
         cached = sum(result.cached for result in results.results)
         extras = {"bug": len(bugs), "planted bug": planted, "cached result": cached}
         more = ", ".join(counted(n, what) for what, n in extras.items() if n)
         verdict = Text("RED", "bold red") if results.exit_status() else Text("GREEN", "bold green")
         counts = f"{tally(results)} ({more})" if more else tally(results)
-        figures = f"  {counts} in {results.seconds:.0f} s"
-        self._print(verdict + Text(f"{figures}  {self.artifacts / 'report.html'}", "none"))
+        summary = f"  {counts} in {results.seconds:.0f} s"
+        self._print(verdict + Text(f"{summary}  {self.artifacts / 'report.html'}", "none"))
+
+    def _list_causes(self, groups: list[Group]) -> None:
+        if title := headline(groups):
+            self._print(Text(title, "bold"))
+        red = [x for x in groups if x.first.blocking and x.first.outcome != "not_run"]
+        for group in red[:MOST_RED_IN_SUMMARY]:
+            lines = []
+            if others := [test.id for test in group.tests[1:] if test.blocking]:
+                named = ", ".join(others[:MOST_TESTS_NAMED])
+                lines.append(and_more(f"also {named}", len(others) - MOST_TESTS_NAMED))
+            if remedy := group.remedy:
+                lines += [remedy.headline, remedy.setting and f"{remedy.setting}  # {group.proof}"]
+            details = (Text(INDENT + one_line(line, 2000)) for line in lines if line)
+            self._print(Text("\n").join([_headline(group.first, limit=100), *details]))
+        if len(red) > MOST_RED_IN_SUMMARY:
+            self._print(Text(f"and {len(red) - MOST_RED_IN_SUMMARY} more, in report.html"))
+
+    def _remedy(self, result: Result) -> Iterator[str]:
+        """In full for the first test of a cause."""
+        if result.injection or not (remedy := remedy_of(result)):
+            return
+        first = self.explained.setdefault((cause_of(result), remedy.setting), result.id)
+        yield from remedy.lines() if first == result.id else [one_line(f"same cause as {first}")]
 
     def _details(self, result: Result) -> Iterator[str]:
         if result.reason and result.message and result.reason != result.message:
@@ -89,17 +124,19 @@ class Terminal:
         elif result.blocking:
             notes = (note for note in result.notes if note.startswith((CALLED_AT, AS_SEEN)))
             yield from (INDENT + one_line(note) for note in notes)
+        yield from (INDENT + line for line in self._remedy(result))
+        yield from (INDENT + one_line(line) for line in figures.lines(result))
         if result.kind == "infrastructure" and result.log and result.log not in self.shown:
             self.shown.add(result.log)
             yield from (f"{INDENT}| {line}" for line in plain(result.log).splitlines())
         if result.bundle and result.kind and not (result.injection and not result.blocking):
             yield f"{INDENT}regress replay {shlex.quote(str(self.artifacts / result.bundle))}"
 
-    def _status(self) -> Group:
+    def _status(self) -> Lines:
         now = time.monotonic()
         lines = [f"{self.done} of {self.total} done"]
         lines += [f"  {name}  {now - at:.0f} s" for name, at in list(self.activities.items())[:12]]
-        return Group(*(Text(plain(x), "dim", overflow="ellipsis", no_wrap=True) for x in lines))
+        return Lines(*(Text(plain(x), "dim", overflow="ellipsis", no_wrap=True) for x in lines))
 
     def _print(self, text: Text) -> None:
         self.last_line = time.monotonic()

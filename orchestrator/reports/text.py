@@ -8,6 +8,7 @@ from orchestrator.results import Reduction, Results
 from orchestrator.shared.operator_names import short_operator
 
 ANSI_CODE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+BESIDE = {"local/": 'HERE / "local', "data.pt": '"data.pt"'}  # and how a script names them
 
 
 def plain(text: str) -> str:
@@ -43,6 +44,11 @@ def reduction_line(reduction: Reduction) -> str:
         text = f"{count} in {reduction.seconds:.0f} s: {names}"
         text += "" if reduction.minimal else " (not minimal)"
     return text + ("" if reduction.verified else " (not verified)")
+
+
+def needed_by(script: str) -> list[str]:
+    """The files of its zip that a repro.py cannot run without."""
+    return [name for name, sign in BESIDE.items() if sign in script]
 
 
 def tally(results: Results) -> str:

@@ -37,10 +37,10 @@ def draw(nodes: Sequence[Node]) -> str:
         height=f"{height:.0f}",
         viewBox=f"0 0 {width:.0f} {height:.0f}",
     )
-    _add(svg, "rect", width="100%", height="100%", fill="white")
+    _add(svg, "rect", width="100%", height="100%", fill="white", **{"class": "ground"})
     for node in nodes:
-        for name in node.inputs:
-            _draw_edge(svg, boxes[name], boxes[node.name])
+        for place, name in enumerate(node.inputs, 1):
+            _draw_edge(svg, boxes[name], boxes[node.name], place / (len(node.inputs) + 1))
     for node in nodes:
         _draw_box(svg, node, boxes[node.name])
     return tostring(svg, encoding="unicode")
@@ -57,7 +57,16 @@ def _rows(nodes: Sequence[Node]) -> list[list[Node]]:
     rows = defaultdict(list)
     for node in nodes:
         rows[depth[node.name]].append(node)
-    return [rows[level] for level in sorted(rows)]
+    return _in_operand_order([rows[level] for level in sorted(rows)])
+
+
+def _in_operand_order(rows: list[list[Node]]) -> list[list[Node]]:
+    used: dict[str, int] = {}
+    for row in reversed(rows):
+        row.sort(key=lambda node: used.get(node.name, len(used)))
+        for name in (name for node in row for name in node.inputs):
+            used.setdefault(name, len(used))
+    return rows
 
 
 def _lay_out(nodes: Sequence[Node]) -> dict[str, Box]:
@@ -76,15 +85,16 @@ def _lay_out(nodes: Sequence[Node]) -> dict[str, Box]:
     return boxes
 
 
-def _draw_edge(svg: Element, source: Box, target: Box) -> None:
-    start, end, x = source.top + BOX_HEIGHT, target.top, target.middle
+def _draw_edge(svg: Element, source: Box, target: Box, share: float) -> None:
+    """Operands arrive from left to right, each at its `share` of the width."""
+    start, end, x = source.top + BOX_HEIGHT, target.top, target.left + share * target.width
     curve = f"M{source.middle:.0f} {start}C{source.middle:.0f} {end} {x:.0f} {start} {x:.0f} {end}"
     _add(svg, "path", d=f"{curve}m-4 -6l4 6l4 -6", fill="none", stroke="#6b7280")
 
 
 def _draw_box(svg: Element, node: Node, box: Box) -> None:
     place = {"x": box.left, "y": box.top, "width": box.width, "height": BOX_HEIGHT}
-    _add(svg, "rect", **place, rx=6, fill=FILL[node.role], stroke="#6b7280")
+    _add(svg, "rect", **place, rx=6, fill=FILL[node.role], stroke="#6b7280", **{"class": node.role})
     _add(svg, "text", x=box.middle, y=box.top + 17, fill="#111827").text = _fit(node.label)
     _add(svg, "text", x=box.middle, y=box.top + 32, fill="#4b5563").text = _fit(node.type)
 

@@ -13,6 +13,7 @@ from orchestrator.executors.findings import bug_id
 from orchestrator.planning.plan import Test
 from orchestrator.results import Outcome, Reduction, Result, digest, is_red
 from orchestrator.shared import overruns
+from orchestrator.shared.excerpt import excerpt
 from orchestrator.shared.fingerprint import Fingerprint
 from orchestrator.shared.operator_names import is_operator
 from orchestrator.shared.protocol import FaultName, Kind, Report
@@ -29,7 +30,7 @@ EXPECTED_KIND: dict[FaultName, Kind] = {
     "hang": "timeout",
     "slowdown": "check",
 }
-LOG_CHARACTERS = 2000
+LOG_CHARACTERS, ERROR_CHARACTERS = 2000, 8000
 MOST_STATISTICS = 16
 
 Fields = dict[str, Any]
@@ -224,7 +225,10 @@ def _facts(evidence: Evidence) -> Fields:
 def _failure(report: Report) -> Fields:
     assert report.failure
     failure, signature = report.failure, report.failure.signature
-    ends = [_head_and_tail(text.strip()) for text in (failure.traceback, report.log)]
+    ends = [
+        excerpt(x.strip(), LOG_CHARACTERS, ERROR_CHARACTERS)
+        for x in (failure.traceback, report.log)
+    ]
     return {
         "kind": failure.kind,
         "stage": signature.stage,
@@ -232,11 +236,6 @@ def _failure(report: Report) -> Fields:
         "signature": f"{signature.kind} at {signature.stage}: {signature.cause}",
         "log": "\n\n".join(filter(None, ends)) or None,
     }
-
-
-def _head_and_tail(text: str) -> str:
-    half = LOG_CHARACTERS // 2
-    return text if len(text) <= LOG_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
 def _blamed(finding: Finding) -> Fields:
