@@ -1,5 +1,5 @@
-"""The gradient of a keyword spotter's loss by its waveform. The last window of its pooling holds two
-samples, and torch 2.13.0 divides their gradient by four."""
+"""The gradient of a keyword spotter's loss by its waveform. The last window of its pooling holds
+two samples, and torch 2.13.0 divides their gradient by four."""
 
 import torch
 from torch import nn

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 # How much of a compiler a part is. A culprit is sought among the narrowest first.
-# Without a DETOUR, such as a lowering, an operator misses later parts too, and their bugs with them.
+# Without a DETOUR, such as a lowering, an operator misses later parts too, and so their bugs.
 RULE, PASS, SUBSYSTEM, DETOUR, LAST_RESORT = range(5)
 # The name under which a compile may report, as `after`, the code that it made in the end.
 PRODUCT = "(product)"

@@ -28,7 +28,8 @@ def by_name(module: Any) -> dict[str, Node]:
 
 def layer_ends(module: Any, among: dict[str, Node]) -> dict[str, Node]:
     """For each module with operators of its own, in order, the last that gives a float tensor."""
-    ends, owners = {}, set()
+    ends: dict[str, Node] = {}
+    owners = set()
     for node in module.graph.nodes:
         value = node.meta.get("val")
         is_float = isinstance(value, torch.Tensor) and value.is_floating_point()

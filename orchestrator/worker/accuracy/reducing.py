@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from orchestrator.shared.protocol import EVALUATE, Reduce
+from orchestrator.shared.protocol import Reduce
 
 
 def for_reduction(request: Reduce) -> Reduce:

@@ -19,6 +19,7 @@ from orchestrator.worker.portable import inspection
 def parts_of(stage: Any) -> dict[str, Any]:
     """Each name, and its code: the function that it names, or else the stage."""
     given = getattr(stage, "parts", ())
+    pairs: list[tuple[Any, Any]]
     if isinstance(given, list | tuple):
         pairs = [(getattr(x, "__name__", x), x if callable(x) else None) for x in given]
     elif isinstance(given, Mapping):

@@ -17,8 +17,8 @@ from orchestrator.worker.journal import save
 from orchestrator.worker.programs.cuts import Cutter
 from orchestrator.worker.programs.program import short_names
 from orchestrator.worker.programs.subject import Subject
-from orchestrator.worker.reduce.blame import SEARCH_SHARE, UNKNOWN, blame
 from orchestrator.worker.reduce import slowdown
+from orchestrator.worker.reduce.blame import SEARCH_SHARE, UNKNOWN, blame
 from orchestrator.worker.reduce.code_job import (
     NO_GRAPH,
     CodeJob,

@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, replace
 
 from orchestrator.shared.mismatch import ON_EAGER_STREAM
-from orchestrator.shared.protocol import EVALUATE, Failure, Trial
+from orchestrator.shared.protocol import Failure, Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.compilers.script import Script, Traits
@@ -155,7 +155,8 @@ class Writer:
         if self.compiler.returns_list():
             settings["flat"] = True
         settings |= {x.name: x.bound.atol for x in self.failure.mismatches if x.bound}
-        settings |= {"min_sqnr": round(x.most, 2) for x in self.failure.overruns[:1]}
+        if self.failure.overruns:
+            settings["min_sqnr"] = round(self.failure.overruns[0].most, 2)
         holding = call("assert_limits", "case", "eager", "compiled", **settings)
         return [*under_autocast(self.trial, compiling), holding, *self.script.after_calls]
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 import traceback
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -107,7 +107,7 @@ class Tracer:
             self.journal.touched(replace(last, optional=False, unfinished=True))
 
 
-_place_of = functools.cache(place_of)
+_place_of: Callable[[Any], str] = functools.cache(place_of)
 
 
 def graph_text(artifact: Any, claimed: Collection[Any] = ()) -> str:

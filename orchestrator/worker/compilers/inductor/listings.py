@@ -12,7 +12,9 @@ from orchestrator.worker.compilers.graphs import type_text
 from orchestrator.worker.portable.inspection import name_of
 
 # A C++ or Triton kernel, or the body of the function that calls them.
-CODE = re.compile(r"'''\n(.*?)'''|^ *def call\([^\n]*\n(.*?\n *return [^\n]*)", re.DOTALL | re.MULTILINE)
+CODE = re.compile(
+    r"'''\n(.*?)'''|^ *def call\([^\n]*\n(.*?\n *return [^\n]*)", re.DOTALL | re.MULTILINE
+)
 NOISE = re.compile(r"\s*([{}]|#.*|assert_\w+\(.*|del \w+|args\.clear\(\)|)")
 
 
@@ -30,7 +32,7 @@ def call_text(name: object, args: Any, kwargs: Any) -> str:
     def shown(value: Any) -> Any:
         return Bare(type_text(value)) if isinstance(value, torch.Tensor) else value
 
-    args, kwargs = torch.fx.node.map_aggregate((tuple(args), dict(kwargs)), shown)  # type: ignore[misc]
+    args, kwargs = torch.fx.node.map_aggregate((tuple(args), dict(kwargs)), shown)
     return f"{name}({', '.join([*map(repr, args), *(f'{k}={v!r}' for k, v in kwargs.items())])})"
 
 

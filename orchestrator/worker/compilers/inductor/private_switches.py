@@ -25,7 +25,9 @@ CACHE_TAG = "torch.compiler.config.cache_key_tag"
 OBSERVER = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
 PASSES_PACKAGE = "torch._inductor.fx_passes."
 PASSES_FOLDER = Path(lowering.__file__).with_name("fx_passes")
-NAMED_PATTERN = re.compile(r"@register_\w*pattern\(.*?def (\w+)|def (\w+_pattern[\d_]*)\(", re.DOTALL)
+NAMED_PATTERN = re.compile(
+    r"@register_\w*pattern\(.*?def (\w+)|def (\w+_pattern[\d_]*)\(", re.DOTALL
+)
 PASS_FILES = ("pre_grad", "joint_graph", "post_grad")
 NAMED_PASS = re.compile(r'GraphTransformObserver\(\s*\w+,\s*"(\w+)",?\s*\)\.apply')
 # Under these keys an operator has a Python kernel that takes it apart before any table is asked.
@@ -70,10 +72,14 @@ SWITCHES = {
         assigns=VECTOR_AXES,
     ),
     "fusion": Switch(
-        _setting("max_fusion_size", 1), "torch._inductor.scheduler:FusedSchedulerNode.fuse", within=CODE_GENERATION
+        _setting("max_fusion_size", 1),
+        "torch._inductor.scheduler:FusedSchedulerNode.fuse",
+        within=CODE_GENERATION,
     ),
     "inplace_buffers": Switch(
-        _setting("inplace_buffers", False), "torch._inductor.codegen.common:KernelArgs.make_inplace", within=CODE_GENERATION
+        _setting("inplace_buffers", False),
+        "torch._inductor.codegen.common:KernelArgs.make_inplace",
+        within=CODE_GENERATION,
     ),
     "buffer_reuse": Switch(
         _setting("allow_buffer_reuse", False),
@@ -90,11 +96,14 @@ SWITCHES = {
         lambda result, strides, *_: list(result) != list(strides),
     ),
     "split_reductions": Switch(
-        _setting("split_reductions", False), "torch._inductor.ir:Reduction.create_multilayer", within=CODE_GENERATION
+        _setting("split_reductions", False),
+        "torch._inductor.ir:Reduction.create_multilayer",
+        within=CODE_GENERATION,
     ),
     "unroll_reductions": Switch(
         _setting("unroll_reductions_threshold", 1),
-        "torch._inductor.ir:Reduction._unroll_reduction_fn", within=CODE_GENERATION,
+        "torch._inductor.ir:Reduction._unroll_reduction_fn",
+        within=CODE_GENERATION,
     ),
     "random": Switch(
         _setting("fallback_random", True),

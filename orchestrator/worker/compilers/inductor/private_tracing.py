@@ -42,7 +42,7 @@ class Tracer:
 
     def install(self) -> None:
         self.is_installed = True
-        for reference, hook in {
+        hooks: dict[str, Function] = {
             f"{private.OBSERVER}.apply_gm_pass": self.run_pass,
             f"{private.OBSERVER}.apply_graph_pass": self.run_pass,
             "torch._inductor.pattern_matcher:PatternMatcherPass.apply": self.run_patterns,
@@ -50,7 +50,8 @@ class Tracer:
             "torch._inductor.graph:GraphLowering.call_function": self.lower,
             "torch._inductor.graph:GraphLowering.codegen": self.generate,
             "torch._dynamo.output_graph:OutputGraph.create_proxy": self.capture,
-        }.items():
+        }
+        for reference, hook in hooks.items():
             self._hook(reference, hook)
         for name, switch in private.SWITCHES.items():
             self._hook(switch.hook, functools.partial(self.run_switch, name, switch))
@@ -78,7 +79,7 @@ class Tracer:
 
     def decompose(self, run: Function, mode: Any, operator: Any, args: Any, kwargs: Any) -> Any:
         table = getattr(mode, "decomposition_table", None)
-        table = proxy_tensor.CURRENT_DECOMPOSITION_TABLE if table is None else table  # type: ignore[attr-defined]
+        table = proxy_tensor.CURRENT_DECOMPOSITION_TABLE if table is None else table
         if operator not in table or not private.is_operator(operator):
             return run(mode, operator, args, kwargs)
         work = functools.partial(run, mode, operator, args, kwargs)
@@ -144,7 +145,9 @@ class Tracer:
         def apply(match: Any, *arguments: Any) -> None:
             # Only the nodes that matched and the new ones: a large model has thousands of matches.
             others = set(graph.nodes) - set(match.nodes)
-            with self.journal.touching(part(), lambda: listing(x for x in graph.nodes if x not in others)):
+            with self.journal.touching(
+                part(), lambda: listing(x for x in graph.nodes if x not in others)
+            ):
                 entry.apply(match, *arguments)
 
         watched = copy.copy(entry)

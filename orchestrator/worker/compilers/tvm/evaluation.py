@@ -52,7 +52,7 @@ class Evaluation:
 def declared(expression: Any) -> tuple[torch.dtype, tuple[int, ...] | None]:
     """Of a tensor. The shape is None unless it is static."""
     kind = private.type_of(expression)
-    sizes = [getattr(size, "value", None) for size in getattr(kind.shape, "values", [None])]
+    sizes: list[Any] = [getattr(x, "value", None) for x in getattr(kind.shape, "values", [None])]
     return getattr(torch, str(kind.dtype)), None if None in sizes else tuple(sizes)
 
 

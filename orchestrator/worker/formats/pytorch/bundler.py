@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.shared.protocol import EVALUATE, Failure, Reduce
+from orchestrator.shared.protocol import Failure, Reduce
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
