@@ -23,7 +23,7 @@ SYMBOLS = {
 @cache
 def operators(source: str) -> frozenset[str]:
     """The features of a line, or of a template for one."""
-    names = re.findall(r"\.([A-Za-z_]\w*)\(", source)
+    names = re.findall(r"(?:^|\.)([A-Za-z_]\w*)\(", source)
     names += [SYMBOLS[word] for word in source.split() if word in SYMBOLS]
     return frozenset(f"op:{name}" for name in names)
 

@@ -8,7 +8,20 @@ from typing import NamedTuple
 
 from orchestrator.hunting.choices import Choices, Steps, Weight, evenly, mutated
 from orchestrator.hunting.draft import Draft
-from orchestrator.hunting.families import integers, writes
+from orchestrator.hunting.families import (
+    arguments,
+    control_flow,
+    dynamic_sizes,
+    edges,
+    gradients,
+    integers,
+    patterns,
+    promotion,
+    quantized,
+    semantics,
+    special_values,
+    writes,
+)
 from orchestrator.hunting.sketch import Sketch
 
 
@@ -21,6 +34,16 @@ class Family(NamedTuple):
 FAMILIES = {
     "writes": Family(writes.write, 2),
     "integers": Family(integers.write, 2),
+    "promotion": Family(promotion.write, 2),
+    "special_values": Family(special_values.write, 2),
+    "arguments": Family(arguments.write, 2),
+    "edges": Family(edges.write),
+    "patterns": Family(patterns.write, 2),
+    "gradients": Family(gradients.write, exports=False),
+    "dynamic_sizes": Family(dynamic_sizes.write, 0.5),
+    "quantized": Family(quantized.write, 0.5),
+    "control_flow": Family(control_flow.write, 0.25),
+    "semantics": Family(semantics.write, 0.5, exports=False),
 }
 
 
