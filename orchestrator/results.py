@@ -215,6 +215,13 @@ def load_results(path: str | Path) -> Results:
         raise UsageError(f"{path}: damaged at {where}: {first['msg']}") from None
 
 
+def earlier_results(path: str | None) -> list[Result]:
+    """An empty folder stands for none, as when the base branch has never run."""
+    if path is None or (Path(path).is_dir() and not any(Path(path).iterdir())):
+        return []
+    return load_results(path).results
+
+
 def digest(value: Any) -> str:
     text = json.dumps(value, sort_keys=True, default=repr)
     return hashlib.sha256(text.encode()).hexdigest()[:32]

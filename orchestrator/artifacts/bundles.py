@@ -14,9 +14,11 @@ from packaging.utils import canonicalize_name
 
 from orchestrator import diagnostics
 from orchestrator.cache.store import Evidence
+from orchestrator.environments import torch_builds
 from orchestrator.environments.facts import Environment
 from orchestrator.environments.variables import redact_bytes
 from orchestrator.planning.plan import Test
+from orchestrator.reports.text import needed_by
 from orchestrator.results import Result
 from orchestrator.shared import picture
 from orchestrator.shared.built_in import BUILT_IN
@@ -26,7 +28,6 @@ from orchestrator.spec import tables
 
 FORMAT = 1
 MANIFEST = "bundle.json"
-BESIDE = {"`local/`": 'HERE / "local', "`data.pt`": '"data.pt"'}  # and how a script names them
 IMPORT = re.compile(rb"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
 
 
@@ -94,13 +95,16 @@ def _files(
         "pins": pins,
         "script": script,
     }
+    torch = environment.packages.get("torch", "")
+    facts["index"] = torch_builds.index_of(torch)
     if result.culprit:
         names = list(dict.fromkeys([*test.trial.backend.disable, *result.culprit]))
         facts["pipeline_line"] = f"disable = {json.dumps(names, ensure_ascii=False)}"
-    facts["needed"] = [name for name, sign in BESIDE.items() if sign in (script or "")]
+    facts["needed"] = [f"`{name}`" for name in needed_by(script or "")]
     yield "README.md", _template().render(**facts, finding=finding, test=test, fence=_fence)
     yield "requirements.txt", "".join(f"{pin}\n" for pin in pins)
     manifest = {"format": FORMAT, "test": test.id, "environment": test.environment}
+    manifest["torch"] = torch
     yield MANIFEST, json.dumps(manifest | {"python": environment.python, "bug": result.bug})
     if failure:
         reduced = finding and finding.record.operators is not None

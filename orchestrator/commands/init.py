@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.shared.errors import GREEN, UsageError
 from orchestrator.workflows import scaffold
-from orchestrator.workflows.source import given_source, installed_source, is_reachable
+from orchestrator.workflows.source import given_source, installed_source, is_reachable, main_branch
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,11 +17,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--source", metavar="URL", help="the git URL of regress; default: where this one came from"
     )
+    parser.add_argument(
+        "--ci", choices=scaffold.SERVICES, default="github", help="the service; default: github"
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
     source = given_source(arguments.source) if arguments.source else installed_source()
-    files = scaffold.project_files(source)
+    files = scaffold.project_files(source, arguments.ci, main_branch(arguments.folder))
     if (arguments.folder / scaffold.PIPELINE).exists():
         del files[scaffold.CASE]
     written = [name for name, text in files.items() if _created(arguments.folder / name, text)]
@@ -31,7 +34,8 @@ def main(arguments: argparse.Namespace) -> int:
             "workflow and the noxfile, or delete those two and run `regress init --source URL`.",
             file=sys.stderr,
         )
-    print('Next: `regress run`. Then push, and make the job "gate" a required check.')
+    required = 'the job "gate"' if arguments.ci == "github" else "the pipeline"
+    print(f"Next: `regress run`. Then push, and make {required} a required check.")
     return GREEN
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 
 from orchestrator.commands import _flags
 from orchestrator.planning.plan import Selection
-from orchestrator.results import load_results
+from orchestrator.results import earlier_results
 from orchestrator.shared.errors import GREEN
 from orchestrator.spec.pipeline import load
-from orchestrator.workflows.matrix import jobs
+from orchestrator.workflows.matrix import for_gitlab, jobs, without_gpu_runner
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,11 +23,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--minutes", type=_flags.positive, default=10, help="of tests per job; default: 10"
     )
     parser.add_argument("--durations", metavar="RESULTS", help="size the jobs by these results")
+    parser.add_argument("--format", choices=("github", "gitlab"), default="github")
 
 
 def main(arguments: argparse.Namespace) -> int:
     selection = Selection(arguments.suites, arguments.backends, arguments.keywords)
-    recorded = load_results(arguments.durations).results if arguments.durations else []
+    recorded = earlier_results(arguments.durations)
     planned = jobs(load(arguments.file), selection, recorded, arguments.shards, arguments.minutes)
-    print(json.dumps({"include": planned}))
+    for name in without_gpu_runner(planned):
+        lacking = f'the environment "{name}" has a GPU backend, and no runs_on to name a runner'
+        print(f"warning: {lacking}", file=sys.stderr)
+    print(json.dumps(for_gitlab(planned) if arguments.format == "gitlab" else {"include": planned}))
     return GREEN

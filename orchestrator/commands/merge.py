@@ -11,7 +11,8 @@ from orchestrator.artifacts.shard_files import copy_files, results_files
 from orchestrator.commands import _flags
 from orchestrator.reports import actions
 from orchestrator.reports.terminal import Terminal
-from orchestrator.results import Results, load_results
+from orchestrator.results import Results, earlier_results, load_results
+from orchestrator.verdicts import baseline
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,11 +21,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     _flags.add_pipeline(parser)
     _flags.add_artifacts(parser)
+    parser.add_argument("--baseline", metavar="RESULTS", help="only what is new against it blocks")
     parser.epilog = "The pipeline is not read. Its folder places annotations and the artifacts."
 
 
 def main(arguments: argparse.Namespace) -> int:
     folder = _flags.artifacts_folder(arguments)
+    before = earlier_results(arguments.baseline)
     found = [(given, results_files(given, folder)) for given in arguments.folders]
     empty = [f"{given} is missing its results.json" for given, files in found if not files]
     with Artifacts.open(folder) as artifacts:
@@ -33,6 +36,8 @@ def main(arguments: argparse.Namespace) -> int:
         artifacts.write_reports(Results(complete=False, results=[]))
         parts = [Part(file.parent, load_results(file)) for _, files in found for file in files]
         results = merge(parts, empty)
+        if arguments.baseline:
+            baseline.hold(results, before)
         copy_files(parts, results, artifacts)
         artifacts.write_reports(results)
     actions.publish(results, Path(arguments.file).absolute().parent)

@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from orchestrator.artifacts.bundles import FORMAT, MANIFEST
+from orchestrator.environments import torch_builds
 from orchestrator.executors.machine import Machine
 from orchestrator.shared.errors import GREEN, RED, UsageError, no_such
 from orchestrator.spec import tables
@@ -39,6 +40,9 @@ def main(arguments: argparse.Namespace) -> int:
         pipeline, chosen = _environment(arguments, manifest, folder)
         with closing(Machine(pipeline, lambda text: print(text, file=sys.stderr))) as machine:
             environment = machine.environment(chosen)
+            seen, here = manifest.get("torch"), environment.packages.get("torch")
+            if seen and seen != here:
+                print(f"note: it failed on torch {seen!r}, and this is {here!r}", file=sys.stderr)
             command = [environment.interpreter, "repro.py"]
             status = subprocess.run(command, cwd=folder, env=environment.variables).returncode
     how = f"died of signal {-status}" if status < 0 else f"ended with status {status}"
@@ -94,6 +98,11 @@ def _environment(
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "regress")
     home.mkdir(parents=True, exist_ok=True)
     name = "_".join(pins).replace("==", "-")[:200]
-    environments = {name: tables.Environment(requires=pins)}
+    build = str(manifest.get("torch", ""))
+    # An index that is set for this machine may be the only one that it reaches.
+    is_set = any(os.environ.get(x) for x in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"))
+    index = None if is_set else torch_builds.index_of(build)
+    more = ["--extra-index-url", index] if index else []
+    environments = {name: tables.Environment(requires=pins, install_args=more)}
     file = tables.PipelineFile.model_construct(version=1, environments=environments)
     return Pipeline(home / "pipeline.toml", file), name

@@ -10,9 +10,10 @@ from orchestrator.planning.plan import Selection
 from orchestrator.planning.shards import durations_in
 from orchestrator.reports import actions
 from orchestrator.reports.terminal import Terminal
-from orchestrator.results import load_results
+from orchestrator.results import earlier_results
 from orchestrator.run.execute import Options, execute
 from orchestrator.spec.pipeline import load
+from orchestrator.verdicts.baseline import NO_BASELINE
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,13 +40,14 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _options(arguments: argparse.Namespace) -> Options:
-    before = load_results(arguments.baseline).results if arguments.baseline else []
+    before = earlier_results(arguments.baseline)
     chosen = arguments.suites, arguments.backends, arguments.keywords, arguments.environment
     return Options(
         Selection(*chosen, baseline=[result.id for result in before if not result.optional]),
         jobs=arguments.jobs,
         shard=arguments.shard,
         baseline={result.id: result for result in before},
+        notes=[NO_BASELINE] if arguments.baseline and not before else [],
         durations=durations_in(arguments.durations),
         scheduler=arguments.scheduler,
         cache=not arguments.no_cache,

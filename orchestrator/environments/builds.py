@@ -76,7 +76,7 @@ class Builder:
         if spec.interpreter:
             return {"fresh": False, "installs": [], "commands": spec.build}
         with _digests_in(folder) as digests:
-            settings = {**variables.inherited(), **spec.variables}
+            settings = {**variables.for_installs(), **spec.variables}
             inputs = InstallInputs(self.root, spec, settings, digests)
             packages = {" ".join(package.arguments): package for package in inputs.packages}
             stamp = {name: inputs.digest_of(package) for name, package in packages.items()}
@@ -134,7 +134,11 @@ class Builder:
         order |= {"lifeline": str(lifeline), "python": spec.python or "", "backend": "none"}
         command = [sys.executable, "-m", "nox", "--nocolor", "--error-on-missing-interpreters"]
         command += ["-f", str(Path(__file__).with_name("buildfile.py")), "--envdir", str(folder)]
-        settings = {**variables.inherited(), "PIP_DISABLE_PIP_VERSION_CHECK": "1", **spec.variables}
+        settings = {
+            **variables.for_installs(),
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            **spec.variables,
+        }
         if spec.interpreter:
             scripts = (self.root / os.path.expanduser(spec.interpreter)).parent
             settings["PATH"] = os.pathsep.join([str(scripts), settings.get("PATH", os.defpath)])

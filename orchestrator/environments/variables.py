@@ -13,14 +13,28 @@ HOST_ONLY = re.compile(
     r"|COLUMNS|LINES|TERM_SESSION_ID|WINDOWID|TMUX.*|SSH_.*|XDG_SESSION_.*|INVOCATION_ID"
     r"|JOURNAL_STREAM|SYSTEMD_EXEC_PID|HOSTNAME|(PYTEST|NOX|GITHUB|RUNNER|ACTIONS|CI|GITLAB)_.*"
     r"|(JENKINS|HUDSON|BUILDKITE|DASK)_.*|BUILD_(ID|NUMBER|TAG|URL|DISPLAY_NAME)"
+    r"|(RUN|JOB)_(\w+_)?URL|JOB_(BASE_)?NAME|(NODE|STAGE|BRANCH|TAG)_NAME|NODE_LABELS|WORKSPACE.*"
+    r"|EXECUTOR_NUMBER|BRANCH_IS_PRIMARY|CHANGE_(ID|URL|TITLE|AUTHOR.*|TARGET|BRANCH|FORK)"
+    r"|GIT_(COMMIT|PREVIOUS_.*|(LOCAL_)?BRANCH|URL.*|(AUTHOR|COMMITTER)_.*)|BASE_BRANCH"
+)
+# What a private requirement may need. No test gets these.
+INSTALL_ONLY = re.compile(
+    r"SSH_AUTH_SOCK|(CI_JOB|GITHUB|GH|INSTALL)_TOKEN|CI_SERVER_.*|NETRC"
+    r"|GIT_(CONFIG_(COUNT|KEY|VALUE).*|ASKPASS|SSH.*)"
+    r"|(PIP|UV)_.*(INDEX|FIND_LINKS|PASSWORD|TOKEN|CLIENT_CERT).*"
 )
 SECRET_NAME = re.compile("TOKEN|SECRET|KEY|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
 URL_CREDENTIALS = re.compile(rb"(?<=://)[^/\s@]{1,2000}(?=@)")
 SHORTEST_SECRET, SHORTEST_VALUE = 4, 8
 
 
+def for_installs() -> dict[str, str]:
+    given = os.environ.items()
+    return {k: v for k, v in given if INSTALL_ONLY.fullmatch(k) or not HOST_ONLY.fullmatch(k)}
+
+
 def inherited() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not HOST_ONLY.fullmatch(name)}
+    return {name: x for name, x in for_installs().items() if not INSTALL_ONLY.fullmatch(name)}
 
 
 def redact(text: str, only_secrets: bool = False) -> str:
@@ -50,6 +64,8 @@ def _values_to_hide() -> list[tuple[bytes, bytes]]:
 def _must_hide(name: str, value: str) -> bool:
     """A plain word or a path says nothing private, and hiding it would garble every message."""
     if os.path.isabs(value) and os.path.exists(value):
+        return False
+    if name.startswith("GIT_CONFIG_KEY_"):  # the name of a setting
         return False
     if SECRET_NAME.search(name) and value.lower() not in ("true", "false", "none"):
         return len(value) >= SHORTEST_SECRET

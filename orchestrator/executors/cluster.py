@@ -165,5 +165,8 @@ def _connect(address: str) -> Client:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except ValueError as error:
         raise UsageError(f'--scheduler: "{address}" is not like tcp://HOST:PORT: {error}') from None
+    except TypeError as error:
+        text = "needs the certificates in Dask's setting distributed.comm.tls"
+        raise UsageError(f'--scheduler: "{address}" {text}: {error}') from None
     except OSError:
         raise InfrastructureError(f"no Dask scheduler answers at {address}") from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import logging
+import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -64,6 +65,8 @@ class WorkerProject(WorkerPlugin):
     def _settle(self, disk: Path) -> None:
         if own_code() != self.code:
             raise InfrastructureError("its regress is not the host's. Install the same on both.")
+        # Dask's nanny sets one of its own, under which sets would go in another order than here.
+        os.environ.pop("PYTHONHASHSEED", None)
         home = self._claim(disk / "regress" / digest(str(self.pipeline.path))[:12])
         shutil.rmtree(home / "project", ignore_errors=True)
         root = transfer.unpack(self.packed, home / "project") / self.root

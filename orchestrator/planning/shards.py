@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from orchestrator.planning.plan import Test
-from orchestrator.results import load_results
+from orchestrator.results import earlier_results
 
 
 def shard_of(
@@ -30,5 +30,5 @@ def shard_of(
 
 def durations_in(path: str | None) -> dict[str, float]:
     """Seconds by test id, reduction included, from a results file."""
-    results = load_results(path).results if path else []
+    results = earlier_results(path)
     return {r.id: r.seconds + (r.reduction.seconds if r.reduction else 0) for r in results}

@@ -36,7 +36,7 @@ def _blocks(results: Results) -> Iterator[str]:
         if lines := [_brief(group) for group in groups if group.standing == standing]:
             yield _folded(heading, lines)
     if results.notes:
-        yield _folded("Notes", [f"- {code(note)}" for note in results.notes])
+        yield _folded("Notes", [f"- {code(note)}" for note in results.notes], is_open=True)
 
 
 def _entry(group: Group, is_alone: bool) -> str:
@@ -88,8 +88,8 @@ def _table(results: Results) -> str:
     return table(["backend", *outcomes], rows, numbers=True)
 
 
-def _folded(heading: str, lines: list[str]) -> str:
-    return folded(f"{heading}: {len(lines)}", _listed(lines))
+def _folded(heading: str, lines: list[str], is_open: bool = False) -> str:
+    return folded(f"{heading}: {len(lines)}", _listed(lines), is_open)
 
 
 def _listed(entries: list[str]) -> str:

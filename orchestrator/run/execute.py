@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -45,6 +45,7 @@ class Options:
     jobs: int | None = None
     shard: tuple[int, int] | None = None
     baseline: Mapping[str, Result] = field(default_factory=dict)
+    notes: Sequence[str] = ()
     durations: Mapping[str, float] = field(default_factory=dict)
     scheduler: str | None = None
     cache: bool = True
@@ -81,7 +82,7 @@ def execute(
                 scheduler.run(terminal.tick)
             ran = (gate.results.get(t.id) or (not t.optional and referee.not_run(t)) for t in tests)
             results.results = [result for result in ran if result]
-            results.plan, results.notes = plan.record, plan.unmatched
+            results.plan, results.notes = plan.record, [*options.notes, *plan.unmatched]
             executor.conclude(results)
             results.notes += open_questions(results.results)
         results.complete = not scheduler.cancelled

@@ -43,6 +43,7 @@ class Environment(Table):
     )
     blocking: bool = key("Whether its results count toward the exit status.", True)
     depends: Strings = key("Globs of files whose change makes its tests run again.", [])
+    runs_on: Strings = key("The labels of the CI runner for its jobs, such as one with a GPU.", [])
     preload: Strings = key("Modules that its warm servers import once for all tests.", [])
 
 

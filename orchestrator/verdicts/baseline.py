@@ -4,10 +4,33 @@ from __future__ import annotations
 
 from typing import Any
 
-from orchestrator.results import Result
+from orchestrator.results import Result, Results, is_red
+from orchestrator.shared.overruns import left_open
 from orchestrator.verdicts import budgets
 
 LIKE_SIZE = 4  # without fingerprints, two errors within this factor count as the same
+NO_BASELINE = "there are no earlier results to compare with, so every failure counts as new"
+AS_BEFORE = "fails the same way in the baseline"
+
+
+def hold(results: Results, baseline: list[Result]) -> None:
+    """For results that were reached without one, as by shards before their merge."""
+    before = {result.id: result for result in baseline}
+    for index, now in enumerate(results.results):
+        if (old := before.get(now.id)) is None or now.injection:
+            continue
+        changes = against(old, now)
+        fails_again = old.outcome in ("failed", "known") and now.outcome in ("failed", "flaky")
+        if fails_again and "outcome" not in changes and same_failure(old, now):
+            changes |= {"outcome": "known", "reason": AS_BEFORE}
+        if "outcome" in changes:
+            red = is_red(changes["outcome"], changes.pop("excused", False))
+            changes["blocking"] = red and now.environment not in results.plan.not_blocking
+        results.results[index] = now.model_copy(update=changes)
+    results.notes = [note for note in results.notes if not left_open([note])]
+    results.notes += budgets.open_questions(results.results)
+    if not baseline and NO_BASELINE not in results.notes:
+        results.notes.insert(0, NO_BASELINE)
 
 
 def against(before: Result | None, now: Result) -> dict[str, Any]:

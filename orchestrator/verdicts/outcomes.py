@@ -71,7 +71,7 @@ class Referee:
         fields |= _with_failure(reports, found, entry, expected)
         record = entry.fingerprints.get(test.id) if entry else None
         if fields["outcome"] in ("failed", "flaky") and self._in_baseline(test, fields, evidence):
-            fields |= _says("known", "fails the same way in the baseline")
+            fields |= _says("known", baseline.AS_BEFORE)
             if record := self.before[test.id].fingerprint:
                 # This result may be the next baseline, and stray memory may agree twice.
                 fields["fingerprint"] = fields["fingerprint"].varying_as(record)

@@ -7,14 +7,18 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from orchestrator.planning.plan import Selection, make_plan
 from orchestrator.results import Result, digest
+from orchestrator.shared.device_names import is_cpu
 from orchestrator.shared.errors import UsageError
 from orchestrator.spec.pipeline import Pipeline
 
 MOST_JOBS = 256  # in one matrix of GitHub Actions
 USUAL_SECONDS = 5.0  # for a test that has no recorded duration
+
+Job = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ def jobs(
     recorded: list[Result],
     shards: int | None,
     minutes: float,
-) -> list[dict[str, str]]:
+) -> list[Job]:
     work = dict(_work(pipeline, selection, recorded))
     if not work:
         raise UsageError("no test is selected, and a matrix cannot be empty")
@@ -61,7 +65,7 @@ def _work(
             yield name, Work(seconds, None if pairs else max(1, len(ids)))
 
 
-def _job(pipeline: Pipeline, name: str, index: int, count: int) -> dict[str, str]:
+def _job(pipeline: Pipeline, name: str, index: int, count: int) -> Job:
     spec = pipeline.file.environments[name]
     asked = re.fullmatch(r"(?:python)?(3\.\d+(?:\.\d+)?)", spec.python or "")
     return {
@@ -70,4 +74,27 @@ def _job(pipeline: Pipeline, name: str, index: int, count: int) -> dict[str, str
         "shard": f"{index}/{count}",
         "python": asked[1] if asked else "{}.{}".format(*sys.version_info),
         "recipe": digest(spec.model_dump())[:12],
+        "runs_on": spec.runs_on,
+        "torch": "auto" if _needs_gpu(pipeline, name) else "cpu",
+    }
+
+
+def _needs_gpu(pipeline: Pipeline, name: str) -> bool:
+    backends = pipeline.file.backends.items()
+    return any(pipeline.environment_of(x) == name and not is_cpu(y.device) for x, y in backends)
+
+
+def without_gpu_runner(planned: list[Job]) -> list[str]:
+    return sorted({x["environment"] for x in planned if x["torch"] != "cpu" and not x["runs_on"]})
+
+
+def for_gitlab(planned: list[Job]) -> dict[str, Any]:
+    """The jobs of a child pipeline. As JSON they are YAML too."""
+    return {
+        f"shard {job['name']}": {
+            "extends": ".shard",
+            **({"tags": job["runs_on"]} if job["runs_on"] else {}),
+            "variables": {key.upper(): value for key, value in job.items() if key != "runs_on"},
+        }
+        for job in planned
     }

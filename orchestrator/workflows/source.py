@@ -52,16 +52,31 @@ def is_reachable(source: str) -> bool:
     return source != UNKNOWN and not source.removeprefix("git+").startswith("file:")
 
 
-def _checkout(folder: Path) -> str:
-    def git(*arguments: str) -> str:
-        command = ["git", "-C", str(folder), *arguments]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+def over_https(source: str) -> str:
+    return re.sub(r"^git\+ssh://(?:[^/@]*@)?([^/:]+)(?::\d+)?/", r"git+https://\1/", source)
 
+
+def main_branch(folder: Path) -> str:
+    """The one that pull requests go to."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        head = _git(folder, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+        return head.removeprefix("origin/")
+    with suppress(OSError, subprocess.CalledProcessError):
+        return "master" if _git(folder, "branch", "--show-current") == "master" else "main"
+    return "main"
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "-C", str(folder), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def _checkout(folder: Path) -> str:
     with suppress(OSError, subprocess.CalledProcessError, UsageError):
         if (folder / ".git").exists():
-            remote = given_source(git("remote", "get-url", "origin"))
+            remote = given_source(_git(folder, "remote", "get-url", "origin"))
             if is_reachable(remote):
-                return f"{remote}@{git('rev-parse', 'HEAD')}"
+                return f"{remote}@{_git(folder, 'rev-parse', 'HEAD')}"
     return folder.as_uri()
 
 

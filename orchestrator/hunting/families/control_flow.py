@@ -16,10 +16,12 @@ torch.cond({test}, lambda a: {body}, lambda a: {body}, (a{|.t()| * 2},))
 c = torch.cond({test}, lambda: ({body}, b + 1), lambda: (a * 2, {body})); c[0] - c[1]
 c = a * 2; d = torch.cond({test}, lambda a: {body}, lambda a: {body}, (c,)); c.add_(1); c * d
 torch.cond({test}, lambda: torch.cond(b.sum() > 0, lambda: {body}, lambda: {body}), lambda: {body})
-torch.while_loop(lambda i, a: i < {0|1|2}, lambda i, a: (i + 1, {body}), (torch.tensor(0), a))[{0|1}]
+torch.while_loop(lambda i, a: i < {0|1|2}, lambda i, a: (i + 1, {body}), (torch.tensor(0),
+  a))[{0|1}]
 torch.while_loop(lambda i, a, b: i < {0|1|2}, lambda i, a, b: (i + 1, {body}, a.clone()),
   ($k2[], a, {b|a.clone()|b * 2}))[{1|2}]
-c = a * 2; d = torch.while_loop(lambda i, a: i < {0|1}, lambda i, a: (i + 1, {body}), ($k2[], c))[1];
+c = a * 2; d = torch.while_loop(lambda i, a: i < {0|1}, lambda i, a: (i + 1, {body}), ($k2[],
+  c))[1];
   d + c
 """)
 

@@ -5,26 +5,32 @@ from orchestrator.hunting.operands import Operands
 from orchestrator.hunting.templates import table
 
 NO_OPS = table("""
-$t[A,L] {+|*} torch.{zeros|ones}({{L}|{A}, {L}|2, {A}, {L}|[]}{|, dtype=torch.float64|, dtype=torch.int32})
+$t[A,L] {+|*} torch.{zeros|ones}({{L}|{A}, {L}|2, {A}, {L}|[]}{|, dtype=torch.float64|,
+  dtype=torch.int32})
 a = $t[A,L]; torch.{add|sub}({a, torch.zeros_like(a)|torch.zeros_like(a), a}, alpha={1|2})
 a = $t[A,L]; torch.div(a, torch.ones_like(a), rounding_mode={None|"floor"|"trunc"})
 $f[A,L].abs().to(torch.{half|bfloat16|int32|bool|double|uint8}).to(torch.{float|double|half})
 $t[3,3,3].permute({1, 2, 0|2, 0, 1|0, 2, 1}).permute({1, 2, 0|2, 0, 1|0, -1, 1}) * 2
 $t[4,6].reshape({6, 4|24|2, 12}){|.t()}.reshape({4, 6|6, 4}) * 2
-$t[1] + torch.full([{A}, {L}], {1|2|2.5|True}, dtype=torch.{bool|int8|int64|half|float}).cumsum({0|-1})
+$t[1] + torch.full([{A}, {L}], {1|2|2.5|True},
+  dtype=torch.{bool|int8|int64|half|float}).cumsum({0|-1})
 $t[1] + torch.{ones|zeros}({A}, {L}).{cumsum(1, dtype=torch.int32)|sum(0)|tril()|roll(1)|argmax(0)}
-$f[1] + (torch.full([4], {100|-3}, dtype=torch.int8) {* 2|// 2|% 2|+ 100|>> 1}).{float()|to(torch.uint8)}
+$f[1] + (torch.full([4], {100|-3},
+  dtype=torch.int8) {* 2|// 2|% 2|+ 100|>> 1}).{float()|to(torch.uint8)}
 $f[1] + torch.full([4], {1.0|2049.0|0.1}).{half()|view(torch.int32)|int()|bool()}.double()
-$t[1] + (torch.arange({8|-4, 4}, dtype=torch.{int8|int64|float32}) {* 50|// -3|% 3|/ 2|- 9}).{abs()|int()}
+$t[1] + (torch.arange({8|-4, 4},
+  dtype=torch.{int8|int64|float32}) {* 50|// -3|% 3|/ 2|- 9}).{abs()|int()}
 $t[8][(torch.arange(8) {- 8|* 3 % 8|// 2|* -1|% -3}){|.clamp(0, 5)|.abs() % 8|.flip(0)}]
-a = $f[A,L]; {1 / a.abs().add(1).sqrt()|a.neg().neg()|a.square().sqrt()|a.relu().relu()|a.exp().log()}
+a = $f[A,L]; {1 / a.abs().add(1).sqrt()|a.neg().neg()|a.square().sqrt()|a.relu().relu()}
 a = $f[A,L] {* 2|* -2|/ -0.5|* $f[L]|/ $p[A,1]|* $f[]|* 0}; a.{softmax|log_softmax}({0|-1})
 a = $f[A,L]; b = (a - a.amax({0|1}, keepdim=True)).exp(); b / b.sum({0|1}, keepdim=True)
 a = $t[A,L]; a.{amax|amin|sum}({0|1}, keepdim=True) + a.{amax|amin|sum}({|0|1, keepdim=True}).sum()
 """)
 SPLITS = table("""
-a = $t[6,6].split({2|[1, 2, 3]|[3, 0, 3]}, {0|1|-1}); torch.cat({a|a[::-1]|a[:2]|[a[0], a[2]]|[*a, a[0]]}, {0|1|-1})
-a = $t[4,4].{chunk(2, {0|1})|unbind({0|1})|split(1, {0|1})}; torch.{cat|stack}({a|a[::-1]|a[1:]}, {0|-1})
+a = $t[6,6].split({2|[1, 2, 3]|[3, 0, 3]}, {0|1|-1});
+  torch.cat({a|a[::-1]|a[:2]|[a[0], a[2]]|[*a, a[0]]}, {0|1|-1})
+a = $t[4,4].{chunk(2, {0|1})|unbind({0|1})|split(1, {0|1})};
+  torch.{cat|stack}({a|a[::-1]|a[1:]}, {0|-1})
 torch.cat([$t[2,4], $t[{2|3},4]]).{split(2)|split([1, 3], 1)|chunk(2)|split([2, 2], -1)}[{0|1}] * 2
 a = torch.cat([$t[A,3], $t[A,4]], 1); torch.cat([a, a[:, {:2|:3|:5|:-1|1:3|:99|:4:2}]], 1)
 a = $t[8,A].split(4); b = a[{0|1}].split({2|[1, 3]}); torch.cat([b[1], a[1], b[0]])
@@ -38,13 +44,15 @@ $t[A,L] @ $t[L,B] {+|-} $t[{A|1},C] @ $t[C,{B|1}]
 $f[A,L] @ $i[L,B].to({float}) {* $f[B]|+ 1}
 a = $f[A,L]; torch.cat([a @ $w[L,B], a @ $w[L,{B|C}]], 1)
 a = $f[A,L]; F.linear(a, $w[B,L], {None|$w[B]}) {*|+} F.linear(a{|.flip(0)}, $w[B,L], $w[B])
-F.linear($f[A,B,L]{|.transpose(0, 1)}, $w[C,L], {None|$w[C]}){.mT|.permute(2, 0, 1)| + $w[C]| + $w[1,1]}
+F.linear($f[A,B,L]{|.transpose(0, 1)}, $w[C,L], {None|$w[C]}){.mT|.permute(2, 0,
+  1)| + $w[C]| + $w[1,1]}
 ($f[A,L] @ $w[L,B]{|.relu()} + $w[{B|A,B|A,1|1}]).{relu()|clamp(-1, 1)|abs()}
 ($f[A,L] @ $w[B,L].{t()|permute(1, 0)|mT} {*|/|-} {2|$v[B]}).clamp({0, 6|min=1|-2, -1})
 """)
 ATTENTION = table("""
 q, k, v = $f[2,4,4,4], $f[2,4,4,4], $f[2,4,4,4];
-  s = q{|.permute(0, 2, 1, 3)} @ k.{transpose(-2, -1)|transpose(-2, -1)|permute(0, 2, 3, 1)|transpose(1, 3)};
+  s = q{|.permute(0, 2, 1, 3)} @ k.{transpose(-2, -1)|transpose(-2, -1)|permute(0, 2, 3,
+  1)|transpose(1, 3)};
   s = s {/ 2.0|* 0.5|/ -2.0|* 1|/ 2|* $p[]|/ $p[4]};
   s = {s|s|s + $f[4,4]|s + $f[2,1,1,4]|s + $b[4,4]|s.masked_fill($b[4,4], {-1e4|0.0|-2.0})};
   s.softmax({-1|-1|3|-2|1}) @ v{|.permute(0, 2, 1, 3)}

@@ -38,7 +38,8 @@ $t[5,4].{index_select({0|-1}, $k4[{A|1|}])|take($j20[A,B])|take_along_dim($k4[5,
 $t[5,4].gather({0|1|-1}, $k4[{3,2|1,4|4,1}])
 $t[5,4].scatter(-1, $o[3].expand({2|5}, 3), {$t[5,4]|$t[5,3]|2|1.5})
 $t[5,4].scatter_add({0|-1}, $k4[3,2], $t[{3,2|5,4}])
-$t[5,4].scatter_reduce(0, $k5[3,4], $t[3,4], {"sum"|"prod"|"mean"|"amax"|"amin"}, include_self={True|False})
+$t[5,4].scatter_reduce(0, $k5[3,4], $t[3,4], {"sum"|"prod"|"mean"|"amax"|"amin"},
+  include_self={True|False})
 $t[5,4].scatter(1, $k4[5,2], 2, reduce={"add"|"multiply"})
 $t[5,4].{index_add(0, $k5[A], $t[A,4], alpha={1|2|-1})|index_fill({0|-1}, $j4[A], {1|$t[]})}
 $t[5,4].{index_copy(1, $o[3], $t[5,3])|put($o[3], $t[3], {True|False})}
@@ -58,7 +59,8 @@ F.one_hot($k5[{A|A,B|}], {5|7})
 FACTORIES = table("""
 $t[1] + torch.arange({5|1, 8, 3|5, 0, -2|0.5, 3|0, 1, 0.25|-3, 3.0|2, 2}{|, dtype=torch.float64})
 $t[1] + torch.arange({5|5, 0, -2|120, 127|0, 4, 1.0}, dtype=torch.{int8|uint8|int32|int64|half})
-$t[1] + torch.linspace({0, 1|-2, 6|3, -5|0.5, 4.5}, {0|1|2|5}{|, dtype=torch.int64|, dtype=torch.half})
+$t[1] + torch.linspace({0, 1|-2, 6|3, -5|0.5, 4.5}, {0|1|2|5}{|, dtype=torch.int64|,
+  dtype=torch.half})
 $t[1] + torch.{logspace(0, 3, {1|4}, base={2|10})|eye({3|2, 4|4, 2})|tril_indices(3, 4, {0|-1|2})}
 $t[1] * torch.full([{A}], {2|2.5|True}{|, dtype=torch.int32|, dtype=torch.bool|, dtype=torch.half})
 torch.{full_like($t[A,L], {2|2.5|True}|zeros_like($t[A,L]|ones_like($t[A,L]}{|, dtype=torch.int8})

@@ -10,7 +10,8 @@ $t[A,L].{argmax|argmin}({|0|-1|keepdim=True|1, keepdim=True})
 $t[A,L].{sum|nansum|cumsum}({0|-1}, dtype=torch.{float64|float32})
 $f[A,B].{prod()|prod({0|-1}{|, keepdim=True})|cumprod({0|-1})|logcumsumexp({0|-1})}
 $t[A,L].{cumsum({0|-1})|cummax({0|-1})[{0|1}]|cummin({0|-1})[{0|1}]}
-$f[A,B,L].{mean|nanmean|nansum}({None|0|-1|(0, 2)|(-1, -2)|[]}{|, keepdim=True|, dtype=torch.double})
+$f[A,B,L].{mean|nanmean|nansum}({None|0|-1|(0, 2)|(-1, -2)|[]}{|, keepdim=True|,
+  dtype=torch.double})
 $f[A,B,L].{var|std}({None|0|-1|(0, 2)}, correction={0|1|2|0.5|9|-1}{|, keepdim=True})
 torch.{var_mean|std_mean}($f[A,L], {0|-1|None}, correction={0|1})[{0|1}]
 $f[A,L].{logsumexp({0|-1|(0, 1)})|softmax({0|-1})|log_softmax({0|-1})|softmax(0, torch.float64)}

@@ -15,7 +15,17 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *argumen
 
 
 def die_with_parent() -> None:
-    _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    """For the leader of a process group."""
+    if sys.platform == "linux":
+        _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    else:
+        watch_parent()
+
+
+def watch_parent() -> None:
+    """By a process, since a thread gets no turn while native code hangs."""
+    script = f"while kill -0 {os.getppid()}; do sleep 1; done; kill -KILL 0"
+    os.posix_spawn("/bin/sh", ["sh", "-c", f"exec >/dev/null 2>&1; {script}"], os.environ)
 
 
 def adopt_orphans() -> None:

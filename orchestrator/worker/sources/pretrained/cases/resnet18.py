@@ -3,9 +3,12 @@
 import torch
 from transformers import AutoModelForImageClassification
 
+NAME = "microsoft/resnet-18"
+REVISION = "65a5785d9156231087c481e0c7dd33a5ff6f7e3e"
+
 
 def get_model():
-    return AutoModelForImageClassification.from_pretrained("microsoft/resnet-18")
+    return AutoModelForImageClassification.from_pretrained(NAME, revision=REVISION)
 
 
 def get_inputs():

@@ -3,9 +3,12 @@
 import torch
 from transformers import AutoModelForImageClassification
 
+NAME = "google/vit-base-patch16-224"
+REVISION = "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"
+
 
 def get_model():
-    return AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    return AutoModelForImageClassification.from_pretrained(NAME, revision=REVISION)
 
 
 def get_inputs():
