@@ -28,7 +28,7 @@ CASES = {
     "cached_keys": ("dynamo", ACCURACY),
     "speech_memory": ("dynamo", ERROR),
     "feature_pyramid": ("dynamo", ACCURACY),
-    "keyword_spotter": ("dynamo", ACCURACY),
+    "keyword_spotter": ("aot", ACCURACY),
     "point_cloud": ("aot", ERROR),
     "auto_contrast": ("aot", ACCURACY),
     "hashed_features": ("aot", ACCURACY),

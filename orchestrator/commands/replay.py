@@ -100,7 +100,9 @@ def _environment(
     name = "_".join(pins).replace("==", "-")[:200]
     build = str(manifest.get("torch", ""))
     # An index that is set for this machine may be the only one that it reaches.
-    is_set = any(os.environ.get(x) for x in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"))
+    is_set = any(
+        os.environ.get(x) for x in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS")
+    )
     index = None if is_set else torch_builds.index_of(build)
     more = ["--extra-index-url", index] if index else []
     environments = {name: tables.Environment(requires=pins, install_args=more)}

@@ -193,7 +193,7 @@ class Machine:
         request = protocol.SeekCulprit(self._here(test), str(scratch), *facts)
 
         def offer_cores() -> None:
-            (scratch / protocol.WIDTH).write_text(str(max(1, width() - verified.running())))
+            (scratch / protocol.WIDTH).write_text(str(width()))
 
         ended = None
         with ThreadPoolExecutor(1) as pool:

@@ -10,7 +10,7 @@ from junit_xml import TestCase, TestSuite
 from orchestrator.reports import figures
 from orchestrator.reports.groups import cause_of, said
 from orchestrator.reports.remedy import remedy_of
-from orchestrator.reports.text import one_line, plain, reduction_line
+from orchestrator.reports.text import one_line, origin_line, plain, reduction_line
 from orchestrator.results import Result, Results
 from orchestrator.shared.excerpt import excerpt
 
@@ -95,7 +95,7 @@ def _details(result: Result, room: int) -> str:
     lines.append(said(result))
     if result.reduction:
         ids = f"cause {cause_of(result)}, bug {result.bug}"
-        lines += [f"{ids}: {reduction_line(result.reduction)}", *result.reduction.source]
+        lines += [f"{ids}: {reduction_line(result.reduction)}", origin_line(result.reduction)]
     if remedy := remedy_of(result):
         lines += remedy.lines()
     lines += [*figures.lines(result), *result.notes]

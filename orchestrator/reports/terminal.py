@@ -17,7 +17,15 @@ from rich.text import Text
 from orchestrator.reports import figures
 from orchestrator.reports.groups import Group, cause_of, grouped, headline
 from orchestrator.reports.remedy import remedy_of
-from orchestrator.reports.text import and_more, counted, one_line, plain, reduction_line, tally
+from orchestrator.reports.text import (
+    and_more,
+    counted,
+    one_line,
+    origin_line,
+    plain,
+    reduction_line,
+    tally,
+)
 from orchestrator.results import Result, Results
 from orchestrator.shared.recording import AS_SEEN, CALLED_AT
 
@@ -119,8 +127,8 @@ class Terminal:
         if result.reason and result.message and result.reason != result.message:
             yield INDENT + one_line(result.reason)
         if result.reduction:
-            source = "   " + result.reduction.source[0] if result.reduction.source else ""
-            yield INDENT + plain(reduction_line(result.reduction) + source)
+            line = f"{reduction_line(result.reduction)}   {origin_line(result.reduction)}"
+            yield INDENT + plain(line.rstrip())
         elif result.blocking:
             notes = (note for note in result.notes if note.startswith((CALLED_AT, AS_SEEN)))
             yield from (INDENT + one_line(note) for note in notes)

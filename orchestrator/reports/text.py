@@ -46,6 +46,11 @@ def reduction_line(reduction: Reduction) -> str:
     return text + ("" if reduction.verified else " (not verified)")
 
 
+def origin_line(reduction: Reduction) -> str:
+    """A line of a library says little without the model's own name for the layer."""
+    return " in ".join([*reduction.source[:1], *reduction.modules[:1]])
+
+
 def needed_by(script: str) -> list[str]:
     """The files of its zip that a repro.py cannot run without."""
     return [name for name, sign in BESIDE.items() if sign in script]

@@ -123,7 +123,8 @@ class Gate:
         test, attempts = pending.test, pending.evidence.attempts
         key = _clean_key(test) if self.clean else ""
         with self.clean_locks[key] if key in self.clean else threading.Lock():
-            attempts.append(self.executor.attempt(test, expect_failure=False))
+            trial = test.trial.on_cores(self.scheduler.width(test.backend))
+            attempts.append(self.executor.attempt(replace(test, trial=trial), expect_failure=False))
             if key in self.clean:
                 self.clean[key] = attempts[0].report
         verdict = self._verdict(pending)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from orchestrator.shared.blame import Blame, Part
@@ -98,6 +98,7 @@ class Backend:
     target: str | dict[str, Any] = "llvm"
     passes: tuple[str, ...] | None = None
     disable: tuple[str, ...] = ()
+    cores: int = 1  # that are idle, and that this compile may keep busy
     traced: bool = False  # report the parts that touch the graph
     stop: int | None = None  # run only this many stages, to learn which one is at fault
 
@@ -167,6 +168,11 @@ class Trial:
     fault: Fault | None = None
     lines: bool = False  # report which lines of the compiler run
     stirred: bool = False  # fill unused memory, to learn whether a wrong result comes from it
+
+    def on_cores(self, cores: int) -> Trial:
+        """A limit on memory or on compile time is meant for one tool at a time."""
+        is_limited = self.memory or self.budgets.compile_seconds or self.race
+        return self if is_limited else replace(self, backend=replace(self.backend, cores=cores))
 
 
 @dataclass(frozen=True)

@@ -222,3 +222,48 @@ def test_a_reproducer_that_fails_only_in_a_fork_is_not_published(reduced, warm):
     warm.write("fickle.py", compiler)
     result = reduced("x.sin().cos().relu()", compiler="fickle:compile", verify=True)
     assert (result["ops_after"], result["verified"], result["minimal"]) == (3, True, False)
+
+
+def test_a_size_keeps_only_the_remainder_that_the_bug_needs(reduced):
+    result = reduced("x.relu()", "[torch.randn(1003)]", when="len(x) > 8 and len(x) % 8 == 3")
+    assert result["input_elements"] == 11
+
+
+ADJACENT = """
+import toy
+
+def compile(program):
+    for node in program.graph.nodes:
+        names = []
+        while node.op == "call_function" and len(names) < 3:
+            names, node = [str(node.target).split(".")[1], *names], node.all_input_nodes[0]
+        if names == ["exp", "neg", "relu"]:
+            raise RuntimeError("cannot fuse")
+    return toy.correct(program)
+"""
+
+
+def test_a_short_chain_in_a_long_graph_is_found_by_bisection(reduced, warm):
+    warm.write("adjacent.py", ADJACENT)
+    result = reduced(chain(500, {333: "exp", 334: "neg", 335: "relu"}), compiler="adjacent:compile")
+    assert (names(result), result["minimal"]) == (["exp", "neg", "relu"], True)
+    assert result["probes"] <= 40
+
+
+HALF_THE_TIME = """
+import fcntl, pathlib
+import toy
+
+def compile(program):
+    with pathlib.Path(__file__).with_name("runs").open("a") as runs:
+        fcntl.flock(runs, fcntl.LOCK_EX)
+        count = runs.seek(0, 2)
+        runs.write("x")
+    return toy.buggy(program) if count < 2 or count % 2 else toy.correct(program)
+"""
+
+
+def test_a_bug_that_failed_twice_by_luck_is_still_reduced(reduced, warm):
+    warm.write("lucky.py", HALF_THE_TIME)
+    result = reduced(chain(12, {5: "relu"}), compiler="lucky:compile")
+    assert (names(result), result["input_elements"], result["minimal"]) == (["relu"], 1, True)

@@ -89,6 +89,10 @@ class Compiler:
             culprit = self.stages[stop - 1] if shown else culprit
         return culprit.name
 
+    def quicker_backend(self) -> Backend | None:
+        """One that leaves out the slowest work, and still has the bugs of all that comes before."""
+        return None
+
     def known_parts(self) -> Collection[str]:
         """Every name that `disable` takes."""
         return ()

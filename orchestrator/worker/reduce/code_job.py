@@ -67,6 +67,7 @@ class CodeJob:
         deadline = started + SEARCH_SHARE * (request.seconds or 0)
         self.prober = Prober(request, self.record.failure.signature, deadline)
         self.prober.count, self.prober.prefix = self.record.probes, "code-"
+        self.prober.intermittent = self.record.intermittent
         self.search: CodeSearch | None = None  # of the whole source, once that shows the bug
         self.published: Code | None = None
         self.before: Trace | None = None

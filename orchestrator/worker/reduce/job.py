@@ -32,6 +32,7 @@ from orchestrator.worker.reduce.passes.guesses import guess
 from orchestrator.worker.reduce.probes import Answer, OutOfTime, Prober
 from orchestrator.worker.reduce.search import Search
 from orchestrator.worker.reduce.spare import Spare
+from orchestrator.worker.reduce.steadiness import turns_out_intermittent
 from orchestrator.worker.scripts.evidence import evidence
 from orchestrator.worker.scripts.inlining import CannotInline
 
@@ -70,6 +71,8 @@ class Job:
         finished = False
         with noting_an_early_end(self.request, self.notes):
             self._reduce()
+            if self._was_misled_by_luck():
+                self._reduce()
             finished = True
         if not (spare and finished and self.search is None):
             self._conclude(finished)
@@ -118,12 +121,43 @@ class Job:
                     return
                 continue
             # Once one graph has let us down, the next has to show the bug before it is guessed at.
+            if number == 0 and self._shrunk_quickly(search):
+                return
             if number == 0 or search.confirm():
                 guess(search, self.request)
             if search.confirm():
                 shrink(search)
                 self.constants = needed_constants(search)
                 return
+
+    def _shrunk_quickly(self, search: Search) -> bool:
+        """On the compiler's quicker backend, if the real one then shows the bug in what is left."""
+        quicker = getattr(self.subject, "quicker_backend", lambda: None)()
+        if quicker is None or self.prober.intermittent:
+            return False
+        trying = Search(self.subject, self.prober, (search.best, search.flow), self.failure)
+        self.prober.use(quicker)
+        try:
+            if trying.confirm():
+                guess(trying, self.request)
+                shrink(trying)
+                self.constants = needed_constants(trying)
+        finally:
+            self.prober.use(None)
+            # Also when the time is up: all that was gained is lost without this one probe.
+            with self.prober.until(self.deadline):
+                is_taken = trying.confirmed and search.take(trying.best)
+        search.minimal = is_taken and trying.minimal
+        return is_taken
+
+    def _was_misled_by_luck(self) -> bool:
+        if search := self.search:
+            seconds = self.prober.answers[search.best.key].report.seconds
+            write = partial(self.subject.trial, search.best)
+            return turns_out_intermittent(self.prober, write, seconds)
+        trial, seconds = self.request.trial, self.request.report.seconds
+        is_searched = self.whole is not None and self.failure.reducible
+        return is_searched and turns_out_intermittent(self.prober, lambda _: trial, seconds)
 
     def _conclude(self, finished: bool) -> None:
         search, trial = self.search, self.request.trial
@@ -183,7 +217,7 @@ class Job:
             modules=tuple(dict.fromkeys(op.module for op in ops if op.module)),
             graph=tuple(_nodes(drawn)) if drawn else (UNDRAWN,),
             searched=self.request.seconds is not None and self.failure.kind != "parse",
-            intermittent=self.request.intermittent,
+            intermittent=self.prober.intermittent,
             probes=self.prober.count,
             seconds=time.monotonic() - self.started,
             notes=(*notes, *self.prober.notes()),

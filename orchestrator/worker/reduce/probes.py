@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import shutil
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.shared.protocol import (
     INTERMITTENT_TRIES,
     WIDTH,
+    Backend,
     Failure,
     Reduce,
     Report,
@@ -61,6 +62,8 @@ class Prober:
         self.scratch = Path(request.scratch)
         self.answers: dict[str, Answer] = {}
         self.others: dict[Signature, Failure] = {}
+        self.stand_in: Backend | None = None  # takes the place of each probe's own backend
+        self.intermittent = request.intermittent
         self.count = 0
         self.is_tainted = False  # as this process was when it last forked
         self.prefix = ""  # of its folders
@@ -95,6 +98,22 @@ class Prober:
         self.first_showing([(key, write)])
         return self.answers[key]
 
+    def use(self, stand_in: Backend | None) -> None:
+        """What was learnt on one backend says nothing of another."""
+        self.stand_in, self.answers = stand_in, {}
+
+    def expect_misses(self) -> None:
+        self.intermittent = True
+        self.answers = {key: x for key, x in self.answers.items() if x.report.failure}
+
+    @contextmanager
+    def until(self, deadline: float) -> Iterator[None]:
+        before, self.deadline = self.deadline, deadline
+        try:
+            yield
+        finally:
+            self.deadline = before
+
     def notes(self) -> list[str]:
         others = list(self.others.values())[:MOST_OTHER_FAILURES]
         return [f"met on the way, and not followed: {x.kind}: {x.message:.300}" for x in others]
@@ -123,10 +142,12 @@ class Prober:
     def _has_room(self, queue: list[Pending]) -> bool:
         if any(self.answers[x.key].shows for x in queue if x.key in self.answers):
             return False
-        width = 1
+        return sum(bool(pending.child) for pending in queue) < self._width()
+
+    def _width(self) -> int:
         with suppress(OSError, ValueError):
-            width = min(MOST_WIDTH, int((self.scratch / WIDTH).read_text()))
-        return sum(bool(pending.child) for pending in queue) < width
+            return min(MOST_WIDTH, int((self.scratch / WIDTH).read_text()))
+        return 1
 
     def _start(self, pending: Pending) -> None:
         self.keep_time()
@@ -135,7 +156,10 @@ class Prober:
         self.is_tainted = devices.is_tainted()
 
         def work() -> None:
-            self.examine(pending.write(folder / "case"), folder)
+            probe = pending.write(folder / "case")
+            probe = replace(probe, backend=self.stand_in or probe.backend)
+            # The first in order may be the only one, and is the one that all others wait for.
+            self.examine(probe.on_cores(1 if pending.index else self._width()), folder)
 
         self.count += 1
         pending.tries += 1
@@ -165,11 +189,12 @@ class Prober:
         failure, shows = report.failure, self.wanted(report)
         if not shows and self.signature.stage in report.stage_seconds:
             self.slowest = max(self.slowest or 0, report.stage_seconds[self.signature.stage or ""])
-        if failure and not shows and failure.kind != "parse" and failure.reducible:
+        is_real = not (shows or self.stand_in)
+        if failure and is_real and failure.kind != "parse" and failure.reducible:
             self.others.setdefault(failure.signature, failure)
         if not shows:
             shutil.rmtree(pending.folder, ignore_errors=True)
-        if self.request.intermittent and not failure and pending.tries < INTERMITTENT_TRIES:
+        if self.intermittent and not failure and pending.tries < INTERMITTENT_TRIES:
             self._start(pending)
         else:
             self.answers[pending.key] = Answer(report, shows, pending.folder / "case")

@@ -30,7 +30,7 @@ class SearchOf(Generic[Candidate, Values]):
         prober: Prober,
         start: tuple[Candidate, Values],
         failure: Failure,
-        improved: Callable[[Any, Answer], None],
+        improved: Callable[[Any, Answer], None] = lambda search, answer: None,
     ) -> None:
         self.subject, self.prober, self.improved = subject, prober, improved
         self.best: Candidate = start[0]
@@ -49,9 +49,11 @@ class SearchOf(Generic[Candidate, Values]):
         return self.best is not start
 
     def confirm(self) -> bool:
-        if not self.confirmed:
-            self._first([self.best], any_size=True)
-        return self.confirmed
+        return self.confirmed or self.take(self.best)
+
+    def take(self, candidate: Candidate) -> bool:
+        """If it shows the bug, whatever its size."""
+        return self._first([candidate], any_size=True) is not None
 
     def peek(self, candidate: Candidate) -> Answer:
         """Asks about a candidate without taking it."""

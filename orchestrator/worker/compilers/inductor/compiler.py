@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from orchestrator.shared.device_names import is_cpu
 from orchestrator.shared.protocol import Backend
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.inductor import private, private_tracing, switches
@@ -110,7 +111,7 @@ class Inductor(HasInductorParts):
 
     def compile(self, case: Case, model: Any, journal: Journal, eager_stream: bool) -> Function:
         require(*private.NAMES)
-        private.compile_in_this_process()
+        private.compile_in_this_process(self.backend.cores if is_cpu(self.backend.device) else 1)
         private.reset()
         name = self.backend.torch_backend
         if name and ":" not in name and name not in (known := torch.compiler.list_backends(())):

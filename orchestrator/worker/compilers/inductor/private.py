@@ -46,6 +46,7 @@ COMPILED_GRAPHS = 'torch._dynamo.utils.counters["stats"]["unique_graphs"]'
 MARK_DYNAMIC = "torch._dynamo.maybe_mark_dynamic"
 PACKAGE = "torch._inductor.aoti_compile_and_package"
 LOAD_PACKAGE = "torch._inductor.aoti_load_package"
+MOST_COMPILE_THREADS = 8
 SWITCHES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
 
 DynamoError, RecompileLimit = exc.TorchDynamoException, exc.FailOnRecompileLimitHit
@@ -53,10 +54,10 @@ NOT_ERRORS = (exc.RestartAnalysis, exc.SkipFrame)
 reset = torch._dynamo.reset
 
 
-def compile_in_this_process() -> None:
-    """A pool of compile processes does not survive a fork."""
+def compile_in_this_process(threads: int = 1) -> None:
+    """A pool of compile processes does not survive a fork. C++ kernels need only threads."""
     require("torch._inductor:config.compile_threads")
-    torch._inductor.config.compile_threads = 1
+    torch._inductor.config.compile_threads = min(threads, MOST_COMPILE_THREADS)
 
 
 def keep_graphs_in(folder: str) -> None:

@@ -164,7 +164,8 @@ from torch._inductor.pattern_matcher import PatternMatcherPass
 def is_kept(entry):
     function = getattr(entry, "handler", None)
     function = function or inspect.getclosurevars(entry.extra_check).nonlocals.get("search_fn")
-    names = [*getattr(function, "__qualname__", "").split("."), getattr(entry, "pattern_name", "")]
+    names = getattr(function, "__qualname__", "").split(".")
+    names += [getattr(function, "__name__", ""), getattr(entry, "pattern_name", "")]
     return {{{", ".join(map(literal, names))}}}.isdisjoint(names)
 def apply_kept(self, graph, apply=PatternMatcherPass.apply, is_kept=is_kept):
     kept = copy.copy(self)
@@ -232,14 +233,29 @@ def pass_names() -> frozenset[str]:
 
 def names_of(entry: Any) -> list[str]:
     """A pattern's own name first, then the others that `without_patterns` knows it by."""
-    names = getattr(function_of(entry), "__qualname__", "").split(".")[::-1]
+    function = function_of(entry)
+    names = [
+        getattr(function, "__name__", ""),
+        *getattr(function, "__qualname__", "").split(".")[-2::-1],
+    ]
     names.append(getattr(entry, "pattern_name", None) or "")
-    return [name for name in names if name.isidentifier() and name != "fn"]
+    return [
+        name
+        for name in names
+        if name.isidentifier() and name not in ("fn", "partialize_and_update_signature")
+    ]
 
 
 def function_of(entry: Any) -> Any:
     handler = getattr(entry, "handler", None)
     return handler or inspect.getclosurevars(entry.extra_check).nonlocals.get("search_fn")
+
+
+def written_function_of(entry: Any) -> Any:
+    """Some patterns are wrapped, to be given a dropout rate."""
+    function = function_of(entry)
+    cells = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
+    return cells.get("partial_func", function)
 
 
 def pattern_names() -> set[str]:

@@ -136,7 +136,7 @@ class Tracer:
     def _watched(self, entry: Any, graph: Any) -> Any:
         def part() -> Part:
             name = next(iter(private.names_of(entry)), "")
-            return Part(name, place_of(private.function_of(entry)), RULE)
+            return Part(name, place_of(private.written_function_of(entry)), RULE)
 
         def check(match: Any) -> Any:
             with self.journal.touching(part(), str):

@@ -119,6 +119,13 @@ class PyTorchSubject:
     def around(self, graph: ReducedGraph) -> AroundGraph:
         return AroundGraph(self.bundler, graph)
 
+    def quicker_backend(self) -> Backend | None:
+        assert self.request.report.failure
+        is_apt = self.request.report.failure.kind in ("compute", "compile", "run")
+        return (
+            self.bundler.compiler.quicker_backend() if is_apt and not self.original.fault else None
+        )
+
     def shorter_backends(self) -> list[Backend]:
         """That may show the failure at less cost, the shortest first."""
         assert self.request.report.failure

@@ -12,6 +12,7 @@ GRAPH_PASSES: list[Pass] = [
     operators.keep_the_wrong_output,
     operators.drop_calls,
     operators.drop_compiler_passes,
+    operators.narrow_to_a_window,
     operators.drop_chunks,
     operators.drop_single_operators,
     operators.drop_pairs,

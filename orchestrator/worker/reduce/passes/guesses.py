@@ -37,11 +37,6 @@ def _candidates(search: Search, request: Reduce) -> Iterator[Program | None]:
     for op in _named_by_the_error(search, kinds, request.report.log):
         yield shapes.tiniest(search, search.cut.apart([op]))
         yield search.cut.apart([op])
-    # Where one operator is rarer than all others, it has had the least use and testing here.
-    counts = Counter(op.target for op in search.best.ops if search.cut.results_of(op))
-    once = [op for op in kinds if counts[op.target] == 1]
-    if len(once) == 1:
-        yield shapes.tiniest(search, search.cut.apart(once))
     kinds = kinds[:MOST_KINDS]
     for (target,) in (bug for bug in known if len(bug) == 1):
         uses, others = ([op for op in kinds if (op.target == target) == x] for x in (True, False))

@@ -10,6 +10,8 @@ from orchestrator.worker.programs.program import Program, Ref
 from orchestrator.worker.reduce.passes.guesses import around
 from orchestrator.worker.reduce.search import Edit, Search
 
+LONG_GRAPH = 64  # operators
+
 
 def keep_the_wrong_output(search: Search) -> None:
     index, program = search.failure.output, search.best
@@ -19,6 +21,19 @@ def keep_the_wrong_output(search: Search) -> None:
             search.try_any(around(search, name))
         else:
             search.try_any([search.cut.keep(program.ancestors([name]))])
+
+
+def narrow_to_a_window(search: Search) -> None:
+    """The shortest start of a long graph that shows the bug, and then the shortest end of that."""
+    for step in (1, -1) if len(search.best.ops) > LONG_GRAPH else ():
+        names, cut, lost = [op.name for op in search.best.ops][::step], search.cut, 0
+        shown = len(names)
+        while shown - lost > 1:
+            middle = (lost + shown) // 2
+            if search.try_any([cut.keep(set(names[:middle]))]):
+                shown = middle
+            else:
+                lost = middle
 
 
 def drop_chunks(search: Search) -> None:

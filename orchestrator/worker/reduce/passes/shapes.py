@@ -85,7 +85,9 @@ def _least(search: Search, axis: Axis, window: Any, doubling: bool) -> None:
     size = _size(search.best, axis)
     if doubling:
         lengths = [2**power for power in range(1, size.bit_length()) if 2**power < size]
-        search.try_any(map(window, lengths))
+        # A bug in the tail of a vector loop needs the remainder that the size has now.
+        with_tails = sorted({x + size % x for x in lengths} - {size, *lengths})
+        search.try_any(map(window, [*lengths, *with_tails]))
         lost = max((x for x in lengths if x < _size(search.best, axis)), default=1)
     else:
         lost = 0 if size > 1 and search.try_any([window(size - 1)]) else size
