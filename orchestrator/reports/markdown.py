@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from orchestrator.reports import figures, markdown_figures
 from orchestrator.reports.groups import Group, grouped, headline, said
 from orchestrator.reports.markdown_text import cell, code, fenced, folded, table
-from orchestrator.reports.text import and_more, reduction_line, tally
+from orchestrator.reports.text import and_more, origin_line, reduction_line, tally
 from orchestrator.results import Results
 
 MOST_ENTRIES = 10
@@ -43,7 +43,7 @@ def _entry(group: Group, is_alone: bool) -> str:
     first = group.first
     lines = [_brief(group), code(said(first))]
     if first.reduction:
-        source = f" at {code(group.source)}" if group.source else ""
+        source = f" at {code(origin_line(first.reduction))}" if group.source else ""
         lines.append(code(reduction_line(first.reduction)) + source)
     if len(group.tests) > 1 or group.title != first.id:
         more = len(group.tests) - MOST_TESTS_NAMED

@@ -6,7 +6,7 @@ import pytest
 
 
 def chain(length, special):
-    """A chain in which every operator is common, so that no guess from rarity helps."""
+    """`special` names the operators at some places."""
     lines = [f"x = torch.{special.get(i, ['sin', 'cos', 'tanh'][i % 3])}(x)" for i in range(length)]
     return "\n    ".join(["def forward(self, x):", *lines, "return x"])
 

@@ -1,0 +1,54 @@
+"""Inductor's parts, on real bugs of torch 2.13."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+pytestmark = pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="its bugs")
+
+BACKEND = '[backends.b]\ncompiler = "inductor"\n'
+BYTES = "[torch.arange(90, 98, dtype=torch.uint8)]"
+WRITE = "def forward(self, x, i):\n    return x.{}(0, i, x[:2].clone())"
+ROWS = "[torch.arange(12.0).reshape(4, 3), torch.tensor([1, 2])]"
+CASES = {
+    "min": ("x.min()", BYTES),
+    "amin": ("x.amin()", BYTES),
+    "index_add": (WRITE.format("index_add_"), ROWS),
+    "index_copy": (WRITE.format("index_copy_"), ROWS),
+}
+
+
+@pytest.fixture(scope="module")
+def run(shared_warm):
+    for name, case in CASES.items():
+        shared_warm.case(name, *case)
+    shared_warm.pipeline(backends=BACKEND)
+    return shared_warm.run()
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "culprit"),
+    [("min", "amin", "vectorization"), ("index_add", "index_copy", "remove_noop_ops")],
+)
+def test_bugs_that_one_fix_mends_have_one_cause(run, one, other, culprit):
+    one, other = run[f"s/{one}@b"], run[f"s/{other}@b"]
+    if one["outcome"] == "passed" and culprit == "vectorization":
+        pytest.skip("this processor has other vectors")
+    assert one["culprit"] == other["culprit"] == [culprit]
+    assert one["cause"] == other["cause"] and one["bug"] != other["bug"]
+    assert one["blame"]["parts"][0]["where"].startswith("torch/_inductor/")
+
+
+def test_the_python_workaround_mends_the_script(run, tmp_path):
+    run.bundle("s/index_add@b").extractall(tmp_path)
+    script = (tmp_path / "repro.py").read_text()
+    (tmp_path / "mended.py").write_text(run["s/index_add@b"]["blame"]["python"] + script)
+    ended = [subprocess.run([sys.executable, x], cwd=tmp_path) for x in ("repro.py", "mended.py")]
+    assert [x.returncode for x in ended] == [1, 0]
+
+
+def test_the_dumps_are_those_of_the_script(run):
+    names = run.bundle("s/index_add@b").namelist()
+    assert {"diagnostics/stages/aot.txt", "diagnostics/original/stages/aot.txt"} <= set(names)

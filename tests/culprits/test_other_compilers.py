@@ -1,0 +1,27 @@
+"""Real bugs of ExecuTorch and TVM: a rule to switch off, or the code to look at."""
+
+import pytest
+
+pytest.importorskip("executorch")
+pytest.importorskip("tvm")
+
+
+def test_a_bug_in_xnnpack_names_its_rule_and_one_in_a_kernel_the_kernel(warm):
+    warm.case("gelu", 'nn.functional.gelu(x, approximate="tanh")', "[torch.tensor([-3.0])]")
+    warm.case("remainder", "x % 2", "[torch.tensor([-1])]")
+    warm.pipeline(backends='[backends.b]\ncompiler = "executorch"')
+    run = warm.run()
+    assert run.column("culprit") == {"s/gelu@b": ["GeluConfig"], "s/remainder@b": None}
+    assert "handed to XNNPACK" in run["s/gelu@b"]["blame"]["diff"]
+    (kernel,) = run["s/remainder@b"]["blame"]["parts"]
+    assert kernel["name"] == "the kernel of aten::remainder" and "yaml:" in kernel["where"]
+
+
+def test_a_bug_in_tvms_importer_is_blamed_on_its_converter(warm):
+    warm.case("selu", "nn.functional.selu(x)")
+    warm.pipeline(backends='[backends.b]\ncompiler = "tvm"')
+    result = warm.run()["s/selu@b"]
+    assert (result["stage"], result["culprit"]) == ("import", None)
+    (converter,) = result["blame"]["parts"]
+    assert converter["where"].startswith("tvm/relax/frontend/torch/")
+    assert "R.exp" in result["blame"]["imported"]
