@@ -56,6 +56,7 @@ class ReductionOrder:
     search: bool = True  # False asks only for a script that runs the original case, unchecked
     intermittent: bool = False
     known_bugs: tuple[tuple[str, ...], ...] = ()
+    least_for_culprit: float = 0.0  # seconds, even if the search has used them all
 
 
 class Executor(Protocol):

@@ -188,7 +188,7 @@ class Machine:
         width: Callable[[], int],
     ) -> Finding:
         """Verifies the script and seeks the culprit, side by side if there is a core for each."""
-        seconds = order.seconds - findings[0].record.seconds
+        seconds = max(order.seconds - findings[0].record.seconds, order.least_for_culprit)
         facts = order.report, seconds, findings[0].record.intermittent
         request = protocol.SeekCulprit(self._here(test), str(scratch), *facts)
 

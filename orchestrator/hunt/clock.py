@@ -6,7 +6,8 @@ import time
 from dataclasses import dataclass, field
 
 FIRST_GUESS = 30.0  # seconds for a reduction with its checks, until one has been timed
-LEAST_BUDGET, USUAL_BUDGET = 20.0, 60.0
+# Operators go first, so a short budget costs only the last steps on shapes and values.
+LEAST_BUDGET, USUAL_BUDGET = 15.0, 24.0
 AFTER_BUDGET = 0.3  # the share of a reduction's time that goes to blame and to the script's check
 GRACE = 10.0  # beyond the end, for work that is under way
 OVERTIME = 90.0  # in its place, for as long as the verdict depends on that work
@@ -41,7 +42,7 @@ class Clock:
         return self.left > 0.8 * self.reduction
 
     def budget(self) -> float:
-        usual = max(USUAL_BUDGET, self.seconds / 30)
+        usual = max(USUAL_BUDGET, self.seconds / 60)
         return max(LEAST_BUDGET, min(usual, (1 - AFTER_BUDGET) * self.left))
 
     def is_over(self, is_decided: bool) -> bool:

@@ -18,6 +18,7 @@ SURELY_NEW = 0.7
 DOUBTFUL_SHARE = 0.45  # while reductions have had more of the time, doubtful suspects wait
 REPLAY_SHARE = 0.15  # of the time, for bugs that the pipeline accepts
 TRACED_SHARE = 0.1  # of the search's time, for packs whose lines are recorded, which is slow
+TRACED_PACK_SECONDS = 60
 VARIED_SHARE, HIDING_SHARE = 0.2, 0.8  # of the packs: other options; known culprits disabled
 MOST_FAULTS = 3  # of regress or the environment, before any program has passed
 Work = Callable[[], None]
@@ -89,7 +90,8 @@ class Engine:
         if not may_search:
             return None
         searched = self.spent["tracing"] + self.spent["searching"]
-        lines = self.spent["tracing"] < TRACED_SHARE * searched and not self.state.counts["tracing"]
+        may_trace = self.spent["tracing"] + TRACED_PACK_SECONDS < TRACED_SHARE * searched
+        lines = may_trace and not self.state.counts["tracing"]
         return "tracing" if lines else "searching", partial(self._search, lines)
 
     def _search(self, lines: bool) -> None:

@@ -24,6 +24,7 @@ from orchestrator.verdicts.outcomes import Referee
 
 CASES = "cases"
 MOST_GUESSES = 20
+CULPRIT_SECONDS = 40.0  # without its culprit, a cause would be found again and again
 
 
 @dataclass
@@ -141,6 +142,7 @@ class Findings:
             min(self.referee.file.reduction.seconds, state.clock.budget()),
             intermittent=not evidence.attempts[-1].report.failure,
             known_bugs=tuple(filter(None, like))[-MOST_GUESSES:],
+            least_for_culprit=CULPRIT_SECONDS,
         )
         self.terminal.started(activity := f"reducing {test.id}")
         try:

@@ -41,3 +41,4 @@ class Mismatch:
     bound: Bound | None = None
     outputs: tuple[Address, ...] = ()  # of all tensors of its call, as are `inputs`
     inputs: tuple[Address, ...] = ()
+    first: tuple[complex, complex] | None = None  # wrong element: as it is, and as it should be

@@ -12,6 +12,7 @@ def swap(module, old, new):
 
 def fold_abs(module):
     swap(module, aten.abs.default, aten.clone.default)
+    swap(module, aten.absolute.default, aten.clone.default)
 
 
 def respell_negation(module):

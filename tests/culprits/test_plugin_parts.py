@@ -7,8 +7,8 @@ import torch
 
 BACKEND = '[backends.b]\ncompiler = "optimiser:compile"\n'
 CASES = {
-    "abs": "x.neg().abs().cos() + x",
-    "abs_of_integers": "(x * 9).long().abs()",
+    "abs": "x.neg().abs().exp() + x",
+    "absolute": "x.absolute()",
     "sine": "x.neg().sin()",
     "both": "x.abs() + x.neg().sin()",
     "floor": "x.neg().floor()",
@@ -26,9 +26,11 @@ def run(shared_warm):
 
 
 def test_a_culprit_is_the_least_that_mends_the_original(run):
-    assert {x.removeprefix("s/").removesuffix("@b"): y for x, y in run.column("culprit").items()} == {
+    assert {
+        x.removeprefix("s/").removesuffix("@b"): y for x, y in run.column("culprit").items()
+    } == {
         "abs": ["fold_abs"],
-        "abs_of_integers": ["fold_abs"],
+        "absolute": ["fold_abs"],
         "sine": ["fast_sine"],
         "both": ["fast_sine", "fold_abs"],
         "floor": None,
@@ -38,16 +40,16 @@ def test_a_culprit_is_the_least_that_mends_the_original(run):
 
 
 def test_bugs_of_one_part_share_a_cause_and_no_zip(run):
-    one, other, sine = (run[f"s/{x}@b"] for x in ("abs", "abs_of_integers", "sine"))
+    one, other, sine = (run[f"s/{x}@b"] for x in ("abs", "absolute", "sine"))
     assert one["cause"] == other["cause"] != sine["cause"]
     assert one["bug"] != other["bug"] and one["bundle"] != other["bundle"]
 
 
 def test_the_zip_has_the_place_the_diff_and_a_workaround_that_runs(run, monkeypatch):
     blame, readme = run["s/sine@b"]["blame"], run.bundle("s/sine@b").read("README.md").decode()
-    assert blame["parts"][0]["where"] == "optimiser.py:21"
+    assert blame["parts"][0]["where"] == "optimiser.py:22"
     assert "aten.tanh" in next(x for x in blame["diff"].splitlines()[2:] if x.startswith("+"))
-    for text in ("optimiser.py:21", blame["diff"], 'disable = ["fast_sine"]', blame["python"]):
+    for text in ("optimiser.py:22", blame["diff"], 'disable = ["fast_sine"]', blame["python"]):
         assert text.strip() in readme
 
     class Sine(torch.nn.Module):
@@ -74,7 +76,8 @@ import torch
 
 def compile(program):
     module = program.module()
-    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.leaky_relu.default):
+    target = torch.ops.aten.leaky_relu.default
+    for node in module.graph.find_nodes(op="call_function", target=target):
         slope = node.args[1] if node.args[1:] else 0.01
         node.args = (node.args[0], 0.0 if 0.1 < slope < 0.9 else 1.0 if slope > 1.5 else slope)
     module.recompile()

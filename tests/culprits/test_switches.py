@@ -2,7 +2,7 @@
 
 import pytest
 
-ATTENTION = "(x @ x.transpose(-2, -1)).div(2.0).softmax(-1) @ x"
+ATTENTION = "torch.bmm(torch.bmm(x[0], x[1].transpose(1, 2)).softmax(-1), x[1])"
 
 
 @pytest.mark.parametrize(
@@ -12,11 +12,13 @@ ATTENTION = "(x @ x.transpose(-2, -1)).div(2.0).softmax(-1) @ x"
         ("code_generation", "x.exp()", 'check_not = "cpp_fused"'),
         ("lowering:aten.exp", "x.exp()", 'check = "= torch.ops.aten.exp.default("'),
         ("decomposition:aten.sinc", "x.sinc()", 'check = "= torch.ops.aten.sinc.default("'),
-        ("_sfdp_pattern_1", ATTENTION, 'check_not = "scaled_dot_product"'),
+        ("_sfdp_pattern_13", ATTENTION, 'check_not = "scaled_dot_product"'),
     ],
 )
 def test_the_code_shows_that_a_part_is_off(warm, part, forward, check):
     warm.case("a", forward, "[torch.randn(2, 2, 8, 8)]")
     backend = f'compiler = "inductor"\nstages = ["dynamo", "aot", {{ name = "inductor", {check} }}]'
-    warm.pipeline(backends=f'[backends.on]\n{backend}\n[backends.off]\n{backend}\ndisable = ["{part}"]')
+    warm.pipeline(
+        backends=f'[backends.on]\n{backend}\n[backends.off]\n{backend}\ndisable = ["{part}"]'
+    )
     assert warm.run("--no-reduce").column("outcome") == {"s/a@on": "failed", "s/a@off": "passed"}

@@ -34,6 +34,7 @@ class Traits:
     original: bool = False  # the script loads the original case as `case`
     calibration: bool = False  # the script has get_calibration()
     sequence: bool = False  # the script has get_calls() in place of get_inputs()
+    methods: bool = False  # the original case has get_methods()
 
 
 @dataclass

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from orchestrator.shared.fingerprint import HINT
 from orchestrator.shared.protocol import Stage
 from orchestrator.worker.compilers.base import Compiler, Function
-from orchestrator.worker.compilers.live import LiveScript
+from orchestrator.worker.compilers.live import ANY_MODEL, LiveScript
 from orchestrator.worker.compilers.names import resolve, silent
 from orchestrator.worker.compilers.planting import Definition
 from orchestrator.worker.compilers.script import Script
@@ -41,17 +41,18 @@ class StagedCompiler(Compiler):
     """The stage `name` is the lines that the method `define_name` adds to a script."""
 
     is_flat = False  # known once `define_call` has run
-    takes_methods = False  # several in one program, with one state
 
     def compile(self, case: Case, model: Any, journal: Journal, eager_stream: bool) -> Function:
         self.case, self.journal, self.eager_stream = case, journal, eager_stream
-        if case.has_methods and not self.takes_methods:
-            raise CannotRun("the case has get_methods(), and this compiler takes one method")
+        journal.report.methods = case.has_methods
+        if case.has_methods and (obstacle := self.obstacle_to_methods()):
+            raise CannotRun(f"the case has get_methods(), and this backend has {obstacle}")
         with journal.step("load", "parse"):
             register_dataclasses(journal.expected.classes)
             (inputs, keywords), shapes = case.example()
+        traits = replace(ANY_MODEL, methods=case.has_methods)
         script = LiveScript(
-            case=case, model=model, inputs=inputs, keywords=keywords, dynamic_shapes=shapes
+            traits, case=case, model=model, inputs=inputs, keywords=keywords, dynamic_shapes=shapes
         )
         self.define_start(script)
         script.run()
@@ -70,6 +71,10 @@ class StagedCompiler(Compiler):
 
     def returns_list(self) -> bool:
         return self.is_flat
+
+    def obstacle_to_methods(self) -> str | None:
+        """Why it cannot make one program of several methods, with one state."""
+        return "a compiler that takes one method"
 
     def define_start(self, script: Script) -> None:
         """What comes before the first stage."""

@@ -15,7 +15,7 @@ from orchestrator.shared.protocol import Statistics, Tolerance
 from orchestrator.worker.judge import elements
 from orchestrator.worker.judge.aspects import ASPECTS, errors
 from orchestrator.worker.judge.aspects.base import Aspect, dense_copy
-from orchestrator.worker.judge.footprint import footprint
+from orchestrator.worker.judge.footprint import first_wrong, footprint
 from orchestrator.worker.judge.holdings import JUDGED_ELSEWHERE
 from orchestrator.worker.judge.oracle import STRUCTURE, Key, Oracle, Run, value_at, weigh
 from orchestrator.worker.judge.randomness import Draws
@@ -189,8 +189,9 @@ class Comparison:
         if found.step is not None:
             steps = found.error.nan_to_num(0, 0).max() / found.step.max()
             text += f", by up to {steps:.3g} quantization steps"
-        marks = footprint(found.actual, found.expected, found.wrong(), found.allowed)
-        return Mismatch(found.aspect, found.name, text, footprint=marks, bound=found.bound())
+        marks = footprint(found.actual, found.expected, wrong := found.wrong(), found.allowed)
+        mismatch = Mismatch(found.aspect, found.name, text, footprint=marks, bound=found.bound())
+        return replace(mismatch, first=first_wrong(found.actual, found.expected, wrong))
 
 
 def _draw(draws: dict[Key, Draws], runs: Iterator[Run]) -> None:

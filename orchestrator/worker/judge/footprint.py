@@ -48,6 +48,15 @@ def footprint(
     }
 
 
+def first_wrong(
+    actual: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor
+) -> tuple[complex, complex] | None:
+    places = wrong.reshape(-1).nonzero()[:1, 0]
+    if not len(places):
+        return None
+    return complex(*_at(actual, places)[0].tolist()), complex(*_at(expected, places)[0].tolist())
+
+
 def _at(x: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
     """One row for each place. A complex number takes two columns."""
     wide = x.detach().to(torch.complex128 if x.is_complex() else torch.float64).reshape(-1)[places]

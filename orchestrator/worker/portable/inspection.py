@@ -24,8 +24,10 @@ class Broken(NamedTuple):
 def modules_of(artifact: Any) -> list[Any]:
     if isinstance(artifact, list):
         return [module for part in artifact for module in modules_of(part)]
+    if isinstance(artifact, dict):
+        return modules_of(list(artifact.values()))
     if hasattr(artifact, "exported_program"):
-        artifact = artifact.exported_program()
+        return modules_of([artifact.exported_program(name) for name in sorted(artifact.methods)])
     artifact = getattr(artifact, "graph_module", artifact)
     return [artifact] if isinstance(artifact, torch.fx.GraphModule) else []
 
@@ -34,7 +36,7 @@ def text_of(artifact: Any) -> str:
     if isinstance(artifact, list):
         return "\n".join(map(text_of, artifact))
     if modules := modules_of(artifact):
-        return str(modules[0].code)
+        return "\n".join(module.code for module in modules)
     if isinstance(artifact, Path):
         return (
             _sources_in(artifact) if zipfile.is_zipfile(artifact) else text_of(bytes_of(artifact))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,12 +11,10 @@ from orchestrator.shared.protocol import Signature, Trial
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.programs.cuts import Cutter
-from orchestrator.worker.programs.program import AXIS_KEYWORDS, Leaf, Op, Program, Ref, mapped
-from orchestrator.worker.reduce.search import Search
+from orchestrator.worker.programs.program import AXIS_KEYWORDS, Leaf, Op, Ref, mapped
 
 # These take an axis first. Which one it is matters less than whether it is the last.
 AXIS_FIRST = {"select", "softmax", "log_softmax", "_softmax", "cumsum", "cumprod", "unsqueeze"}
-OTHER_SIZES = (0.625, 1.75)  # one on each side of 1, and nothing special to a compiler
 
 
 def identity(trial: Trial, signature: Signature, cut: Cutter | None) -> str:
@@ -39,43 +35,6 @@ def identity(trial: Trial, signature: Signature, cut: Cutter | None) -> str:
     # Without their places: a softmax over the wrong axis shows with two rows, or with two columns.
     sizes = sorted(n for leaf in cut.program.leaves.values() for n in leaf.first.shape if n != 1)
     return repr((backend.compiler, signature, settings, cut.program.calls, graph, leaves, sizes))
-
-
-def needed_constants(search: Search) -> str:
-    """What a wrong result needs of its float arguments. Empty if any will do, as for most.
-
-    `identity` holds only their signs, so it would take a bug at one slope for that at another.
-    """
-    ops = [op for op in search.best.ops if _floats(op)]
-    if search.failure.kind != "compute" or not ops:
-        return ""
-    shown = []
-    for size in OTHER_SIZES:
-        program: Program | None = search.best
-        for op in ops:
-            program = program and program.with_op(_with_floats(op, size))
-        if program and search.subject.flow(program) is not None:
-            shown.append((size, search.peek(program).shows))
-    if all(shows for _, shows in shown):
-        return ""
-    sides = [size for size, shows in shown if shows]
-    return repr(sides or sorted(value for op in ops for value in _floats(op)))
-
-
-def _is_ordinary_float(value: Any) -> bool:
-    return isinstance(value, float) and math.isfinite(value) and abs(value) not in (0, 1)
-
-
-def _floats(op: Op) -> list[float]:
-    return list(filter(_is_ordinary_float, (*op.args, *op.kwargs.values())))
-
-
-def _with_floats(op: Op, size: float) -> Op:
-    def other(value: Any) -> Any:
-        return math.copysign(size, value) if _is_ordinary_float(value) else value
-
-    kwargs = {key: other(value) for key, value in op.kwargs.items()}
-    return replace(op, args=tuple(map(other, op.args)), kwargs=kwargs)
 
 
 def _hash(*parts: object) -> str:

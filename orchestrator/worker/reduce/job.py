@@ -26,7 +26,8 @@ from orchestrator.worker.reduce.code_job import (
     next_folder,
     noting_an_early_end,
 )
-from orchestrator.worker.reduce.identity import identity, needed_constants
+from orchestrator.worker.reduce.constants import needed_constants
+from orchestrator.worker.reduce.identity import identity
 from orchestrator.worker.reduce.passes import shrink
 from orchestrator.worker.reduce.passes.guesses import guess
 from orchestrator.worker.reduce.probes import Answer, OutOfTime, Prober

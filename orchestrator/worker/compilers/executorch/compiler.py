@@ -16,7 +16,14 @@ from torch.utils import _pytree as pytree
 
 from orchestrator.shared.protocol import DUMPS, Stage
 from orchestrator.worker.compilers.excerpts import excerpt
-from orchestrator.worker.compilers.executorch import golden, parts, private, quantization, runtime
+from orchestrator.worker.compilers.executorch import (
+    golden,
+    methods,
+    parts,
+    private,
+    quantization,
+    runtime,
+)
 from orchestrator.worker.compilers.executorch.kernels import kernels_of
 from orchestrator.worker.compilers.executorch.parts import PARTITIONING
 from orchestrator.worker.compilers.executorch.tracing import Tracer, graph_text
@@ -49,6 +56,9 @@ class ExecuTorch(StagedCompiler):
     def is_unsupported(self, error: Exception) -> bool:
         return bool(LACKS_OPERATOR.search(str(error)))
 
+    def obstacle_to_methods(self) -> str | None:
+        return "a planted fault" if self.planting else methods.obstacle(self.backend, self.running)
+
     def known_parts(self) -> Collection[str]:
         return [*parts.switches(), *self._own_passes()]
 
@@ -67,7 +77,8 @@ class ExecuTorch(StagedCompiler):
             yield
 
     def define_start(self, script: Script) -> None:
-        runtime.define_arrangement(script)
+        if not script.traits.methods:
+            runtime.define_arrangement(script)
 
     def define_stage(self, stage: Stage, script: Script) -> None:
         with parts.switched_off(script, self.backend.disable, stage.name):
@@ -77,6 +88,12 @@ class ExecuTorch(StagedCompiler):
             script.imports.append("import copy")
             script.add("global reference", "reference = copy.deepcopy(model)")
             script.sets_reference = True
+
+    def define_export(self, script: Script, strict: bool = False) -> None:
+        if script.traits.methods:
+            methods.define_export(script, strict)
+        else:
+            super().define_export(script, strict)
 
     def define_quantize(self, script: Script, **options: Any) -> None:
         self.define_export(script)
@@ -121,6 +138,9 @@ class ExecuTorch(StagedCompiler):
         script.assign("edge", call("exir.to_edge_transform_and_lower", *arguments))
 
     def define_to_executorch(self, script: Script) -> None:
+        if script.traits.methods:
+            methods.define_to_executorch(script)
+            return
         if not script.traits.has_state:
             script.assign("program", "edge.to_executorch()")
             return
@@ -141,10 +161,12 @@ class ExecuTorch(StagedCompiler):
                 self.define_to_executorch(script)
         if script.artifact != "program":
             return super().define_call(script)
-        self.is_flat, data = True, "program.buffer"
+        self.is_flat, data = not script.traits.methods, "program.buffer"
         if any(x.function for x in self.running if x.name in ("to_executorch", "serialize")):
             data = 'getattr(program, "buffer", program)'
         with script.watched(self._starting):
+            if script.traits.methods:
+                return methods.define_call(script, data, self.backend.threads)
             if runner := self.backend.runner:
                 script.use("pathlib", "Path")
                 script.given("path", 'Path("model.pte").absolute()', self._path)
@@ -178,7 +200,7 @@ class ExecuTorch(StagedCompiler):
         if stage.name == "quantize":
             self.reference = script.variables["reference"]
         # Naming the mutated inputs is slow, so the gate leaves those lines out where it can.
-        if stage.name == "export" and not private.may_mutate(artifact):
+        if stage.name == "export" and not (script.traits.methods or private.may_mutate(artifact)):
             script.traits = replace(script.traits, mutates_inputs=False)
         if isinstance(artifact, exir.EdgeProgramManager):
             metrics["delegated"] = inspection.delegated_in(artifact)

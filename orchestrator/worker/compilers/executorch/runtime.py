@@ -48,10 +48,14 @@ def define_arrangement(script: Script) -> None:
     script.add(packing)
 
 
-def define_method(script: Script, data: str, threads: int) -> str:
+def define_loaded(script: Script, data: str, threads: int) -> None:
     script.use("executorch.runtime", "Runtime")
     script.add(f"{script.use_name(private.RESET_THREADS)}({threads})")
     script.add(f"loaded = Runtime.get().load_program({data})")
+
+
+def define_method(script: Script, data: str, threads: int) -> str:
+    define_loaded(script, data, threads)
     script.add('method = loaded.load_method("forward")')
     script.add("method.program = loaded  # whose bytes it reads as it runs")
     return "method.execute(inputs)"

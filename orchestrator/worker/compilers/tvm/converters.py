@@ -93,9 +93,10 @@ class Converters:
         while waiting:
             one = waiting.pop()
             if isinstance(one, list | tuple):
-                waiting += one
+                waiting.extend(one)
             elif not isinstance(one, relax.Var):
-                waiting += relax.analysis.free_vars(one) if isinstance(one, relax.Expr) else []
+                # With +=, TVM's Array would take the place of the list.
+                waiting.extend(relax.analysis.free_vars(one) if isinstance(one, relax.Expr) else [])
             elif one not in self.bindings:
                 self.bindings[one] = builder.lookup_binding(one)
                 waiting.append(self.bindings[one])

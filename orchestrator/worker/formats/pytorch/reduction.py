@@ -11,6 +11,7 @@ from pathlib import Path
 from orchestrator.shared.device_names import is_cpu
 from orchestrator.shared.protocol import Backend, CaseRef, Failure, Reduce, Trial
 from orchestrator.worker import devices
+from orchestrator.worker.compilers.live import ANY_MODEL
 from orchestrator.worker.compilers.script import Traits
 from orchestrator.worker.formats.pytorch.bundler import CANDIDATE, ENTER_LOCAL, NO_CODE, Bundler
 from orchestrator.worker.formats.pytorch.code_reduction import AroundGraph, ReducedGraph, WholeCode
@@ -27,7 +28,6 @@ from orchestrator.worker.scripts import layout
 from orchestrator.worker.scripts.inlining import CannotInline
 from orchestrator.worker.scripts.reproducer import Model, time_limit
 
-ANY_TRAITS = Traits(True, True, True, True, True, original=True)
 # A probe that did not inherit the case loads it, for the operators that it defines.
 LOADING_CASE = """import pathlib, sys
 from orchestrator.worker.processes import tree
@@ -171,7 +171,8 @@ class PyTorchSubject:
         imports = frozenset({"import os", "from case import Case"})
         if self.request.report.failure and self.request.report.failure.kind == "timeout":
             lines.insert(0, time_limit(trial))
-        return Model("\n".join(lines), imports, ANY_TRAITS, self.gradients)
+        traits = replace(ANY_MODEL, methods=self.request.report.methods)
+        return Model("\n".join(lines), imports, traits, self.gradients)
 
     def _reduced(self, program: Program) -> Model:
         source = Source(program)
