@@ -23,11 +23,22 @@ from orchestrator.sessions import add_sessions
 add_sessions("pipeline.toml")
 
 
-def install(session: nox.Session, group: str) -> None:
+OLDEST_AND_NEWEST_TORCH = ["2.10.0", "2.14.1"]
+QUICK_TESTS = [
+    "tests/backends/test_inductor.py",
+    "tests/backends/test_private_names.py",
+    "tests/culprits/test_switches.py",
+    "tests/culprits/test_plugin_parts.py",
+    "tests/judge/test_values.py",
+    "tests/judge/test_aspects.py",
+]
+
+
+def install(session: nox.Session, group: str, *more: str) -> None:
     """Without regress itself: a worker or a reproducer that leaned on it must fail."""
     project = nox.project.load_toml("pyproject.toml")
     needed = [*project["project"]["dependencies"], *project["dependency-groups"][group]]
-    session.install(*needed)
+    session.install(*needed, *more)
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")
@@ -37,6 +48,14 @@ def tests(session: nox.Session) -> None:
     session.run(
         "pytest", *(session.posargs or ["--numprocesses=auto", "--dist=loadfile", "--durations=10"])
     )
+
+
+@nox.session(default=False, reuse_venv=True, venv_backend="venv")
+@nox.parametrize("torch", OLDEST_AND_NEWEST_TORCH, ids=OLDEST_AND_NEWEST_TORCH)
+def releases(session: nox.Session, torch: str) -> None:
+    """Run a quick part of the tests on the oldest and the newest supported torch."""
+    install(session, "releases", f"torch=={torch}")
+    session.run("pytest", "--numprocesses=auto", "--dist=loadfile", *session.posargs, *QUICK_TESTS)
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")
@@ -64,6 +83,10 @@ def gpu(session: nox.Session) -> None:
         pipeline.write_text(tomlkit.dumps(tables))
     command = ["-m", "orchestrator", "run", "-f", str(pipeline), "--artifacts", "artifacts/gpu"]
     session.run(sys.executable, *command, "--no-cache", *flags, external=True)
+    hunt = ["hunt", "-f", str(pipeline), "--artifacts", "artifacts/gpu-hunt", "--minutes", "2"]
+    # A bug that it finds is news of the compiler, and no fault of regress.
+    command = ["-m", "orchestrator", *hunt, "--backend", "inductor"]
+    session.run(sys.executable, *command, success_codes=[0, 1], external=True)
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")

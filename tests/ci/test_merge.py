@@ -130,3 +130,11 @@ def test_a_failed_result_blocks_whatever_its_shard_says(command):
     status, said = command("merge", "shard")
     assert (status, load_results("artifacts").problems) == (1, [])
     assert "half ? a character" in said
+
+
+def test_a_baseline_can_be_given_to_the_merge(command):
+    save(shard(1, A, wrong(B.id), count=1), "shards/1")
+    save(shard(1, NIGHTLY, count=1, environment="nightly"), "shards/2")
+    assert command("merge", "shards", "--artifacts", "main")[0] == 1
+    assert command("merge", "shards", "--artifacts", "out", "--baseline", "main")[0] == 0
+    assert {x.id: x.outcome for x in load_results("out").results}[B.id] == "known"

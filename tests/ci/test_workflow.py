@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 import yaml
-from support import REGRESS, clean_environment
+from ci.services import shell, with_a_bug, with_tools
 
 from orchestrator.results import load_results
 from orchestrator.workflows.scaffold import workflow
@@ -15,16 +15,24 @@ from orchestrator.workflows.scaffold import workflow
 JOBS = yaml.safe_load(workflow("regress.whl", shards=2))["jobs"]
 
 
+# What the plan asks of GitHub: the base branch's runs, and the results of one.
+GH = """
+case "$2" in
+  list) [ "$6" = main ] && [ -d "$EARLIER" ] && echo 8 && echo 7 || true ;;
+  download) [ "$3" = 7 ] && cp "$EARLIER/results.json" "$7" ;;
+esac"""
+
+
 class Runner:
-    def __init__(self, repository, folder):
-        self.repository, self.folder = repository, folder
-        self.uploads, tools = folder / "uploads", folder / "tools"
-        tools.mkdir(parents=True)
-        for name, text in {"regress": f'exec {shlex.join(REGRESS)} "$@"', "pip": ":"}.items():
-            (tools / name).write_text(f"#!/bin/sh\n{text}\n")
-            (tools / name).chmod(0o755)
-        self.variables = clean_environment() | {"GITHUB_ACTIONS": "true"}
-        self.variables["PATH"] = f"{tools}:{self.variables['PATH']}"
+    def __init__(self, repository, folder, base="", earlier=""):
+        self.repository, self.folder, self.uploads = repository, folder, folder / "uploads"
+        self.variables = with_tools(folder / "tools", gh=GH) | {
+            "GITHUB_ACTIONS": "true",
+            "GITHUB_WORKFLOW": "regress",
+            "GITHUB_REF": "refs/pull/1/merge" if base else "refs/heads/main",
+            "BASE_BRANCH": base,
+            "EARLIER": str(earlier),
+        }
 
     def job(self, name, label, matrix=None):
         """Returns whether it succeeded, its log, and its folder."""
@@ -39,37 +47,43 @@ class Runner:
         succeeded, log = True, ""
         for step in JOBS[name]["steps"]:
             action, settings = step.get("uses", ""), step.get("with", {})
-            if not (succeeded or step.get("if") == "always()"):
+            if not (succeeded or step.get("if") in ("always()", "${{ !cancelled() }}")):
                 continue
             if "run" in step:
-                command = ["bash", "-e", "-c", expanded(step["run"])]
-                ended = subprocess.run(command, cwd=checkout, env=variables, capture_output=True)
-                log += (ended.stdout + ended.stderr).decode()
-                succeeded = ended.returncode == 0 or step.get("continue-on-error", False)
+                succeeded, said = shell([expanded(step["run"])], checkout, variables)
+                log += said
             elif "upload-artifact" in action:
-                target = self.uploads / expanded(settings["name"])
-                shutil.copytree(checkout / settings["path"], target, dirs_exist_ok=True)
+                source, target = (
+                    checkout / settings["path"],
+                    self.uploads / expanded(settings["name"]),
+                )
+                target.mkdir(parents=True, exist_ok=True)
+                if source.is_dir():
+                    shutil.copytree(source, target, dirs_exist_ok=True)
+                else:
+                    shutil.copy(source, target)
             elif "download-artifact" in action:
                 found = list(self.uploads.glob(settings["pattern"]))
                 for upload in found:
                     subfolder = upload.name if len(found) > 1 else ""
                     shutil.copytree(upload, checkout / settings["path"] / subfolder)
-        print(log)
         return succeeded, log, home
+
+    def shards(self):
+        """Whether each succeeded."""
+        succeeded, _, home = self.job("plan", "plan")
+        assert succeeded
+        jobs = json.loads((home / "OUTPUT").read_text().removeprefix("matrix="))["include"]
+        ended = [self.job("shard", job["name"], job) for job in jobs]
+        assert not any("::error" in log for _, log, _ in ended)
+        return [succeeded for succeeded, _, _ in ended]
 
 
 def test_the_gate_is_red_for_a_bug_and_for_a_missing_shard(project, tmp_path):
-    project.case("fine", "x.sin()")
-    project.case("wrong", "torch.relu(x.cos() - 0.5)")
-    project.pipeline(backends='[backends.toy]\ncompiler = "toy:buggy"')
-    runner = Runner(project.root, tmp_path / "actions")
-
-    _, _, home = runner.job("plan", "plan")
-    jobs = json.loads((home / "OUTPUT").read_text().removeprefix("matrix="))["include"]
-    assert [job["shard"] for job in jobs] == ["1/2", "2/2"]
-    for job in jobs:
-        succeeded, log, _ = runner.job("shard", job["name"], job)
-        assert succeeded and "::error" not in log
+    with_a_bug(project)
+    runner = Runner(project.root, tmp_path / "push")
+    # A red shard fails, so that "Re-run failed jobs" runs it again.
+    assert runner.shards() == [True, False]
 
     succeeded, log, home = runner.job("gate", "gate")
     merged = load_results(runner.uploads / "report")
@@ -80,6 +94,11 @@ def test_the_gate_is_red_for_a_bug_and_for_a_missing_shard(project, tmp_path):
     assert "relu" in (project.root / "cases/wrong.py").read_text().splitlines()[line - 1]
     assert "regress is red" in (home / "STEP_SUMMARY").read_text()
 
+    request = Runner(project.root, tmp_path / "request", "main", runner.uploads / "results")
+    assert request.shards() == [True, True] and request.job("gate", "gate")[0]
+    outcomes = {test.outcome for test in load_results(request.uploads / "report").results}
+    assert outcomes == {"passed", "known"}
+
     shutil.rmtree(runner.uploads / "shard-here-2")
     succeeded, log, _ = runner.job("gate", "gate without the red shard")
     assert not succeeded and 'shard 2/2 of "here" is missing' in log
@@ -88,6 +107,15 @@ def test_the_gate_is_red_for_a_bug_and_for_a_missing_shard(project, tmp_path):
     assert project.regress("accept", "--artifacts", home / "checkout/artifacts").status == 0
     run = project.run()
     assert (run.status, run["s/wrong@toy"]["outcome"]) == (0, "known")
+
+
+def test_a_pull_request_says_that_its_base_has_no_results(project, tmp_path):
+    project.case("fine", "x.sin()")
+    project.pipeline()
+    runner = Runner(project.root, tmp_path / "request", "main")
+    assert runner.shards() == [True]
+    succeeded, _, home = runner.job("gate", "gate")
+    assert succeeded and "no baseline" in (home / "STEP_SUMMARY").read_text()
 
 
 def test_the_gate_job_cannot_be_skipped():
