@@ -85,7 +85,7 @@ def gpu(session: nox.Session) -> None:
     session.run(sys.executable, *command, "--no-cache", *flags, external=True)
     hunt = ["hunt", "-f", str(pipeline), "--artifacts", "artifacts/gpu-hunt", "--minutes", "2"]
     # A bug that it finds is news of the compiler, and no fault of regress.
-    command = ["-m", "orchestrator", *hunt, "--backend", "inductor"]
+    command = ["-m", "orchestrator", *hunt, "--backend", "cuda"]
     session.run(sys.executable, *command, success_codes=[0, 1], external=True)
 
 
