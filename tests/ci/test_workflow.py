@@ -2,9 +2,7 @@
 
 import json
 import re
-import shlex
 import shutil
-import subprocess
 
 import yaml
 from ci.services import shell, with_a_bug, with_tools
