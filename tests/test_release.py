@@ -1,5 +1,6 @@
 """What users stored with release 35f4b4c still opens and matches. That release made each file."""
 
+import hashlib
 import json
 import shutil
 import sys
@@ -52,3 +53,11 @@ def test_its_zip_is_replayed(project):
 @pytest.mark.parametrize("item", ["size12-seed7", "size12-seed43", "size30-seed1"])
 def test_its_generated_items_are_the_same_graphs(item):
     assert generated.case_text(item) == (RELEASE / "generated" / f"{item}.txt").read_text()
+
+
+def test_its_whole_generated_suite_is_the_same():
+    """If this fails, the changed rules belong in a new version of the generator."""
+    texts = "".join(map(generated.case_text, generated.list_items()))
+    assert hashlib.sha256(texts.encode()).hexdigest().startswith("b5b98f84dc292d94")
+    with pytest.raises(ValueError, match="has no version 99"):
+        generated.case_text("size12-seed7-v99")

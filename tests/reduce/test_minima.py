@@ -4,6 +4,8 @@ import math
 
 import pytest
 
+from orchestrator.worker.reduce.steadiness import MORE_RUNS
+
 
 def chain(length, special):
     """`special` names the operators at some places."""
@@ -31,7 +33,7 @@ def test_every_kind_ends_at_one_operator_on_one_element(reduced, bug, kind):
     result = reduced(chain(12, {3: "relu", 10: "relu"}), bug=bug, settings="timeout = 4")
     assert (result["kind"], names(result), result["input_elements"]) == (kind, ["relu"], 1)
     assert (result["ops_before"], result["minimal"]) == (12, True)
-    assert result["probes"] <= 10
+    assert result["probes"] - MORE_RUNS <= 10
 
 
 @pytest.mark.parametrize("length", [24, 240])
@@ -39,7 +41,7 @@ def test_two_operators_far_apart_take_logarithmic_probes(reduced, warm, length):
     warm.write("pairs.py", PAIRS)
     result = reduced(chain(length, {2: "exp", length - 4: "relu"}), compiler="pairs:downstream")
     assert (names(result), result["minimal"]) == (["exp", "relu"], True)
-    assert result["probes"] <= 8 * math.log2(length)
+    assert result["probes"] - MORE_RUNS <= 8 * math.log2(length)
 
 
 PAIRS = """
@@ -109,7 +111,8 @@ def test_a_fused_pattern_that_hides_when_its_middle_is_an_output(reduced):
 def test_the_name_of_a_failing_kernel_is_the_first_guess(reduced):
     result = reduced(chain(12, {3: "relu", 10: "relu"}), compiler="pairs:in_a_kernel")
     assert "relu" not in result["message"]
-    assert (names(result), result["input_elements"], result["probes"]) == (["relu"], 1, 2)
+    assert (names(result), result["input_elements"]) == (["relu"], 1)
+    assert result["probes"] == 2 + MORE_RUNS
 
 
 def test_a_weight_stays_a_parameter(reduced):

@@ -1,0 +1,85 @@
+"""Whole hunts, on compilers of one function."""
+
+import pytest
+from support import Project, run_reproducer
+
+COMPILER = """
+import torch
+
+aten = torch.ops.aten
+
+def wrong_sums(program):
+    module = program.module()
+    for node in module.graph.find_nodes(op="call_function", target=aten.add.Tensor):
+        node.target = aten.mul.Tensor
+        node.kwargs = {}
+    module.recompile()
+    return module
+
+def takes_nothing(program):
+    raise NotImplementedError("no kernel for this graph")
+"""
+
+
+def hunt(project, compiler, *flags, programs=40):
+    project.write("own.py", COMPILER)
+    if compiler:
+        project.pipeline(backends=f'[backends.b]\ncompiler = "{compiler}"', suites="")
+    bounds = ("--minutes", 10, "--programs", programs, "--seed", 1, "--jobs", 1)
+    return project.regress("hunt", "--backend", "b", *bounds, *flags)
+
+
+def with_outcome(run, outcome):
+    return [x for x in run.results.values() if x["outcome"] == outcome]
+
+
+def test_a_right_compiler_is_green(project):
+    run = hunt(project, "toy:correct", programs=100)
+    assert run.status == 0 and set(run.column("outcome").values()) == {"passed"}
+    assert sum(x["metrics"]["programs"] for x in run.results.values()) >= 70
+
+
+def test_a_hunt_that_could_check_nothing_is_red(project):
+    run = hunt(project, "own:takes_nothing", programs=6)
+    assert run.status == 1 and "could pass no program" in run.report["problems"][0]
+
+
+def test_an_unknown_backend_is_a_usage_error(project):
+    project.pipeline(suites="")
+    run = project.regress("hunt", "--backend", "tyo", "--minutes", 1)
+    assert run.status == 2 and "tyo" in run.output
+
+
+@pytest.fixture(scope="module")
+def hunted(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("hunted"))
+    return project, hunt(project, "own:wrong_sums", "--artifacts", "first")
+
+
+def test_a_finding_is_reduced_and_stands_alone(hunted, tmp_path):
+    _, run = hunted
+    findings = with_outcome(run, "failed")
+    assert run.status == 1 and findings
+    for finding in findings:
+        assert "aten.add.Tensor" in finding["reduction"]["operators"]
+    assert min(x["reduction"]["ops_after"] for x in findings) == 1
+    assert run_reproducer(run.bundle(findings[0]["id"]), tmp_path).returncode == 1
+
+
+def test_a_finding_replays_as_a_case_file(hunted, project):
+    _, run = hunted
+    (name,) = with_outcome(run, "failed")[0]["files"]
+    project.write("cases/found.py", (run.artifacts / name).read_text())
+    project.write("own.py", COMPILER)
+    backends = '[backends.b]\ncompiler = "own:wrong_sums"\n[backends.c]\ncompiler = "toy:correct"'
+    project.pipeline(backends=backends)
+    outcomes = project.run("--no-reduce").column("outcome")
+    assert outcomes == {"s/found@b": "failed", "s/found@c": "passed"}
+
+
+def test_accepted_causes_are_known_in_the_next_hunt(hunted):
+    project, first = hunted
+    causes = {x["cause"] for x in with_outcome(first, "failed")}
+    assert project.regress("accept", "first").status == 0
+    again = hunt(project, None, programs=1)
+    assert again.status == 0 and {x["cause"] for x in with_outcome(again, "known")} == causes
