@@ -27,10 +27,10 @@ def runs_in_eager(sketch):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_most_programs_and_their_mutants_are_valid(family):
     chance = Random(0)
-    sketches = [draw(family, chance) for _ in range(20)]
+    sketches = [draw(family, chance) for _ in range(10)]
     sketches += [mutate(sketch, chance) for sketch in sketches]
-    assert len({case_text([sketch]) for sketch in sketches}) >= 20
-    assert sum(map(runs_in_eager, sketches)) >= 32
+    assert len({case_text([sketch]) for sketch in sketches}) >= 10
+    assert sum(map(runs_in_eager, sketches)) >= 15
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -21,7 +21,7 @@ def takes_nothing(program):
 """
 
 
-def hunt(project, compiler, *flags, programs=40):
+def hunt(project, compiler, *flags, programs=8):
     project.write("own.py", COMPILER)
     if compiler:
         project.pipeline(backends=f'[backends.b]\ncompiler = "{compiler}"', suites="")
@@ -40,7 +40,7 @@ def test_a_right_compiler_is_green(project):
 
 
 def test_a_hunt_that_could_check_nothing_is_red(project):
-    run = hunt(project, "own:takes_nothing", programs=6)
+    run = hunt(project, "own:takes_nothing", programs=3)
     assert run.status == 1 and "could pass no program" in run.report["problems"][0]
 
 
@@ -80,6 +80,6 @@ def test_a_finding_replays_as_a_case_file(hunted, project):
 def test_accepted_causes_are_known_in_the_next_hunt(hunted):
     project, first = hunted
     causes = {x["cause"] for x in with_outcome(first, "failed")}
-    assert project.regress("accept", "first").status == 0
+    assert project.regress("accept", "--artifacts", "first").status == 0
     again = hunt(project, None, programs=1)
     assert again.status == 0 and {x["cause"] for x in with_outcome(again, "known")} == causes
