@@ -67,6 +67,7 @@ CHANGES = {
             edge.exported_program = lambda: program
             return edge
         exir.to_edge = renamed
+        exir.EdgeProgramManager.methods = {"forward"}
         """,
         "has no attribute '_edge_programs'",
     ),
