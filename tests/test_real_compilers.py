@@ -71,7 +71,7 @@ def test_every_fault_can_be_planted(warm, compiler):
     [
         ("inductor", "nearest_resize_same_size", ["upsample_nearest2d"], "aot"),
         ("executorch", "softmax_after_conv", ["conv2d", "softmax"], "to_edge_transform_and_lower"),
-        ("tvm", "select_negative_index", ["select"], "build"),
+        ("tvm", "select_negative_index", ["select"], "import"),
     ],
 )
 def test_a_live_bug_gets_a_tiny_verified_reproducer(warm, compiler, name, operators, stage):

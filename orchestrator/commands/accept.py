@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    pipeline = load(arguments.file)
+    pipeline = load(arguments.file, needs_suites=False)
     paths = [pipeline.path, *(pipeline.root / name for name in pipeline.file.include)]
     files = {path.resolve(): KnownFile(path) for path in paths}
     target = _target(pipeline, files, arguments.into)

@@ -82,7 +82,7 @@ def _environment(
 ) -> tuple[Pipeline, str]:
     """The pipeline's own, or away from its project one made from the bundle's requirements."""
     if arguments.file or arguments.environment or Path("pipeline.toml").exists():
-        pipeline = load(arguments.file or "pipeline.toml")
+        pipeline = load(arguments.file or "pipeline.toml", needs_suites=False)
         name, known = (
             arguments.environment or manifest.get("environment"),
             pipeline.file.environments,

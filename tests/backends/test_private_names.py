@@ -64,7 +64,7 @@ CHANGES = {
         def renamed(*args, **kwargs):
             edge = to_edge(*args, **kwargs)
             program = vars(edge).pop("_edge_programs")["forward"]
-            edge.exported_program = lambda: program
+            edge.exported_program = lambda name="forward": program
             return edge
         exir.to_edge = renamed
         exir.EdgeProgramManager.methods = {"forward"}

@@ -25,7 +25,9 @@ def keep_the_wrong_output(search: Search) -> None:
 
 def narrow_to_a_window(search: Search) -> None:
     """The shortest start of a long graph that shows the bug, and then the shortest end of that."""
-    for step in (1, -1) if len(search.best.ops) > LONG_GRAPH else ():
+    if len(search.best.ops) <= LONG_GRAPH:
+        return
+    for step in (1, -1):
         names, cut, lost = [op.name for op in search.best.ops][::step], search.cut, 0
         shown = len(names)
         while shown - lost > 1:
@@ -34,6 +36,9 @@ def narrow_to_a_window(search: Search) -> None:
                 shown = middle
             else:
                 lost = middle
+    # The bug needs both ends, and may need only a path between them.
+    if between := {op.name for op in search.best.ops[1:-1]}:
+        search.try_any([search.cut.bypassing(between)])
 
 
 def drop_chunks(search: Search) -> None:
