@@ -81,5 +81,5 @@ def test_accepted_causes_are_known_in_the_next_hunt(hunted):
     project, first = hunted
     causes = {x["cause"] for x in with_outcome(first, "failed")}
     assert project.regress("accept", "--artifacts", "first").status == 0
-    again = hunt(project, None, programs=1)
+    again = hunt(project, None)
     assert again.status == 0 and {x["cause"] for x in with_outcome(again, "known")} == causes
