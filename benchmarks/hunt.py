@@ -41,10 +41,11 @@ def by_nnsmith(seconds: float, seed: int) -> tuple[int, Found]:
     with project(f"{INDUCTOR}\n{SUITE}") as folder:
         cases, failing, moments = folder / "cases", folder / "failing", {}
         failing.mkdir()
+        write = [sys.executable, str(HERE / "nnsmith_graphs.py"), "cases"]
+        measure([*write, "0", "0"], folder)  # its first start tries out every operator
         started, count = time.monotonic(), 0
         while time.monotonic() - started < seconds:
             cases.mkdir()
-            write = [sys.executable, str(HERE / "nnsmith_graphs.py"), "cases"]
             commands = [[*write, str(seed + n * BATCH), str(BATCH)] for n in range(CORES)]
             with ThreadPoolExecutor(CORES) as pool:
                 list(pool.map(measure, commands, [folder] * CORES))
@@ -69,7 +70,7 @@ def tell(name: str, seconds: float, programs: int, found: Found) -> None:
     def causes(until: float) -> int:
         return len({x["cause"] for moment, x in found if moment <= until})
 
-    values = {x["cause"] for _, x in found if "values" in x["signature"]}
+    values = {x["cause"] for _, x in found if "values differ" in x["message"]}
     row(name, programs, *(causes(x * seconds) for x in (*SHARES[:-1], float("inf"))), len(values))
     for _, x in found:
         print(x["cause"], x["reduction"]["operators"], x["message"][:100], file=sys.stderr)
