@@ -84,14 +84,20 @@ def test_the_pipelines_in_this_repository_load(path):
     assert load(path).file.backends
 
 
-def test_each_listed_bug_has_a_reproducer_and_a_known_failure():
+def test_each_listed_bug_has_a_reproducer_and_each_cited_test_a_known_failure():
     page = (REPOSITORY / "docs/bugs.md").read_text()
-    rows = re.findall(r"^\| `(\w+)\.(\w+)` \|.*\| `(\S+)` \|$", page, re.MULTILINE)
-    script = (REPOSITORY / "suites/known/reproduce.py").read_text()
-    assert {row[:2] for row in rows} == set(re.findall(r'"(\w+)\.(\w+)": Case', script))
-    assert f"{len(rows)} distinct bugs" in page
+    listed = re.findall(r"^\| `(\w+)\.(\w+)` \|", page, re.MULTILINE)
+    reproduced = [
+        (path.stem, name)
+        for path in (REPOSITORY / "suites/known/bugs").glob("*.py")
+        for name in re.findall(r'"(\w+)": Case', path.read_text())
+    ]
+    assert sorted(listed) == sorted(reproduced)
+    assert f"{len(listed)} distinct bugs" in page
+    rows = re.findall(r"^\| `(\w+)\.\w+` \|.*\| `(\S+)` \|[^|]*\|$", page, re.MULTILINE)
+    assert f"{len(rows)} come from a test" in page
     entries = load(REPOSITORY / "pipeline.toml").file.known_failures
     known = {test for entry in entries for test in entry.test}
-    for compiler, _, item in rows:
+    for compiler, item in rows:
         test = f"generated/size12-{item}" if item.startswith("seed") else f"operators/{item}"
         assert f"{test}@{compiler.replace('executorch', 'xnnpack')}" in known

@@ -1,0 +1,1 @@
+"""For each compiler: its `BUGS`, and how to `run` one."""
