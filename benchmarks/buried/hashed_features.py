@@ -28,6 +28,6 @@ class Model(nn.Module):
 def get_inputs():
     generator = torch.Generator().manual_seed(0)
     items = torch.randint(100, (4, 5), generator=generator)
-    history = torch.randint(-9, 10, (4, 12), generator=generator, dtype=torch.int8)
-    salts = torch.randint(-9, 10, (4, 12, 8), generator=generator, dtype=torch.int8)
+    history = torch.randint(-30, 31, (4, 12), generator=generator, dtype=torch.int8)
+    salts = torch.randint(-30, 31, (4, 12, 8), generator=generator, dtype=torch.int8)
     return [items, torch.rand(4, 6, generator=generator) * 20, history, salts]
