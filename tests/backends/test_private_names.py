@@ -1,5 +1,7 @@
 """A compiler that lacks a hook, or never calls it, neither passes nor takes the blame."""
 
+from importlib.util import find_spec
+
 import pytest
 
 BANS = 'stages = ["dynamo", { name = "aot", check_not = ["relu"] }, "inductor"]'
@@ -97,6 +99,9 @@ STAGES = [lower, load]
 @pytest.mark.parametrize("name", CHANGES)
 def test_it_is_an_infrastructure_error(warm, name):
     compiler, change, said = CHANGES[name]
+    for package in ("executorch", "tvm"):  # `nox -s releases` installs torch alone
+        if compiler.startswith(f'"{package}"') and not find_spec(package):
+            pytest.skip(f"needs {package}")
     warm.write("mute.py", MUTE)
     warm.case("net", more=change)
     warm.pipeline(backends=f"[backends.b]\ncompiler = {compiler}")

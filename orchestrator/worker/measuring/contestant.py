@@ -18,7 +18,7 @@ from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.failures import failure_from
 from orchestrator.worker.measuring.preparing import first_pass, passes_of
-from orchestrator.worker.portable.stopwatch import CompileWatch
+from orchestrator.worker.portable.stopwatch import CompileWatch, stay_on_core
 from orchestrator.worker.processes.children import Child, pause
 
 NO_CHECK = Signature("check", None, "")
@@ -29,6 +29,7 @@ class Entry:
     trial: Trial
     scratch: str
     gradients: bool
+    core: int
     is_eager: bool = False
     times_compiling: bool = False
 
@@ -78,6 +79,8 @@ def _compete(entry: Entry, line: Connection) -> None:
             passes.run()
         spent = watch.stop(passes) if watch else (0.0, 0.0)
         passes.calibrate()
+        if backend.threads == 1:
+            stay_on_core(entry.core)
         line.send(spent)
         while line.recv():
             line.send(passes.block())

@@ -66,7 +66,7 @@ def _scores(trial: Trial, race: Race, scratch: Path) -> Scores:
 
 def _round(trial: Trial, race: Race, folder: str, number: int) -> Round:
     names = {contest.name for contest in race.contests}
-    mine = Entry(replace(trial, race=None), folder, race.gradients)
+    mine = Entry(replace(trial, race=None), folder, race.gradients, core=number)
     mine = replace(mine, times_compiling="compile_seconds" in names)
     started = time.monotonic()
     with ExitStack() as stack:

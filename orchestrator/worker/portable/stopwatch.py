@@ -46,6 +46,13 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**25)
 
 
+def stay_on_core(number: int) -> None:
+    """Cores differ in speed by what their siblings do, so rivals must meet on the same one."""
+    with suppress(AttributeError):  # only Linux can
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[number % len(cores)]})
+
+
 class Passes:
     """All of a case's calls, again and again, each time from the state that the model has now."""
 

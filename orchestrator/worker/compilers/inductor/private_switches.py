@@ -185,7 +185,7 @@ def without_decomposition(operator: str) -> str:
     is_early = operator in map(name_of, early_decomposed())
     return f"""
 from torch._inductor import decomposition, lowering
-for op in {packet}.op_overloads():{early if is_early else ""}
+for op in [getattr({packet}, x) for x in {packet}.overloads()]:{early if is_early else ""}
     for table in (decomposition.decompositions, decomposition.fast_random_decomps()):
         table.pop(op, None)
     if op not in lowering.lowerings:
