@@ -4,7 +4,7 @@ import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge_transform_and_lower
 from executorch.runtime import Runtime
-from torch import ones, tensor, zeros
+from torch import ones, tensor
 from torch.nn import functional as F
 
 from .case import INFINITY, NAN, Case, count
