@@ -113,7 +113,7 @@ def test_a_pull_request_says_that_its_base_has_no_results(project, tmp_path):
     runner = Runner(project.root, tmp_path / "request", "main")
     assert runner.shards() == [True]
     succeeded, _, home = runner.job("gate", "gate")
-    assert succeeded and "no baseline" in (home / "STEP_SUMMARY").read_text()
+    assert succeeded and "no earlier results" in (home / "STEP_SUMMARY").read_text()
 
 
 def test_the_gate_job_cannot_be_skipped():
