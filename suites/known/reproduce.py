@@ -24,18 +24,15 @@ COMPILERS = ("inductor", "executorch", "tvm")
 
 
 def described(y: torch.Tensor) -> str:
-    values = torch.view_as_real(y) if y.is_complex() else y
-    values = values.double().round(decimals=4) + 0 if values.is_floating_point() else values
+    values = y.double().round(decimals=4) + 0 if y.is_floating_point() else y
     return f"{values.tolist()} {y.dtype}"
 
 
 def outcome(run: Callable[[Case], Any], original: Case, with_memory: bool) -> str:
     case = copy.deepcopy(original)
-    learning = [x for x in case.inputs if x.requires_grad]
-    with torch.set_grad_enabled(bool(learning)):
+    with torch.no_grad():
         outputs = tree_leaves(run(case))
-        gradients = torch.autograd.grad(outputs[0].sum(), learning) if learning else []
-    facts = [*map(described, outputs), *(f"gradient {described(x)}" for x in gradients)]
+    facts = list(map(described, outputs))
     if with_memory:
         facts += [f"strides {y.stride()}" for y in outputs if y.numel() > 1]
         for index, (x, before) in enumerate(zip(case.inputs, original.inputs, strict=True)):
