@@ -7,6 +7,7 @@ import ctypes
 import gc
 import math
 import os
+import random
 import resource
 import tempfile
 import time
@@ -64,6 +65,7 @@ class Passes:
         loose = [y for _, x in self.attributes for y in x.values() if torch.is_tensor(y)]
         self.tensors = [(x, x.detach().clone()) for x in (*model.buffers(), *loose)]
         self.calls, self.has_state, self.count = list(get_calls()), True, 0
+        self.chance = random.Random()
 
     def run(self) -> None:
         for call in self.calls:
@@ -105,9 +107,11 @@ class Passes:
         """The seconds of one pass."""
         if self.has_state:
             return self._one_pass()
-        if self.count > 1:
-            self.run()  # the other side has just had the processor's caches
-        return self._timed(self.count)
+        if self.count == 1:
+            return self._timed(1)
+        self.run()  # the other side has just had the processor's caches
+        # In blocks of one length, a cost that comes every few calls could always fall on that run.
+        return self._timed(self.count + self.chance.randrange(2))
 
     def _one_pass(self) -> float:
         self.restore()
