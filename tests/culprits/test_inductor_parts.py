@@ -41,6 +41,17 @@ def test_bugs_that_one_fix_mends_have_one_cause(run, one, other, culprit):
     assert one["blame"]["parts"][0]["where"].startswith("torch/_inductor/")
 
 
+def test_a_later_stage_with_the_same_bug_is_found_on_the_reduced_case(warm):
+    resize = "nn.functional.interpolate(x.sin().cos(), scale_factor=1.1).tanh() + 1"
+    warm.case("a", resize, "[torch.randn(1, 1, 2, 8)]")
+    warm.pipeline(backends=BACKEND)
+    result = warm.run()["s/a@b"]
+    assert result["culprit"] == [
+        f"{x}:aten.upsample_nearest2d" for x in ("decomposition", "lowering")
+    ]
+    assert result["blame"]["probes"] <= 12
+
+
 def test_the_python_workaround_mends_the_script(run, tmp_path):
     run.bundle("s/index_add@b").extractall(tmp_path)
     script = (tmp_path / "repro.py").read_text()

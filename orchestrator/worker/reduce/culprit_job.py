@@ -35,6 +35,7 @@ class CulpritJob:
         self.deadline = self.started + (request.seconds or 0)
         self.probers: list[Prober] = []
         self.original = self._menders(request.trial)
+        self.reduced: Menders | None = None  # through every stage, if the search had fewer
         self.blame = Blame()
 
     def run(self) -> None:
@@ -62,7 +63,7 @@ class CulpritJob:
             diff=cause.diff_of(parts, start.parts, case.outcome(names).parts),
         )
         if culprit := names if case is self.original else self._mending_the_original(names):
-            met = self.original.met | case.met
+            met = (self.reduced.met if self.reduced else {}) | self.original.met | case.met
             self._say(culprit=culprit, parts=tuple(met[name] for name in culprit))
             self._say(python=self._workaround(culprit))
         else:
@@ -89,11 +90,17 @@ class CulpritJob:
         case = self.original if shortest == self.request.trial else self._menders(shortest)
         if shortest.backend == whole:
             case.start_with(answer.report)
+        elif reduced != self.request.trial:
+            self.reduced = self._menders(replace(reduced, backend=whole))
         return case
 
     def _mending_the_original(self, names: Names) -> Names | None:
         if self.original.outcome(names, traced=False).mended:
             return names
+        # A later stage may have the same bug, as a lowering may in place of a decomposition.
+        more = self.reduced and CulpritSearch(self.reduced, names).run()
+        if more and self.original.outcome(more, traced=False).mended:
+            return more
         # It has a second bug or a second way to the same, or cannot do without those parts.
         return CulpritSearch(self.original, names).run() or CulpritSearch(self.original).run()
 
