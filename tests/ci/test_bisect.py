@@ -54,6 +54,21 @@ def test_one_usable_release_is_no_answer():
         search("?.?")
 
 
+ENVIRONMENT = f"""
+    version = 1
+    [environments.here]
+    requires = ["TinyC>=4"]
+    install_args = ["--no-index", "--find-links", "wheels"]
+    variables.PYTHONPATH = {json.dumps(sysconfig.get_path("purelib"))}  # lends it torch
+"""
+BACKEND = '[backends.b]\ncompiler = "tinyc:compile"'
+SLEEPER = """import time
+def compile(program):
+    module = program.module()
+    return lambda *inputs: time.sleep({}) or module(*inputs)
+"""
+
+
 def write_wheel(folder, name, version, code):
     info = f"{name}-{version}.dist-info"
     files = {
@@ -75,14 +90,7 @@ def test_real_environments_are_built_passed_over_and_removed(project):
     write_wheel(wheels, "tinyc", "2", "import a_module_that_is_gone")
     write_wheel(wheels, "tinyc", "4", "compile = lambda p: lambda x: x")
     project.case("a")
-    environment = f"""
-        version = 1
-        [environments.here]
-        requires = ["TinyC>=4"]
-        install_args = ["--no-index", "--find-links", "wheels"]
-        variables.PYTHONPATH = {json.dumps(sysconfig.get_path("purelib"))}  # lends it torch
-    """
-    project.pipeline(environments=environment, backends='[backends.b]\ncompiler = "tinyc:compile"')
+    project.pipeline(environments=ENVIRONMENT, backends=BACKEND)
     run = project.regress(
         "bisect", "s/a@b", "--package=tinyc", "--versions", "1,tinyhelp==7", 2, 3, 4
     )
@@ -91,6 +99,16 @@ def test_real_environments_are_built_passed_over_and_removed(project):
     assert "tinyc 3 passed over: installing" in run.output
     assert "s/a@b changed in tinyc 2 or 3 or 4\n  1 passes\n  4 fails: compute" in run.output
     assert list((project.root / ".regress/environments").glob("here*")) == []
+
+
+def test_the_release_that_brought_a_slowdown_is_found(project):
+    for version, seconds in enumerate((0.002, 0.002, 0.1), 1):
+        write_wheel(project.root / "wheels", "tinyc", version, SLEEPER.format(seconds))
+    project.case("a")
+    project.pipeline("budgets = { latency = 5 }", environments=ENVIRONMENT, backends=BACKEND)
+    run = project.regress("bisect", "s/a@b", "--package=tinyc", "--versions", 1, 2, 3)
+    assert run.status == 0
+    assert "changed in tinyc 3\n  2 passes\n  3 fails: check: budgets.latency is 5" in run.output
 
 
 @pytest.mark.parametrize(
