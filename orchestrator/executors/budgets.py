@@ -93,7 +93,8 @@ class Budgeting(Wrapper):
         first = Race((replace(contest, recorded_only=True),), test.trial.timeout, report.gradients)
         sized = self._run(test, replace(first, is_probe=True))
         if "latency" not in sized.measures:
-            return replace(attempt, report=replace(report, failure=sized.failure))
+            notes = [*report.notes, unchecked(contest.key, sized.skipped or "it was not timed")]
+            return replace(attempt, report=replace(report, failure=sized.failure, notes=notes))
         delay = (PLANTED_SLOWDOWN - 1) * sized.measures["latency"].value / report.planted
         test = _with(test, fault=replace(fault, delay=delay))
         return self._raced(test, attempt, (contest,), test)

@@ -271,7 +271,8 @@ def _missed(injection: tables.Injection, attempt: Attempt) -> str | None:
     if report.failure is None:
         if report.planted == 0:
             return f'the operator "{injection.op}" is not in the case, so nothing was planted'
-        return f'the planted {injection.fault} fault in "{injection.op}" went unnoticed'
+        said = f'the planted {injection.fault} fault in "{injection.op}" went unnoticed'
+        return "; ".join([said, *overruns.left_open(report.notes)])
     if report.failure.kind != expected:
         return f"the planted fault ended as {report.failure.kind}, and {expected} was expected"
     if not mentions(attempt, injection.expect.match):

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pytest
 from budgets.budgeted import TEST, costs, prepare, script, verdicts
 from support import ENVIRONMENT, run_reproducer
 
@@ -42,6 +43,15 @@ def test_min_speedup_needs_no_baseline(warm):
     result = warm.run("--no-reduce")[TEST]
     assert result["kind"] == "check" and result["measures"]["speedup"]["high"] < 0.5
     assert result["message"].startswith("limits.min_speedup is 0.5, and the speedup over eager is")
+
+
+@pytest.mark.parametrize("compiler", ["inductor", "executorch", "tvm"])
+def test_a_real_compiler_is_timed(warm, compiler):
+    warm.case("a", "x.sin()")
+    # No compiler makes one sine a thousand times as quick.
+    warm.pipeline("limits = { min_speedup = 1000 }", f'[backends.b]\ncompiler = "{compiler}"')
+    result = warm.run("--no-reduce")["s/a@b"]
+    assert result["message"].startswith("limits.min_speedup is 1000, and the speedup over eager")
 
 
 def test_compile_time_is_raced_apart_from_the_calls(warm, tmp_path):

@@ -40,4 +40,5 @@ def first_pass(passes: Passes, case: Case, model: Any, compiler: Compiler, folde
                 compiler.mark_dynamic(tensor, axis)
     passes.run()
     compiler.after_call(journal)
-    passes.function = compiler.bare or passes.function
+    if compiler.bare is not None:  # a compiled module has no truth value
+        passes.function = compiler.bare
