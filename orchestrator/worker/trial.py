@@ -78,9 +78,17 @@ def _reported(
 
 
 def _examine(trial: Trial, journal: Journal) -> None:
-    if trial.race and not trial.backend.traced:
-        race.run(trial, journal)
-        return
+    if not trial.race:
+        return _judge(trial, journal)
+    try:
+        return race.run(trial, journal)
+    finally:
+        # Its contestants tell of no parts. This comes last, since they fork from this process.
+        if trial.backend.traced:
+            _judge(trial, journal)
+
+
+def _judge(trial: Trial, journal: Journal) -> None:
     devices.open_device(trial.backend)
     if trial.stirred:
         heap.stir()

@@ -18,6 +18,13 @@ def steady(program, **options):
     return _compiled(program, **options)
 
 
+def with_parts(program, disable=()):
+    return _compiled(program, slow="tanh", delay=0 if "unfuse" in disable else 0.05)
+
+
+with_parts.parts = ["fold", "unfuse"]
+
+
 def closure(program):
     module = program.module()
     return lambda *inputs: module(*inputs)

@@ -26,6 +26,14 @@ def test_a_slowdown_against_a_rival_is_reduced_to_its_operator(warm, tmp_path):
     assert "AssertionError: check latency" in run_reproducer(bundle, tmp_path / "zip").stderr
 
 
+def test_a_slowdown_has_a_culprit(warm):
+    backends = (
+        '[backends.new]\ncompiler = "costly:with_parts"\n[backends.old]\ncompiler = "costly:steady"'
+    )
+    prepare(warm, 'budgets = { latency = 5, against = "old" }', backends=backends)
+    assert warm.run()[TEST]["culprit"] == ["unfuse"]
+
+
 def test_latency_is_held_to_the_baseline_and_never_cached(warm):
     prepare(warm, "budgets = { latency = 5 }", "seconds = 0.002")
     first = warm.run("--artifacts", "main")
