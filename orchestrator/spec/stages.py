@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator, ValidationError, ValidationInfo, field_validator
 
 from orchestrator.shared.built_in import BUILT_IN, START, BuiltIn
 from orchestrator.shared.errors import no_such
@@ -39,6 +39,15 @@ class Quantize(Table):
     per_channel: bool = False
     calibration: Positive = 8
     keep_in_float: Strings | None = None
+
+    @field_validator("options")
+    @classmethod
+    def _without_keys_of_the_stage(cls, options: Any, info: ValidationInfo) -> Any:
+        # A quantizer of the user's own may take any name.
+        misplaced = sorted(cls.model_fields.keys() & (options or {}))
+        if misplaced and info.data.get("quantizer") == "xnnpack":
+            raise ValueError(f'"{misplaced[0]}" is a key of the stage. Put it beside "name"')
+        return options
 
 
 class Export(Table):

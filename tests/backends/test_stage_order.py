@@ -34,11 +34,17 @@ def test_an_order_of_the_stage_graph_is_taken(stages):
         (["export", {"name": "run_passes", "passes": "A"}, "partition"], "needs an edge program"),
         (["export", "to_egde"], 'Did you mean "to_edge"?'),
         ([{"name": "quantize", "per_chanel": True}], 'Did you mean "per_channel"?'),
+        ([{"name": "quantize", "options": {"keep_in_float": "fc"}}], 'Put it beside "name"'),
         (["export", {"name": "to_edge", "etrecord": True}], 'Go on to "to_executorch"'),
     ],
 )
 def test_any_other_is_refused_with_what_to_do(stages, said):
     assert said in problems(stages)
+
+
+def test_a_quantizer_of_the_users_own_takes_any_option():
+    own = {"name": "quantize", "quantizer": "own:make", "options": {"dynamic": True}}
+    assert problems([own]) == ""
 
 
 def test_a_runner_needs_a_program():
