@@ -96,6 +96,7 @@ class Result(Record):
     culprit: list[str] | None = None  # seen to mend this test, if given to `disable`
     blame: Blame | None = None
     bundle: str | None = None  # from the artifacts folder, as are `files`
+    private_bundle: str | None = None  # the zip with the user's own data, kept on the machine
     reduction: Reduction | None = None
     statistics: list[Statistics] = []
     metrics: dict[str, int] = {}  # graph_breaks, delegated, undelegated, bytes

@@ -14,15 +14,15 @@ from orchestrator.environments.facts import Environment
 from orchestrator.planning.plan import Test
 from orchestrator.results import Bug, Result, digest
 from orchestrator.shared.protocol import DUMPS
-from orchestrator.spec import tables
+from orchestrator.spec.pipeline import Pipeline
 
 LONGEST_SCRIPT = 20_000
 
 
 class Publisher:
-    def __init__(self, file: tables.PipelineFile, artifacts: Artifacts) -> None:
-        self.file, self.artifacts = file, artifacts
-        self.condition = diagnostics.condition_from_toml(file.diagnostics.when)
+    def __init__(self, pipeline: Pipeline, artifacts: Artifacts) -> None:
+        self.pipeline, self.file, self.artifacts = pipeline, pipeline.file, artifacts
+        self.condition = diagnostics.condition_from_toml(self.file.diagnostics.when)
         self.bugs: dict[str, Bug] = {}
         self.verified: set[str] = set()
         self.lock = threading.Lock()

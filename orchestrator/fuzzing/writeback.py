@@ -17,7 +17,7 @@ from orchestrator.reports.terminal import Terminal
 from orchestrator.reports.text import one_line, plain, reduction_line
 from orchestrator.results import Result
 from orchestrator.shared import picture
-from orchestrator.spec import tables
+from orchestrator.spec.pipeline import Pipeline
 
 # The last one marks the folder as done.
 COPIED = ("inputs.npz", "params.npz", "passes.txt", folders.CODE)
@@ -88,10 +88,8 @@ class FolderWriter:
 class ReducedPublisher(Publisher):
     """A bug has one zip, but each folder gets its own reduction."""
 
-    def __init__(
-        self, file: tables.PipelineFile, artifacts: Artifacts, writer: FolderWriter
-    ) -> None:
-        super().__init__(file, artifacts)
+    def __init__(self, pipeline: Pipeline, artifacts: Artifacts, writer: FolderWriter) -> None:
+        super().__init__(pipeline, artifacts)
         self.writer = writer
 
     def publish(

@@ -60,7 +60,7 @@ def hunt(pipeline: Pipeline, order: Order, artifacts: Artifacts, terminal: Termi
     executor, jobs = execute.executor_for(pipeline, options, terminal)
     limits = {name: x.jobs for name, x in pipeline.file.backends.items() if x.jobs}
     scheduler = Scheduler(jobs, limits, () if order.scheduler else pools_of(pipeline.file.backends))
-    run = Hunt(pipeline, order, executor, scheduler, Publisher(pipeline.file, artifacts), terminal)
+    run = Hunt(pipeline, order, executor, scheduler, Publisher(pipeline, artifacts), terminal)
     with closing(executor), execute.interruptible(scheduler, executor):
         run.run(results)
         artifacts.write_reports(results)

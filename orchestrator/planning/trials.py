@@ -12,7 +12,10 @@ from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.stages import options_of, stages_of
 from orchestrator.spec.values import Table
 
-SCALARS = {"timeout", "memory", "runs", "training", "unseen_inputs", "raises", "autocast"}
+SCALARS = {
+    *("timeout", "memory", "runs", "training", "raises", "autocast"),
+    *("unseen_inputs", "varied_runs"),
+}
 BACKEND_KEYS = {
     *("compiler", "options", "device", "required", "threads", "runner", "isolation"),
     *("fullgraph", "dynamic", "torch_backend", "opt_level", "target"),

@@ -138,7 +138,10 @@ class Terminal:
             self.shown.add(result.log)
             yield from (f"{INDENT}| {line}" for line in plain(result.log).splitlines())
         if result.bundle and result.kind and not (result.injection and not result.blocking):
-            yield f"{INDENT}regress replay {shlex.quote(str(self.artifacts / result.bundle))}"
+            if result.private_bundle:
+                yield f"{INDENT}Only your own data shows this bug. The zip that has it stays here:"
+            bundle = result.private_bundle or str(self.artifacts / result.bundle)
+            yield f"{INDENT}regress replay {shlex.quote(bundle)}"
 
     def _status(self) -> Lines:
         now = time.monotonic()

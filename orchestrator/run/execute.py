@@ -34,7 +34,6 @@ from orchestrator.run.scheduler import Scheduler
 from orchestrator.run.timing import Quiet
 from orchestrator.shared.errors import UsageError
 from orchestrator.spec.pipeline import Pipeline
-from orchestrator.spec.tables import PipelineFile
 from orchestrator.verdicts.budgets import open_questions
 from orchestrator.verdicts.outcomes import Referee
 
@@ -51,7 +50,7 @@ class Options:
     cache: bool = True
     reduce: bool = True
     recordings: Mapping[str, Recording] = field(default_factory=dict)  # of commands, by suite
-    publisher: Callable[[PipelineFile, Artifacts], Publisher] = Publisher
+    publisher: Callable[[Pipeline, Artifacts], Publisher] = Publisher
 
 
 def execute(
@@ -69,7 +68,7 @@ def execute(
     with closing(executor), interruptible(scheduler, executor):
         cache = Cache(pipeline, executor.scratch, options.cache and not options.scheduler)
         referee = Referee(file, options.baseline, options.reduce)
-        publisher = options.publisher(file, artifacts)
+        publisher = options.publisher(pipeline, artifacts)
         gate = Gate(file, executor, scheduler, cache, referee, publisher, terminal)
         with suppress(Cancelled):
             plan = plan_on(executor, cache, pipeline, options.selection)

@@ -156,6 +156,7 @@ class Trial:
     runs: int = 1
     training: bool = False
     unseen_inputs: bool = True
+    varied_runs: bool = True
     raises: bool = False
     autocast: str | None = None
     limits: Limits = field(default_factory=Limits)
@@ -214,6 +215,7 @@ class Failure:
     listed: str = ""  # the operators and items that its exception names after the first line
     reducible: bool = True  # False if something is missing, as it would be from any smaller graph
     overruns: tuple[Overrun, ...] = ()  # the broken budgets
+    in_case: bool = False  # it came while the case was loaded or run in eager, before any compiler
     origin: str = ""  # where it was raised. It moves between releases, so nothing is compared by it
 
     @property
@@ -292,6 +294,7 @@ class Reproducer:
     probes: int = 0
     seconds: float = 0.0
     notes: tuple[str, ...] = ()
+    private: tuple[str, ...] = ()  # the files of its folder that hold the user's own data
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,9 @@ class Settings(Table):
     unseen_inputs: bool | None = key(
         "Also judge an input that the compiler did not see. Default: true."
     )
+    varied_runs: bool | None = key(
+        "Also judge with constant weights moved, and with inputs of both signs. Default: true."
+    )
     raises: bool | None = key("Eager is expected to raise, and the compiled side must too.")
     autocast: Literal["bfloat16", "float16"] | None = key("Call both sides under torch.autocast.")
     training: bool | None = key("Run in training mode, and judge gradients.")
@@ -234,6 +237,7 @@ class Diagnostics(Table):
     when: Annotated[Any, AfterValidator(_condition)] = key(
         "Which tests get a zip: always, never, failed, or a condition.", "failed"
     )
+    include_data: bool = key("Put the case's own data into a zip whose bug needs it.", False)
 
 
 class Cache(Table):
