@@ -107,6 +107,7 @@ class Result(Record):
     keep_in_float: list[str] | None = None
     stage_seconds: dict[str, float] = {}
     notes: list[str] = []
+    caveats: list[str] = []  # those of its notes that weaken a pass
     log: str | None = None  # the ends of its traceback and output; the zip has more
     files: list[str] = []
 

@@ -61,6 +61,7 @@ class Graph:
             training=call.grad_enabled,
             autocast=call.autocast,
             unseen_inputs=False,
+            varied_runs=False,
             runs=1,
             raises=False,
         )

@@ -19,6 +19,7 @@ def attempt_from(report: Report) -> Attempt:
         skipped=report.skipped and redact(report.skipped),
         log=redact(report.log),
         notes=list(map(redact, report.notes)),
+        caveats=list(map(redact, report.caveats)),
         statistics=[replace(x, output=redact(x.output)) for x in report.statistics],
     )
     if not (report.failure and shown.failure) or shown == report:

@@ -14,7 +14,7 @@ from orchestrator.spec.values import Table
 
 SCALARS = {
     *("timeout", "memory", "runs", "training", "raises", "autocast"),
-    *("unseen_inputs", "varied_runs"),
+    *("unseen_inputs", "varied_runs", "trivial_reference"),
 }
 BACKEND_KEYS = {
     *("compiler", "options", "device", "required", "threads", "runner", "isolation"),
@@ -31,7 +31,8 @@ def make_trial(
 ) -> protocol.Trial:
     backend = pipeline.file.backends[backend_name]
     layers = (backend, suite, *overrides)
-    scalars: dict[str, Any] = {}
+    # Nobody wrote these as tests, so nobody could mend one whose result proves nothing.
+    scalars: dict[str, Any] = {"trivial_reference": case.format in ("source", "command")}
     promises: dict[protocol.Promise, bool] = {}
     for layer in layers:
         scalars |= layer.model_dump(include=SCALARS, exclude_none=True)

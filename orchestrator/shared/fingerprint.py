@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from orchestrator.shared.measures import Overrun
-from orchestrator.shared.mismatch import Mismatch
+from orchestrator.shared.mismatch import FIRST_VARIED_RUN, Mismatch
 from orchestrator.shared.protocol import Failure, Signature
 from orchestrator.shared.wording import details_of, without_figures, without_lists
 
@@ -56,6 +56,10 @@ class Wrong:
     def of_overrun(cls, found: Overrun) -> Wrong:
         slack, size = (round(x, 3) for x in found.extent)
         return cls(found.key, "growth", differing=1, clear=1, absolute=(slack, size))
+
+    @property
+    def is_of_varied_run(self) -> bool:
+        return self.run <= FIRST_VARIED_RUN
 
     @property
     def may_be_absent(self) -> bool:
@@ -136,6 +140,10 @@ class Fingerprint(Signature):
         known, seen = self._by_key(), now._by_key()
         # Where luck decides, an input that came out right then may come out wrong now.
         stray = {key[:3]: wrong.varying() for key, wrong in known.items() if wrong.varies}
+        if not any(wrong.is_of_varied_run for wrong in self.wrong):
+            # An output that is wrong as the case is written will be so with other values too.
+            outputs = {key[:2] for key in known}
+            seen = {k: x for k, x in seen.items() if not (x.is_of_varied_run and k[:2] in outputs)}
         pairs = [(known.get(key) or stray.get(key[:3]), wrong) for key, wrong in seen.items()]
         return (
             all(old.covers(new) if old else new.is_marginal for old, new in pairs)

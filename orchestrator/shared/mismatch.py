@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 SPREAD = " spread"  # ends the aspect of a random value
+FIRST_VARIED_RUN = -4  # varied runs count down from here
 ON_EAGER_STREAM = " on eager's random stream"  # ends the aspect of a value that was judged there
 
 

@@ -102,6 +102,11 @@ class Backend:
     traced: bool = False  # report the parts that touch the graph
     stop: int | None = None  # run only this many stages, to learn which one is at fault
 
+    def unchecked(self) -> Backend:
+        """For a compile beside the test's own, which its checks and dumps are not meant for."""
+        stages = tuple(replace(stage, checks=Checks()) for stage in self.stages)
+        return replace(self, stages=stages, checks={}, traced=False)
+
 
 @dataclass(frozen=True)
 class CaseRef:
@@ -144,6 +149,14 @@ class Race:
 
 
 @dataclass(frozen=True)
+class Variation:
+    """What is changed of a case, so that a compiler has a chance to be wrong."""
+
+    moved: tuple[str, ...] = ()  # the names of constant weights
+    signed: tuple[int, ...] = ()  # the inputs that get both signs, by their place among tensors
+
+
+@dataclass(frozen=True)
 class Trial:
     """All that a worker needs to know to run one test."""
 
@@ -157,6 +170,8 @@ class Trial:
     training: bool = False
     unseen_inputs: bool = True
     varied_runs: bool = True
+    variation: Variation = Variation()  # the one that failed, in a reduction's probes
+    trivial_reference: bool = False  # it may prove nothing, as when it is all NaN
     raises: bool = False
     autocast: str | None = None
     limits: Limits = field(default_factory=Limits)
@@ -244,6 +259,8 @@ class Report:
     seconds: float = 0.0
     log: str = ""
     notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # what weakens a pass
+    variation: Variation | None = None  # of its varied runs
     statistics: list[Statistics] = field(default_factory=list)
     metrics: dict[str, int] = field(default_factory=dict)
     measures: dict[str, Measure] = field(default_factory=dict)

@@ -118,6 +118,7 @@ class Settings(Table):
     varied_runs: bool | None = key(
         "Also judge with constant weights moved, and with inputs of both signs. Default: true."
     )
+    trivial_reference: bool | None = key("Eager is meant to give only NaN, zeros or nothing.")
     raises: bool | None = key("Eager is expected to raise, and the compiled side must too.")
     autocast: Literal["bfloat16", "float16"] | None = key("Call both sides under torch.autocast.")
     training: bool | None = key("Run in training mode, and judge gradients.")

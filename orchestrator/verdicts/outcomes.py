@@ -208,10 +208,11 @@ def _facts(evidence: Evidence) -> Fields:
         "statistics": wrong_first[:MOST_STATISTICS],
         "metrics": report.metrics,
         **budgets.facts_of(report, evidence.cached),
+        "caveats": report.caveats,
         "layers": report.layers,
         "keep_in_float": report.keep_in_float,
         "stage_seconds": {name: round(spent, 3) for name, spent in report.stage_seconds.items()},
-        "notes": [*report.notes, *(finding.record.notes if finding else ())],
+        "notes": [*report.notes, *report.caveats, *(finding.record.notes if finding else ())],
     }
     if report.failure:
         fields |= _failure(report)

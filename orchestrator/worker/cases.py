@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from dataclasses import asdict
 from pathlib import Path
 
 from orchestrator.shared.protocol import Trial
@@ -26,4 +27,6 @@ def case_file(trial: Trial, scratch: Path) -> Path:
 
 def open_case(trial: Trial, scratch: Path, device: str) -> Case:
     settings = {"parameters": trial.case.parameters, "training": trial.training, "device": device}
-    return Case.from_file(case_file(trial, scratch), notes=NOTES, **settings)
+    return Case.from_file(
+        case_file(trial, scratch), notes=NOTES, **settings, **asdict(trial.variation)
+    )

@@ -7,6 +7,7 @@ import pdb
 import pickle
 import re
 import signal
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,11 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.shared.blame import Part, merged
-from orchestrator.shared.protocol import Exit, Failure, Kind, Report, Signature, Trial
+from orchestrator.shared.protocol import Exit, Failure, Kind, Report, Signature, Trial, Variation
 from orchestrator.worker.failures import CannotRun, Failed, failure_from, native_cause
 
 # faulthandler ends a crash's log with this list, which would crowd out the cause.
 EXTENSION_MODULES = re.compile(r"\nExtension modules: .*")
+VARIATION = "variation"  # the file that appears as the varied runs begin
 _TICKETS = itertools.count()
 
 
@@ -33,19 +35,27 @@ class Journal:
         self.stage: str | None = None
         self.entered = time.monotonic()
         self.position = (0, 0)  # run and call
+        self.stage_file = folder / "stage"
+        self.in_case = False  # the case's own code is running, and no compiler
 
-    def enter(self, stage: str | None) -> None:
+    def aside(self) -> Journal:
+        """For another compile, whose dumps and figures are not the test's. A crash in it is."""
+        other = Journal(Path(tempfile.mkdtemp(dir=self.folder)), self.debug)
+        other.stage_file = self.stage_file
+        return other
+
+    def enter(self, stage: str | None, in_case: bool = False) -> None:
         now, stage = time.monotonic(), self.fixed_stage or stage
         if self.stage:
             spent = self.report.stage_seconds
             spent[self.stage] = spent.get(self.stage, 0.0) + now - self.entered
-        self.stage, self.entered = stage, now
-        save(self.folder / "stage", (stage, now, self.position))
+        self.stage, self.entered, self.in_case = stage, now, in_case
+        save(self.stage_file, (stage, now, (*self.position, in_case)))
 
     @contextmanager
     def step(self, stage: str, kind: Kind) -> Iterator[None]:
         """What the block raises is a failure of this kind, at the stage that it last entered."""
-        self.enter(stage)
+        self.enter(stage, in_case=kind == "parse")
         try:
             yield
         except (Failed, CannotRun):
@@ -56,7 +66,7 @@ class Journal:
     def failed(self, error: Exception, kind: Kind) -> Failed:
         if self.debug:
             pdb.post_mortem(error.__traceback__)
-        return Failed(failure_from(error, kind, self.stage))
+        return Failed(replace(failure_from(error, kind, self.stage), in_case=self.in_case))
 
     def touched(self, part: Part) -> None:
         self._log_part(next(_TICKETS), part)
@@ -77,6 +87,9 @@ class Journal:
     def note_gradients(self) -> None:
         (self.folder / "gradients").touch()
 
+    def note_variation(self, variation: Variation) -> None:
+        save(self.folder / VARIATION, variation)
+
     def close(self) -> None:
         self.enter(None)
         self.report.parts = read_parts(self.folder)
@@ -90,10 +103,10 @@ def save(path: Path, value: object) -> None:
     partial.replace(path)
 
 
-def current_stage(folder: Path) -> tuple[str | None, float, tuple[int, int]]:
-    """The stage that a child is in, since when, and in which run and call."""
+def current_stage(folder: Path) -> tuple[str | None, float, tuple[int, int, bool]]:
+    """The stage that a child is in, since when, and its run, its call and `in_case`."""
     path = folder / "stage"
-    return pickle.loads(path.read_bytes()) if path.exists() else (None, 0.0, (0, 0))
+    return pickle.loads(path.read_bytes()) if path.exists() else (None, 0.0, (0, 0, False))
 
 
 def read_report(folder: Path, ended: Exit, trial: Trial) -> Report:
@@ -103,6 +116,8 @@ def read_report(folder: Path, ended: Exit, trial: Trial) -> Report:
     else:
         report = Report(_sudden_end(folder, ended, trial))
     report.gradients = (folder / "gradients").exists()
+    if (folder / VARIATION).exists():
+        report.variation = pickle.loads((folder / VARIATION).read_bytes())
     report.parts = read_parts(folder)
     report.seconds, report.log = ended.seconds, EXTENSION_MODULES.sub("", ended.log)
     if report.failure:
@@ -120,7 +135,7 @@ def read_parts(folder: Path) -> list[Part]:
 
 
 def _sudden_end(folder: Path, ended: Exit, trial: Trial) -> Failure:
-    stage, _, (run, call) = current_stage(folder)
+    stage, _, (run, call, in_case) = current_stage(folder)
     kind: Kind = "crash"
     if ended.limit == "time":
         kind, cause, message = "timeout", "time", f"no result within {trial.timeout:g} s"
@@ -138,4 +153,4 @@ def _sudden_end(folder: Path, ended: Exit, trial: Trial) -> Failure:
         # Outside the stages only regress's own code runs.
         last_line = ended.log.strip().rpartition("\n")[2]
         kind, message = "infrastructure", f"the worker {message}: {last_line}"
-    return Failure(Signature(kind, stage, cause), message, run=run, call=call)
+    return Failure(Signature(kind, stage, cause), message, run=run, call=call, in_case=in_case)

@@ -63,7 +63,7 @@ def _reported(
         report.skipped = str(reason)
     except Exception as error:
         report.failure = failure_from(error, "infrastructure", journal.stage)
-    report.notes += cases.NOTES
+    report.caveats += cases.NOTES
     if failure := report.failure:
         # The case says .cuda() itself, and this process was warmed up as if there were no GPU.
         if devices.missed_gpu(failure.message, failure.traceback) and os.getpid() == pid:

@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.protocol import EVALUATE, Backend, Checks, Trial
+from orchestrator.shared.protocol import EVALUATE, Backend, Trial
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.fitting import fitting
 from orchestrator.worker.failures import Failed
@@ -57,9 +57,7 @@ class Evaluation:
 
     def compiled(self, backend: Backend, model: Any = None) -> tuple[Function, Compiler]:
         """Apart from the test: without checks, and with no trace in its report or its zip."""
-        stages = tuple(replace(stage, checks=Checks()) for stage in backend.stages)
-        backend = replace(backend, stages=stages, checks={}, traced=False)
-        compiler = type(self.compiler)(backend)
+        compiler = type(self.compiler)(backend.unchecked())
         aside = Journal(Path(tempfile.mkdtemp(dir=self.journal.folder)), fixed_stage=EVALUATE)
         aside.expected = self.journal.expected
         model = self.examination.new_model() if model is None else model

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -14,7 +12,6 @@ from orchestrator.shared.mismatch import Bound, Mismatch
 from orchestrator.shared.protocol import EVALUATE, Failure, Report, Signature, Trial
 from orchestrator.worker.accuracy.evaluation import Evaluation, stated_limits
 from orchestrator.worker.accuracy.explanation import explained
-from orchestrator.worker.accuracy.float_layers import refuse_unknown_layers
 from orchestrator.worker.accuracy.layers import clamped
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.judge.examination import Examination
@@ -26,31 +23,15 @@ SQNR_SLACK, SHARE_SLACK, MOST_FOR_ONE_ANSWER = 1.0, 0.02, 0.1
 LOWEST = -1e300  # stands for NaN, which JSON does not have
 
 
-@contextmanager
-def held_to_limits(examination: Examination) -> Iterator[None]:
-    """Around the examination. A wrong result stays the failure, and a broken limit joins it."""
-    if examination.trial.accuracy != "ignored":
-        refuse_unknown_layers(examination)
-    wrong = None
-    try:
-        yield
-    except Failed as failed:
-        if failed.failure.kind != "compute":
-            raise
-        wrong = failed
-    position = examination.journal.position
+def broken_limits(examination: Examination) -> Failure | None:
+    """After the case as it is written. Beside a wrong result, an error here is only reported."""
     try:
         with torch.set_grad_enabled(needs_autograd(examination.aspects)):
-            broken = _broken_limits(examination, explains=wrong is None)
+            return _broken_limits(examination, explains=not examination.found)
     except Failed as failed:
-        if wrong is None or failed.failure.kind in ("parse", "infrastructure"):
+        if not examination.found or failed.failure.kind in ("parse", "infrastructure"):
             raise
-        broken = failed.failure
-    if wrong:
-        examination.journal.position = position
-        raise Failed(_joined(wrong.failure, broken)) if broken else wrong
-    if broken:
-        raise Failed(broken)
+        return failed.failure
 
 
 def refuse_unchecked(trial: Trial, report: Report) -> None:
@@ -79,7 +60,7 @@ def _broken_limits(examination: Examination, explains: bool) -> Failure | None:
     except Failed as failed:
         if needed:
             raise
-        report.notes.append(f"the loss from quantizing is not known: {failed.failure.message}")
+        report.caveats.append(f"the loss from quantizing is not known: {failed.failure.message}")
         return None
     figures = evaluation.of_compiled()
     report.measures |= _measures(figures)
@@ -87,7 +68,7 @@ def _broken_limits(examination: Examination, explains: bool) -> Failure | None:
         if name in figures.lacking:
             raise _unchecked(key, figures.lacking[name])
     if "sqnr" in figures.lacking and not needed:
-        report.notes.append(f"the loss from quantizing is not known: {figures.lacking['sqnr']}")
+        report.caveats.append(f"the loss from quantizing is not known: {figures.lacking['sqnr']}")
     failure = _failure(figures, evaluation.limits)
     if failure and explains and trial.accuracy == "explained":
         return explained(failure, evaluation)
@@ -133,7 +114,7 @@ def _level(name: str, figures: Figures, limit: float) -> dict[str, float]:
     return {"level": level, "slack": float(f"{slack:.4g}")}
 
 
-def _joined(wrong: Failure, broken: Failure) -> Failure:
+def joined(wrong: Failure, broken: Failure) -> Failure:
     """So that a known wrong result hides no new loss."""
     later = Mismatch(broken.kind, "the evaluation", broken.signature.cause)
     mismatches = (*wrong.mismatches, *(broken.mismatches or [later]))

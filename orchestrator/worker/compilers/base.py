@@ -69,6 +69,10 @@ class Compiler:
         turned = self.backend.promises
         return {name for name in (*self.promised, *turned) if turned.get(name, True)}
 
+    def reuses_outputs(self) -> bool:
+        """Whether a call overwrites what the last one returned, by design."""
+        return False
+
     def compile(self, case: Case, model: Any, journal: Journal, eager_stream: bool) -> Function:
         raise NotImplementedError
 

@@ -59,7 +59,7 @@ def examine(trial: Trial, journal: Journal) -> None:
         except checker.Unreadable as error:
             raise Failed.because("parse", "load", f"{source.name}: {error}") from None
     if kernels is None:
-        journal.report.notes.append(f"there is no {source.stem}.cpp, so no kernel was checked")
+        journal.report.caveats.append(f"there is no {source.stem}.cpp, so no kernel was checked")
     with journal.step(STAGE, "compile"):
         if found := checker.problems(source, kernels):
             signature = Signature("check", STAGE, "the list does not fit its kernels or torch")

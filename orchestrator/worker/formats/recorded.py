@@ -53,11 +53,10 @@ def examine(trial: Trial, journal: Journal) -> None:
     mismatches = comparison.mismatches()
     if key := comparison.doubted and eager.unrepeatable(comparison.doubted):
         raise CannotRun(f"{key[2]} differs between two runs of eager")
-    notes = journal.report.notes
-    notes += [*comparison.notes, *eager.notes, *blind_spots.blind_spots(eager.observations)]
-    notes += [
-        f"{name} is random, so it was held only to eager's spread" for name in comparison.random
-    ]
+    journal.report.notes += comparison.notes
+    caveats = journal.report.caveats
+    caveats += [*comparison.caveats, *eager.caveats, *blind_spots.blind_spots(eager.observations)]
+    caveats += [blind_spots.about_random(*pair) for pair in comparison.random.items()]
     journal.report.statistics = comparison.statistics.get(0, [])
     if mismatches:
         raise wrong_result(mismatches, list(eager.observations[0].outputs), in_sequence=False)

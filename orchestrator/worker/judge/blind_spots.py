@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
-from orchestrator.worker.judge.elements import is_alike
+from orchestrator.worker.judge.elements import is_alike, is_exact
 from orchestrator.worker.judge.leaves import Opaque
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.suspect import as_tensor
+
+NO_VALUES = "objects without values"
 
 
 def blind_spots(run: Run) -> Iterator[str]:
@@ -24,11 +26,32 @@ def blind_spots(run: Run) -> Iterator[str]:
         if len(reasons) == 1 and (reason := reasons.pop()):
             by_reason.setdefault(reason, []).append(name)
     for reason, names in by_reason.items():
-        yield f"{reason}: {', '.join(names)}"
+        proof = "could be compared by type alone"
+        if reason != NO_VALUES:
+            proof = f"{reason} in the reference, which proves little"
+        yield f"{proof}: {', '.join(names)}"
     gradients = [x for seen in run for x in seen.of("gradients").values()]
     trains = any(torch.is_tensor(x) for seen in run for x in seen.of("parameters").values())
     if "gradients" in run[0].records and not (trains or any(x.any() for x in gradients)):
         yield "the reference has no gradient other than zero, which proves little"
+
+
+def proves_nothing(run: Run) -> str | None:
+    """Why any compiler would pass on these outputs and gradients. None if one could fail."""
+    if any(seen.raised or any(x.any() for x in seen.of("gradients").values()) for seen in run):
+        return None
+    values = [as_tensor(x) for seen in run for x in seen.outputs.values()]
+    # A class, a count or a truth may well be zero in a few runs.
+    if any(torch.is_tensor(x) and is_exact(x.dtype) and x.numel() for x in values):
+        return None
+    reasons = dict.fromkeys(map(_emptiness, values))
+    return None if None in reasons else " or ".join(map(str, reasons)) or "nothing"
+
+
+def about_random(name: str, changes_form: bool) -> str:
+    if changes_form:
+        return f"{name} has a random shape, so it was not compared"
+    return f"{name} is random and the compiler draws otherwise, so only its statistics were judged"
 
 
 def differ(run: Run) -> bool:
@@ -48,14 +71,14 @@ def has_new_nan(run: Run) -> bool:
 
 def _emptiness(value: Any) -> str | None:
     if isinstance(value, Opaque) or (torch.is_tensor(value) and value.is_meta):
-        return "could be compared by type alone"
+        return NO_VALUES
     if value is None:
-        return "None in the reference, which proves little"
+        return "None"
     if not torch.is_tensor(value := as_tensor(value)):
         return None
     if value.numel() == 0:
-        return "empty in the reference, which proves little"
+        return "empty"
     for name, found in (("NaN", value != value), ("zero", value == 0)):
         if found.all():
-            return f"all {name} in the reference, which proves little"
+            return f"all {name}"
     return None

@@ -27,6 +27,7 @@ from orchestrator.worker.judge.verdict import some_of
 FIRST_DRAWS, MOST_DRAWS = 8, 128
 FIRST_MARGIN, LAST_MARGIN = 0.25, 1.0  # beyond the range of those draws, as a share of it
 NOTABLE_SHARE, NOTABLE_ERROR = 0.1, 4
+BLURRED = "rounding or ties decide over a tenth of the values"
 STEP_SHARE = 3e-4  # compiled, an optimizer computes 1 - beta**step in float32
 
 
@@ -38,6 +39,7 @@ class Comparison:
     oracle: Oracle = field(default_factory=Oracle)
     statistics: dict[int, list[Statistics]] = field(default_factory=dict)  # by call
     notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
     remarks: dict[str, dict[str, None]] = field(default_factory=dict)  # each with its names
     doubted: list[Key] = field(default_factory=list)  # all that was not plainly right
     random: dict[str, bool] = field(default_factory=dict)  # by name: whether its form varies too
@@ -63,7 +65,8 @@ class Comparison:
             if isinstance(x, Suspect) and key not in random:
                 self._account_for(x, key in wrong)
         for remark, names in self.remarks.items():
-            self.notes.append(f"{remark}: {some_of(names)}")
+            told = self.caveats if remark == BLURRED else self.notes
+            told.append(f"{remark}: {some_of(names)}")
         return [self._mismatch(key, found[key], draws[key]) for key in wrong]
 
     def _allow_for_steps(self, suspects: list[Suspect]) -> None:
@@ -88,7 +91,7 @@ class Comparison:
 
     def _drop_unsteady_state(self, found: dict[Key, Mismatch | Suspect]) -> None:
         for key in self.oracle.unsteady([key for key in self.doubted if key[1] == "state"]):
-            self.notes.append(f"{key[2]} differs between two runs of eager, and was not compared")
+            self.caveats.append(f"{key[2]} differs between two runs of eager, so it was not judged")
             self.doubted.remove(key)
             del found[key]
 
@@ -165,7 +168,7 @@ class Comparison:
         elif x.noise and not x.is_exact and (x.error > NOTABLE_ERROR * x.granted.mean()).any():
             remarks.append("out of tolerance, but rounding explains it")
         if x.blurred() > NOTABLE_SHARE * x.expected.numel():
-            remarks.append("rounding or ties decide over a tenth of the values")
+            remarks.append(BLURRED)
         for remark in remarks:
             self.remarks.setdefault(remark, {})[x.name] = None
 

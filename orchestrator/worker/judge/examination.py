@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
+from orchestrator import diagnostics
 from orchestrator.shared.mismatch import ON_EAGER_STREAM, Mismatch
-from orchestrator.shared.protocol import Failure, Trial
+from orchestrator.shared.protocol import Failure, Trial, Variation
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler, Function
@@ -30,11 +32,17 @@ from orchestrator.worker.judge.observe import (
 )
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.reference import Made, Reference, seed_call
-from orchestrator.worker.judge.verdict import wrong_result
+from orchestrator.worker.judge.same_draws import draws_as_eager
+from orchestrator.worker.judge.varied import Domain
+from orchestrator.worker.judge.verdict import some_of, wrong_result
 from orchestrator.worker.portable.case import NO_AUTOGRAD, Call
-from orchestrator.worker.portable.unseen import UNSEEN_RUNS
+from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED, SIGNED, UNSEEN_RUNS
 
 IMPORTING = "import_compiler"
+PROVES_NOTHING = (
+    "the result in eager is {} in every run, so no compiler could fail. Give the case inputs and "
+    "weights with a real result, or set trivial_reference = true if this is what it tests"
+)
 
 
 class Examination:
@@ -52,14 +60,20 @@ class Examination:
             self.first_calls = self.case.calls()
             gradients = wants_gradients(self.first_calls[0], trial.training)
         self.compiler.refuse_unknown_parts()
-        self.aspects = judged_aspects(self.compiler.promises(), trial.backend.promises)
+        waived = {"survival": False} if self.compiler.reuses_outputs() else {}
+        self.aspects = judged_aspects(self.compiler.promises(), waived | trial.backend.promises)
         if not gradients:
             self.aspects.discard("gradients")
         self.judge_by: Compiler | None = None
         if other := trial.backend.reference:
             self.judge_by = compiler_class(other.compiler)(other)
             self.judge_by.refuse_unknown_parts()
-            self.aspects &= judged_aspects(self.judge_by.promises(), other.promises)
+            theirs = judged_aspects(self.judge_by.promises(), other.promises)
+            if unjudged := sorted(self.aspects - theirs):
+                self._caveat(f"its reference backend does not promise {', '.join(unjudged)}")
+            self.aspects &= theirs
+        if trial.training and "gradients" not in self.aspects:
+            self._caveat("gradients were not judged, since the backend does not promise them")
         if trial.raises:
             self.aspects.add(RAISES.name)
         if "gradients" in self.aspects:
@@ -67,39 +81,142 @@ class Examination:
         self.compiled: dict[bool, tuple[Function, Any, Compiler]] = {}
         self.found: list[Mismatch] = []
         self.outputs: list[str] = []  # of the first wrong call
+        self.has_ended = False  # an error came after a wrong result
+        self.references: list[Reference] = []  # the first is of run 0
 
     def run(self) -> None:
+        """The case as it is written. A wrong result is kept for `wrong_result`."""
+        try:
+            with self._judging():
+                for run in range(self.trial.runs):
+                    self.journal.position = (run, 0)
+                    with self.journal.step("reference", "parse"):
+                        eager = self._eager_run(run) if run else self._first_eager_run()
+                    self._judge(eager)
+                if self.trial.variation.signed:
+                    self._judge_runs(self._after_example(SIGNED), new=SIGNED)
+        finally:
+            if planted := self.compiler.planted:
+                self.report.planted = planted.sites
+
+    def run_varied(self) -> None:
+        """With inputs of both signs, and with constant weights moved."""
+        trial = self.trial
+        # The test without its planted bug has had these runs.
+        if not trial.varied_runs or trial.raises or trial.fault or self.has_ended:
+            return
+        # From here on the test has its time limit anew, and a crash leaves what was varied.
+        self.journal.note_variation(Variation())
+        self.journal.position = (0, 0)
+        with self.journal.step("reference", "parse"):
+            domain = Domain(self.references[0], self.new_model)
+            varied = domain.variation(inputs_too=trial.unseen_inputs)
+            has_both = bool(varied.moved and varied.signed) and domain.holds(varied)
+        self.journal.note_variation(varied)
+        if domain.left_out:
+            names = some_of(domain.left_out)
+            self._note(f"not varied, since the model would leave its domain: {names}")
+        self.case.signed = varied.signed
+        with self._judging():
+            if varied.signed:
+                with self._unless_dropped():
+                    self._judge_runs(self._after_example(SIGNED), new=SIGNED)
+            if varied.moved:
+                runs = (MOVED, MOVED_AND_SIGNED) if has_both and self.has_one_call else (MOVED,)
+                with self._unless_dropped(), self._with_moved(varied.moved):
+                    self._judge_runs(runs)
+
+    def wrong_result(self) -> Failure | None:
+        if not self.found:
+            return None
+        self.journal.position = self.found[0].run, self.found[0].call
+        return wrong_result(self.found, self.outputs, self.case.has_sequence).failure
+
+    def weigh_reference(self) -> None:
+        """Says what a pass would not prove, and refuses one that would prove nothing."""
+        first, seen = self.references[0], [x for y in self.references for x in y.observations]
+        for text in blind_spots.blind_spots(seen):
+            self._caveat(text)
+        ends = ([first.observations[0], x.observations[-1]] for x in self.references)
+        if self.tries_unseen and not any(map(blind_spots.differ, ends)):
+            self._caveat("no second input gave another result, so a constant would have passed")
+        has_effects = any(x.changes_state or x.changes_inputs for x in self.references)
+        if self.found or has_effects or self.trial.trivial_reference:
+            return
+        if result := blind_spots.proves_nothing(seen):
+            self.journal.position = (0, 0)
+            raise Failed.because("parse", "reference", PROVES_NOTHING.format(result))
+
+    @property
+    def has_one_call(self) -> bool:
+        return len(self.first_calls) == 1
+
+    @property
+    def tries_unseen(self) -> bool:
+        return self.trial.unseen_inputs and not self.trial.raises
+
+    @contextmanager
+    def _judging(self) -> Iterator[None]:
         """Goes on after a wrong result, so that a known one hides no other."""
         try:
             with torch.set_grad_enabled(needs_autograd(self.aspects)):
-                for run in range(self.trial.runs):
-                    self._run(run)
+                yield
         except Failed as failed:
             later = failed.failure
             if not self.found or later.kind in ("parse", "infrastructure"):
                 raise
+            self.has_ended = True
             self.found.append(
                 Mismatch(later.kind, "a later call", later.signature.cause, *self.journal.position)
             )
-        finally:
-            if planted := self.compiler.planted:
-                self.report.planted = planted.sites
-        if self.found:
-            self.journal.position = self.found[0].run, self.found[0].call
-            raise wrong_result(self.found, self.outputs, self.case.has_sequence)
 
-    def _run(self, run: int) -> None:
-        self.journal.position = (run, 0)
+    @contextmanager
+    def _unless_dropped(self) -> Iterator[None]:
+        """Other values may take another branch, which the pipeline's checks were not meant for."""
+        try:
+            yield
+        except Failed as failed:
+            if failed.failure.kind not in ("parse", "check", "unsupported"):
+                raise
+            self._caveat(f"a varied run was dropped: {failed.failure.message:.200}")
+
+    @contextmanager
+    def _with_moved(self, names: tuple[str, ...]) -> Iterator[None]:
+        """Another compile. Dumps, golden files and figures stay those of the real weights."""
+        self.journal.enter("varied")
+        real = self.case, self.compiler, self.journal
+        self.case, self.journal = replace(self.case, moved=names), self.journal.aside()
+        self.compiler = type(self.compiler)(self.trial.backend.unchecked())
+        self.spare_models, self.compiled = [], {}
+        try:
+            with diagnostics.collect_when(diagnostics.never, nested=True):
+                yield
+        finally:
+            real[2].position = self.journal.position
+            self.case, self.compiler, self.journal = real
+
+    def _after_example(self, run: int) -> tuple[int, ...]:
+        """A model that must be compiled anew meets its example first, as it does in a script."""
+        return (0, run) if self.has_one_call and not self.compiled else (run,)
+
+    def _judge_runs(self, runs: tuple[int, ...], new: int | None = None) -> None:
+        """With `new`, the other runs have been judged before."""
+        self.journal.position, before = (runs[-1], 0), len(self.found)
         with self.journal.step("reference", "parse"):
-            eager = self._eager_run(run) if run else self._first_eager_run()
+            eager = self._eager_run(*runs)
+        try:
+            self._judge(eager)
+        finally:
+            self.found[before:] = [x for x in self.found[before:] if new in (None, x.run)]
+
+    def _judge(self, eager: Reference) -> None:
+        self.references.append(eager)
         random = self._hold_to(eager, eager_stream=False)
         if random and self.compiler.has_eager_stream and not self.judge_by:
-            self._note("the model is random, so its values were judged" + ON_EAGER_STREAM)
             self._hold_to(eager, eager_stream=True)
-        else:
-            for name, changes_form in random.items():
-                how = "not compared" if changes_form else "held only to eager's spread"
-                self._note(f"{name} is random, so it was {how}")
+            random = {}
+        for name, changes_form in random.items():
+            self._caveat(blind_spots.about_random(name, changes_form))
         if eager.changes_state or self.case.has_sequence:
             self.compiled.clear()
 
@@ -114,16 +231,12 @@ class Examination:
         return self._examples()
 
     def _examples(self) -> Reference:
-        eager, tries_unseen = None, self.trial.unseen_inputs and not self.trial.raises
-        if tries_unseen and len(self.first_calls) == 1:
+        eager = None
+        if self.tries_unseen and self.has_one_call:
             eager = self._with_unseen_input()
         eager = eager or self._eager_run(0)
         if self.trial.raises and not any(seen.raised for seen in eager.observations):
             raise Failed.because("parse", "reference", "raises = true, but eager raises nothing")
-        if tries_unseen and not blind_spots.differ(eager.observations):
-            self._note("no second input gave another result, so a constant would have passed")
-        for text in blind_spots.blind_spots(eager.observations):
-            self._note(text)
         return eager
 
     def _with_unseen_input(self) -> Reference | None:
@@ -190,7 +303,20 @@ class Examination:
             oracle.on_one_stream = eager_stream
             comparison = Comparison(actual, expected, self.trial.tolerance, oracle)
             self._weigh(comparison, oracle, [place for place, _ in calls], eager_stream)
+        # One that interprets the graph draws from torch's generator, and can be held to each value.
+        may_share = not (compiler.has_eager_stream or self.judge_by)
+        if comparison.random and may_share and self._draws_as(oracle, observer):
+            oracle.on_one_stream = True
+            comparison = Comparison(actual, expected, self.trial.tolerance, oracle)
+            self._weigh(comparison, oracle, [place for place, _ in calls], eager_stream=True)
         return comparison.random
+
+    def _draws_as(self, oracle: Reference, compiled: Observer) -> bool:
+        def once(observer: Observer) -> Callable[[], Observation]:
+            return partial(observer.observe, oracle.calls()[-1][1])
+
+        eager = Observer(*oracle.made, self.aspects, around=self.case.casting)
+        return draws_as_eager(once(compiled), once(eager))
 
     def _call(
         self, compiler: Compiler, observer: Observer, call: Call, expected: Observation
@@ -235,8 +361,12 @@ class Examination:
             if key := comparison.doubted and oracle.unrepeatable(comparison.doubted):
                 message = f"{key[2]} differs between two runs of the reference"
                 raise Failed.because("parse", "reference", message)
-        for text in (*comparison.notes, *oracle.notes):
+        if eager_stream:
+            self._note("the model is random, so its values were judged" + ON_EAGER_STREAM)
+        for text in comparison.notes:
             self._note(text)
+        for text in (*comparison.caveats, *oracle.caveats):
+            self._caveat(text)
         if not self.found and (mismatches or not (oracle.runs[0] or eager_stream)):
             call = mismatches[0].call if mismatches else 0
             self.report.statistics = comparison.statistics.get(call, [])
@@ -272,3 +402,7 @@ class Examination:
     def _note(self, text: str) -> None:
         if text not in self.report.notes:
             self.report.notes.append(text)
+
+    def _caveat(self, text: str) -> None:
+        if text not in self.report.caveats:
+            self.report.caveats.append(text)

@@ -53,7 +53,7 @@ class Reference(Oracle):
     on_one_stream: bool = False  # with the compiled side, so that other seeds explain nothing
     changes_state: bool = False
     observations: Run = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
     around: Around = nullcontext
     new_model: Callable[[], Any] | None = None  # one that may be changed. By default, the case's
 
@@ -147,7 +147,7 @@ class Reference(Oracle):
     def _moves_inputs(self, error: Exception) -> bool:
         """Falls back on moving inputs and weights alone. False if it already has."""
         what = "by moving inputs and weights alone" if self.sees_operators else "in part at most"
-        self.notes.append(f"rounding was measured {what}: {type(error).__name__}: {error!s:.100}")
+        self.caveats.append(f"rounding was measured {what}: {type(error).__name__}: {error!s:.100}")
         had, self.sees_operators = self.sees_operators, False
         return had
 
@@ -176,10 +176,10 @@ class Reference(Oracle):
         run: Run = []
         for place, call in calls:
             seed_call(*place, variation)
-            before = None if self.observations else _generators()
+            before = None if self.observations else generator_states()
             with mode or nullcontext():
                 run.append(self._attempt(observer, call, len(run)))
-            self.is_random |= before is not None and _generators() != before
+            self.is_random |= before is not None and generator_states() != before
             if mode:
                 run[-1].selections, mode.selections = mode.selections, []
         return run
@@ -198,7 +198,7 @@ def _is_alike(run: Run, other: Run, key: Key, exactly: bool = False) -> bool:
     return elements.is_alike(value_at(run, key), value_at(other, key), 0 if exactly else 1)
 
 
-def _generators() -> list[object]:
+def generator_states() -> list[object]:
     states = [torch.get_rng_state()]
     if torch.cuda.is_initialized():
         states += torch.cuda.get_rng_state_all()

@@ -8,10 +8,16 @@ from dataclasses import replace
 from orchestrator.shared.mismatch import ON_EAGER_STREAM, Mismatch
 from orchestrator.shared.protocol import Failure, Signature
 from orchestrator.worker.failures import Failed
+from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED, SIGNED, UNSEEN_RUNS
 
 MOST_NAMED, MOST_DETAILED = 3, 50
 # Differences that some programs can live with, by the promise that holds a compiler to them.
 ALONE = {"strides": "strides differ", "state": "the state differs", "types": "types differ"}
+VARIED = {
+    SIGNED: "with inputs of both signs, ",
+    MOVED: "with its constant weights moved, ",
+    MOVED_AND_SIGNED: "with its constant weights moved and inputs of both signs, ",
+}
 
 
 def wrong_result(found: Sequence[Mismatch], outputs: list[str], in_sequence: bool) -> Failed:
@@ -36,7 +42,7 @@ def some_of(names: Collection[str]) -> str:
 
 
 def _where(mismatch: Mismatch, in_sequence: bool) -> str:
-    if mismatch.run < 0:
+    if mismatch.run in UNSEEN_RUNS:
         return "on a second input, "
-    run = f"run {mismatch.run}, " if mismatch.run else ""
+    run = VARIED.get(mismatch.run) or (f"run {mismatch.run}, " if mismatch.run else "")
     return f"{run}call {mismatch.call}, " if in_sequence else run

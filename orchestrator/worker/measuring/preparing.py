@@ -21,7 +21,7 @@ class SilentJournal(Journal):
         super().__init__(folder)
         self.expected = Observation("", {})
 
-    def enter(self, stage: str | None) -> None:
+    def enter(self, stage: str | None, in_case: bool = False) -> None:
         self.stage = stage
 
 

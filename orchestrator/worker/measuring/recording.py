@@ -36,7 +36,7 @@ def record(examination: Examination) -> None:
                 found |= _peak(examination)
     except Exception as error:
         if trial.budgets.bytes or trial.budgets.memory:
-            report.notes.append(f"measuring broke off: {error!r:.300}")
+            report.caveats.append(f"measuring broke off: {error!r:.300}")
     for name, value in found.items():
         if isinstance(value, int | float) and math.isfinite(value) and value >= 0:
             report.measures[str(name)] = Measure(float(value))

@@ -21,13 +21,19 @@ from torch.utils import _pytree as pytree
 
 if TYPE_CHECKING or __package__:
     from orchestrator.worker.portable.placement import Mover, synchronize, turn_off_tf32
+    from orchestrator.worker.portable.variation import move_constants, weights_of
 else:
     from placement import Mover, synchronize, turn_off_tf32
+    from variation import move_constants, weights_of
 
 MOST_CALLS = 1000
 TF32_NOTE = "the case turns TF32 on, and was judged with it off"
 WIDEST_SIZE_RANGE = 64
 DATA_SEEDS = {"get_calibration": 2**30, "get_evaluation": 2**30 + 1}  # apart from every run's
+NO_MODEL = (
+    "the case defines neither Model nor get_model(). Add a function such as "
+    "`def get_model(): return torch.nn.Linear(8, 2)`"
+)
 NO_AUTOGRAD = "does not require grad and does not have a grad_fn"  # as backward() says
 
 
@@ -68,6 +74,8 @@ class Case:
     device: str = "cpu"
     notes: list[str] = field(default_factory=list)
     autocast: str | None = None
+    moved: tuple[str, ...] = ()  # the constant weights to move
+    signed: tuple[int, ...] = ()  # the inputs that get both signs in a signed run
     _sequences: dict[int, list[Call]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -105,7 +113,7 @@ class Case:
             named = self._named_by(self.definitions.Model, but=taken[: len(arguments.args)])
             model = self.definitions.Model(*arguments.args, **{**named, **arguments.kwargs})
         else:
-            raise AttributeError("the case defines neither Model nor get_model()")
+            raise AttributeError(NO_MODEL)
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
         # An exported program has its mode built in, and refuses to be given another.
@@ -116,7 +124,14 @@ class Case:
                 if not callable(getattr(model, name, None)):
                     raise AttributeError(f"get_methods() names {name}(), which the model lacks")
             model = Methods(model)
+        if self.moved:
+            move_constants(model, self.moved_in(model))
         return self._placed(model)
+
+    def moved_in(self, model: Any) -> list[str]:
+        """A reduction may have cut some of them."""
+        weights = weights_of(model)
+        return [name for name in self.moved if name in weights]
 
     def calls(self, run: int = 0) -> list[Call]:
         if self.has_sequence:

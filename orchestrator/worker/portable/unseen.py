@@ -6,21 +6,30 @@ They go by negative run numbers, and follow run 0 on the same model.
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+if TYPE_CHECKING or __package__:
+    from orchestrator.worker.portable.variation import give_both_signs, is_dense, tensors_in
+else:
+    from variation import give_both_signs, is_dense, tensors_in
+
 # Each is a new draw. Of the tensors that come out the same, it then changes:
 SCALED, ROLLED, DRAWN = -1, -2, -3  # the floats' size; the order of all that is not sorted; nothing
 UNSEEN_RUNS = SCALED, ROLLED, DRAWN
+# The varied runs: with inputs of both signs, with constant weights moved, and with both.
+SIGNED, MOVED, MOVED_AND_SIGNED = -4, -5, -6
 SCALE = 0.75  # keeps signs, order, ties, definiteness and the range of a probability
 
 
 def calls_of(case: Any, run: int) -> list[Any]:
     """Raises ValueError if the new draw would not fit what was compiled."""
-    if run >= 0:
-        return list(case.calls(run))
+    if run >= 0 or run == MOVED:
+        return list(case.calls(max(run, 0)))
+    if run in (SIGNED, MOVED_AND_SIGNED):
+        return [_with_both_signs(call, case.signed) for call in case.calls(0)]
     (example,), (call,) = case.calls(0), case.calls(run)
     old, new = _leaves(example), _leaves(call)
     if list(map(_form, old)) != list(map(_form, new)):
@@ -38,6 +47,20 @@ def calls_of(case: Any, run: int) -> list[Any]:
         if run == ROLLED and not _is_sorted(x):
             x.copy_(x.roll(1, next(axis for axis, size in enumerate(x.shape) if size > 1)))
     return [call]
+
+
+def calls_up_to(case: Any, run: int, index: int) -> list[Any]:
+    """All that a model met up to this call. A single call follows the example."""
+    calls = calls_of(case, run)
+    return case.calls(0) + calls if len(calls) == 1 else calls[: index + 1]
+
+
+def _with_both_signs(call: Any, places: tuple[int, ...]) -> Any:
+    call = copy.deepcopy(call)
+    for place, x in enumerate(tensors_in(call)):
+        if place in places and is_dense(x):
+            give_both_signs(x)
+    return call
 
 
 def _leaves(call: Any) -> list[Any]:

@@ -10,7 +10,6 @@ from typing import Any
 
 from orchestrator.shared.blame import Blame, Part
 from orchestrator.shared.protocol import BLAME, DIAGNOSTICS, WRITTEN, Reduce, Trial
-from orchestrator.worker.accuracy.reducing import for_reduction
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.journal import save
 from orchestrator.worker.processes.children import Child, pause
@@ -18,6 +17,7 @@ from orchestrator.worker.reduce import cause
 from orchestrator.worker.reduce.blame import SUSPECTS, Suspects
 from orchestrator.worker.reduce.culprit_probes import Menders, Witness
 from orchestrator.worker.reduce.culprit_search import CulpritSearch, Names
+from orchestrator.worker.reduce.narrowing import for_reduction
 from orchestrator.worker.reduce.probes import OutOfTime, Prober
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.shared.protocol import RECORD, Failure, Node, Reduce, Reproducer
-from orchestrator.worker.accuracy.reducing import for_reduction
 from orchestrator.worker.compilers.graphs import type_text
 from orchestrator.worker.formats import format_of
 from orchestrator.worker.journal import save
@@ -28,6 +27,7 @@ from orchestrator.worker.reduce.code_job import (
 )
 from orchestrator.worker.reduce.constants import needed_constants
 from orchestrator.worker.reduce.identity import identity
+from orchestrator.worker.reduce.narrowing import for_reduction
 from orchestrator.worker.reduce.passes import shrink
 from orchestrator.worker.reduce.passes.guesses import guess
 from orchestrator.worker.reduce.probes import Answer, OutOfTime, Prober

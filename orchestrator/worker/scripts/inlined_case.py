@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -43,6 +45,7 @@ class Habits:
     dataclasses: tuple[str, ...] = ()
     traits: Traits = field(default_factory=Traits)
     moves: bool = False  # to the backend's device
+    helpers: list[Callable[..., Any]] = field(default_factory=list)  # whose source it quotes
     opened: set[str] = field(default_factory=set)
 
 
@@ -55,6 +58,10 @@ class InlinedCase:
 
     def model(self, failure: Failure, gradients: bool) -> Model:
         habits, calls = self.habits, max(self.habits.calls, len(self.habits.draws))
+        self.functions += [inspect.getsource(helper).strip() for helper in habits.helpers]
+        self.imports |= {
+            f"import {x}" for x in ("operator", "zlib") if x in "".join(self.functions)
+        }
         new = self._made("make_model", self._seeds("model", 0), self._new_model())
         inputs = sequence = ""
         if habits.calls > 1:

@@ -58,6 +58,8 @@ class Writer:
         self.eager_stream = self.failure.signature.cause.endswith(ON_EAGER_STREAM)
         self.script = Script(self.model.traits, self.failure)
         self.functions = [self._function("compile_model", self.compiler, self.script)]
+        if any(line.startswith("from case import") for line in self.model.imports):
+            self.script.portable.add("variation")
         self.other: Compiler | None = None
         if reference := self.trial.backend.reference:
             self.other = compiler_class(reference.compiler)(reference)
@@ -188,8 +190,8 @@ class Writer:
         run, index = self.failure.run, self.failure.call
         calls = f"case.calls({run})[:{index + 1}]" if index else "case.calls(0)[:1]"
         if run < 0:
-            self.script.use_portable("unseen", "calls_of")
-            calls = f"case.calls(0) + calls_of(case, {run})"
+            self.script.use_portable("unseen", "calls_up_to")
+            calls = f"calls_up_to(case, {run}, {index})"
         elif run and not index:
             calls += f" + case.calls({run})[:1]"
         body = []

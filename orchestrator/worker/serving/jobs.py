@@ -6,6 +6,7 @@ import importlib
 import os
 import pickle
 import sys
+import time
 from contextlib import nullcontext
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -23,7 +24,7 @@ from orchestrator.shared.protocol import (
     SeekCulprit,
     Stubs,
 )
-from orchestrator.worker.journal import Journal, read_report, save
+from orchestrator.worker.journal import VARIATION, Journal, read_report, save
 from orchestrator.worker.processes.children import Child, pause
 from orchestrator.worker.processes.interpreters import execute, start_afresh
 from orchestrator.worker.watching import reads
@@ -93,8 +94,12 @@ def _supervise(
 
     child = Child(work, timeout, memory)
     child.has_probes = isinstance(request, Reduce)
+    is_varying = False
     with tracer.watching() if tracer else nullcontext():
         while (ended := child.poll()) is None:
+            # A test that fits its time limit must not fail for the runs that we add to it.
+            if not is_varying and Path(request.scratch, VARIATION).exists():
+                is_varying, child.deadline = True, time.monotonic() + 2 * timeout
             # The host says nothing while it waits, so any news is that it hung up.
             if pause([child], also=[host.fileno()]):
                 child.kill()

@@ -73,6 +73,12 @@ class Inductor(HasInductorParts):
             return None
         return replace(self.backend, options=self.backend.options | {"fallback_by_default": True})
 
+    def reuses_outputs(self) -> bool:
+        """A CUDA graph writes to the same memory each time that it is replayed."""
+        backend, options = self.backend, _dotted(self.backend.options)
+        is_on = options.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs)
+        return not is_cpu(backend.device) and bool(is_on or backend.torch_backend == "cudagraphs")
+
     def mark_dynamic(self, tensor: Any, axis: int) -> None:
         pkgutil.resolve_name(private.MARK_DYNAMIC)(tensor, axis)
 

@@ -1,7 +1,9 @@
 """PyTorch models as cases: a Python file, an exported program, or an item of a source."""
 
 from orchestrator.shared.protocol import Trial
-from orchestrator.worker.accuracy.limits import held_to_limits
+from orchestrator.worker.accuracy.float_layers import refuse_unknown_layers
+from orchestrator.worker.accuracy.limits import broken_limits, joined
+from orchestrator.worker.failures import Failed
 from orchestrator.worker.formats.pytorch.reduction import PyTorchSubject
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge.examination import Examination
@@ -12,7 +14,18 @@ subject = PyTorchSubject
 
 def examine(trial: Trial, journal: Journal) -> None:
     examination = Examination(trial, journal)
-    with held_to_limits(examination):
-        examination.run()
-    recording.record(examination)
+    if trial.accuracy != "ignored":
+        refuse_unknown_layers(examination)
+    examination.run()
+    # Limits and figures are of the real weights, so they come before the varied runs.
+    broken = broken_limits(examination)
+    if not (examination.found or broken):
+        recording.record(examination)
+    examination.run_varied()
+    examination.weigh_reference()
+    if wrong := examination.wrong_result():
+        raise Failed(joined(wrong, broken) if broken else wrong)
+    journal.position = (0, 0)
+    if broken:
+        raise Failed(broken)
     recording.hold_to_budgets(trial, journal.report)

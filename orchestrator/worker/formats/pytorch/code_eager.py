@@ -9,7 +9,7 @@ import ast
 import builtins
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,7 @@ class CodeEager:
     def _case(self) -> Case:
         torch.set_num_threads(1)
         settings = {"training": self.trial.training, "autocast": self.trial.autocast}
+        settings |= asdict(self.trial.variation)
         self.case = Case.from_file(self.path, parameters=self.trial.case.parameters, **settings)
         return self.case
 

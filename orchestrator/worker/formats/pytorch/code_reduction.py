@@ -13,12 +13,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from orchestrator.shared.protocol import CaseRef, Failure, Trial
+from orchestrator.shared.protocol import CaseRef, Failure, Trial, Variation
 from orchestrator.worker.formats.pytorch.bundler import CANDIDATE, Bundler
 from orchestrator.worker.formats.pytorch.code_eager import CodeEager, recording
 from orchestrator.worker.formats.pytorch.habits import Watcher
 from orchestrator.worker.formats.pytorch.source import DATA
 from orchestrator.worker.journal import save
+from orchestrator.worker.portable.unseen import UNSEEN_RUNS
 from orchestrator.worker.processes.children import Child, pause
 from orchestrator.worker.programs.code import effects, scopes
 from orchestrator.worker.programs.code.code import Code
@@ -64,13 +65,13 @@ class WholeCode:
         )
         run = self.failure.run
         trial = replace(self.original, case=case, backend=self.backend)
-        return replace(trial, runs=max(run, 0) + 1, unseen_inputs=run < 0)
+        return replace(trial, runs=max(run, 0) + 1, unseen_inputs=run in UNSEEN_RUNS)
 
     def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> None:
         """Raises CannotInline."""
         habits = self._habits(code, failure)
         model = InlinedCase(habits, self.original).model(failure, self.gradients)
-        if failure.kind == "timeout" and failure.signature.stage == "load":
+        if failure.kind == "timeout" and _is_of_loading(failure):
             lines, imports = (
                 (time_limit(self.original), *model.first_lines),
                 {"import faulthandler"},
@@ -88,10 +89,10 @@ class WholeCode:
             except CannotInline as reason:
                 return reason
 
-        found = None if failure.signature.stage == "load" else self._in_child(code, watch)
+        found = None if _is_of_loading(failure) else self._in_child(code, watch)
         if isinstance(found, CannotInline):
             raise found
-        if found is None and (failure.signature.stage != "load" or self.original.case.parameters):
+        if found is None and (not _is_of_loading(failure) or self.original.case.parameters):
             raise CannotInline("it does not load as one module")
         return found or _guessed_habits(code)
 
@@ -150,7 +151,7 @@ class AroundGraph(WholeCode):
         return Code(tree, own.files, numbers | effects.operator_contracts(tree))
 
     def trial(self, code: Code, folder: Path) -> Trial:
-        trial = super().trial(code, folder)
+        trial = replace(super().trial(code, folder), variation=Variation())
         return replace(trial, runs=1, training=self.gradients, unseen_inputs=False)
 
     def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> None:
@@ -162,6 +163,11 @@ class AroundGraph(WholeCode):
         if (self.graph.folder / DATA).exists():
             os.link(self.graph.folder / DATA, folder / DATA)
         return super()._write(code, folder)
+
+
+def _is_of_loading(failure: Failure) -> bool:
+    """Of the case. A compiler may have a stage of the same name."""
+    return failure.in_case and failure.signature.stage == "load"
 
 
 def _guessed_habits(code: Code) -> Habits:

@@ -20,7 +20,8 @@ from orchestrator.shared.protocol import Failure, Trial
 from orchestrator.worker.compilers.script import Traits
 from orchestrator.worker.literals import call, literal
 from orchestrator.worker.portable.case import Call, Case, import_file, seed_all
-from orchestrator.worker.portable.unseen import SCALE, calls_of
+from orchestrator.worker.portable.unseen import SCALE, SIGNED, calls_of
+from orchestrator.worker.portable.variation import give_both_signs, is_constant, move_constants
 from orchestrator.worker.scripts.inlined_case import Draw, Form, Habits
 from orchestrator.worker.scripts.inlining import CannotInline
 
@@ -39,6 +40,7 @@ class Watcher:
         self.case = Case(
             self.module, path.stem, trial.case.parameters, trial.training, autocast=trial.autocast
         )
+        self.case.moved, self.case.signed = trial.variation.moved, trial.variation.signed
 
     def watch(self) -> Habits:
         habits, case, run = self.habits, self.case, self.failure.run
@@ -47,7 +49,12 @@ class Watcher:
         with self._drawing("model", 0):
             self.model = case.model()
         habits.model, habits.is_generator = self._new_model(), case.has_sequence
+        if moved := case.moved_in(self.model):
+            habits.model = call("move_constants", habits.model, literal(moved))
+            habits.helpers += [is_constant, move_constants]
         habits.calls = len(calls := self._first_calls(max(run, 0) if case.has_sequence else 0))
+        if habits.calls > 1 and run == SIGNED:
+            raise CannotInline("the inputs of its calls were given both signs")
         if habits.calls > 1:
             habits.draws = [self._draw(run)]
             self._watch_sequence(calls)
@@ -132,7 +139,7 @@ class Watcher:
             habits.reuses_inputs = len(places) < len(held)
 
     def _second_draw(self, run: int) -> Draw:
-        draw = self._draw(run)
+        draw = self._draw(0 if run == SIGNED else run)
         (wanted,), drawn = calls_of(self.case, run), self._asked(draw)
         drawn = next(drawn) if self.case.has_sequence else drawn
         given = wanted.kwargs or wanted.args
@@ -143,9 +150,12 @@ class Watcher:
         for index, (old, new) in pairs:
             if is_plain(old) and not _same(old, new) and id(new) not in done:
                 done.add(id(new))
-                changes += _change(
-                    names.get(id(new), f"tree_leaves({{inputs}})[{index}]"), old, new
+                name = names.get(id(new), f"tree_leaves({{inputs}})[{index}]")
+                changes += (
+                    [f"give_both_signs({name})"] if run == SIGNED else _change(name, old, new)
                 )
+        if run == SIGNED:
+            self.habits.helpers.append(give_both_signs)
         return Draw(draw.seed, draw.arguments, tuple(changes))
 
     def _watch_inputs(self, calls: list[Call]) -> None:

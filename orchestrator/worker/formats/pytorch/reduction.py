@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from orchestrator.shared.device_names import is_cpu
-from orchestrator.shared.protocol import Backend, CaseRef, Failure, Reduce, Trial
+from orchestrator.shared.protocol import Backend, CaseRef, Failure, Reduce, Trial, Variation
 from orchestrator.worker import devices
 from orchestrator.worker.compilers.live import ANY_MODEL
 from orchestrator.worker.compilers.script import Traits
@@ -49,7 +49,8 @@ class PyTorchSubject:
     def programs(self) -> Iterator[Program]:
         assert self.request.report.failure
         # What crashed or hung while it was loaded would take this process with it.
-        if self.request.report.failure.signature.stage in self._own_stages():
+        failure = self.request.report.failure
+        if failure.in_case or failure.signature.stage == IMPORTING:
             return
         kind = Eager if is_cpu(self.original.backend.device) else DeviceEager
         self._eager: Eager | DeviceEager = kind(self.request)
@@ -79,9 +80,9 @@ class PyTorchSubject:
         text = "\n".join([*head, source.definitions, ""])
         (folder / CANDIDATE).write_text(text, encoding="utf-8")
         case = CaseRef("python", str(folder / CANDIDATE))
-        return replace(
-            self.original, case=case, runs=1, training=self.gradients, unseen_inputs=False
-        )
+        # The program has the values of the run that failed.
+        trial = replace(self.original, runs=1, unseen_inputs=False, variation=Variation())
+        return replace(trial, case=case, training=self.gradients)
 
     def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
         if failure.signature.stage == IMPORTING:
@@ -140,9 +141,6 @@ class PyTorchSubject:
             return effects.import_effects(self.bundler.code, _has_own_operators(program))
         return None
 
-    def _own_stages(self) -> list[str]:
-        return [IMPORTING, "load", *([] if self.original.backend.reference else ["reference"])]
-
     def _write_import(self, failure: Failure, folder: Path) -> None:
         self.bundler.project.pack(folder, (), project=True, whole=False)
         compiler = self.original.backend.compiler
@@ -166,6 +164,7 @@ class PyTorchSubject:
         settings = {"parameters": trial.case.parameters, "training": trial.training}
         settings["device"] = trial.backend.device != "cpu" and trial.backend.device
         settings["autocast"] = trial.autocast
+        settings |= asdict(trial.variation)
         given = {name: value for name, value in settings.items() if value}
         lines = [ENTER_LOCAL, call("case = Case.from_file", path, **given)]
         imports = frozenset({"import os", "from case import Case"})

@@ -1,0 +1,29 @@
+"""Narrow a failed test to the part of it that each probe must run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from orchestrator.shared.protocol import Reduce, Variation
+from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED, SIGNED
+
+
+def for_reduction(request: Reduce) -> Reduce:
+    """From here on, a model whose constants were moved is the case as it is written."""
+    failure, varied = request.report.failure, request.report.variation or Variation()
+    assert failure
+    run, variation = {
+        SIGNED: (SIGNED, Variation(signed=varied.signed)),
+        MOVED: (0, Variation(moved=varied.moved)),
+        MOVED_AND_SIGNED: (SIGNED, varied),
+    }.get(failure.run, (failure.run, Variation()))
+    trial = replace(
+        request.trial,
+        # Limits describe the whole model, and a part would break them before it showed the bug.
+        accuracy="measured" if failure.is_of_evaluation else "ignored",
+        varied_runs=False,
+        variation=variation,
+        trivial_reference=True,
+    )
+    report = replace(request.report, failure=replace(failure, run=run))
+    return replace(request, trial=trial, report=report)
