@@ -24,6 +24,7 @@ COMMANDS = {
     "replay": "run a bundle's reproducer in the right environment",
     "debug": "run one test in the foreground, under a debugger",
     "matrix": "print the GitHub Actions matrix",
+    "ci": "the steps that the CI recipes call: fetch a baseline, keep only the verdicts",
     "merge": "join shards into one report and one exit status",
     "compare": "tell what broke and what was mended between two results files",
     "accept": "write the last run's failures into known_failures",

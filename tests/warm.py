@@ -52,7 +52,7 @@ def close_servers():
 
 
 class WarmProject(Project):
-    def run(self, *arguments, verify=False):
+    def run(self, *arguments, verify=False, command="run"):
         """Only with `verify` is each repro.py run in a fresh process, which takes seconds."""
         arguments, output, before = list(map(str, arguments)), io.StringIO(), os.getcwd()
         os.chdir(self.root)
@@ -66,7 +66,7 @@ class WarmProject(Project):
                 contextlib.redirect_stdout(output),
                 contextlib.redirect_stderr(output),
             ):
-                status = cli.main(["run", *arguments])
+                status = cli.main([command, *arguments])
         finally:
             os.chdir(before)
         print(output.getvalue())

@@ -13,7 +13,7 @@ from orchestrator.results import Results
 from orchestrator.shared.errors import UsageError
 
 # A results file may come from a pull request's job, so its paths are not taken on trust.
-PUBLISHED = re.compile(r"(diagnostics|dumps)(/(?!\.\.?(/|$))[^/\\\0]{1,200})+")
+PUBLISHED = re.compile(r"(diagnostics|dumps|cases)(/(?!\.\.?(/|$))[^/\\\0]{1,200})+")
 
 
 def results_files(given: Path, output: Path) -> list[Path]:

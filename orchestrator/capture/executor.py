@@ -10,7 +10,6 @@ from pathlib import Path
 from orchestrator.capture.command import Command, Recording, how_it_ended
 from orchestrator.capture.graphs import Graph, graphs_in, shown
 from orchestrator.capture.judging import NOT_JUDGED, Judgement, Judging
-from orchestrator.capture.secrets import mask_secrets
 from orchestrator.environments.variables import redact
 from orchestrator.executors.executor import Attempt, Executor, Finding, ReductionOrder, Wrapper
 from orchestrator.executors.redaction import attempt_from
@@ -97,7 +96,6 @@ class Capturing(Wrapper):
             raise InfrastructureError("there is no case to write a reproducer of")
         order = replace(order, search=order.search and found.shows)
         finding = self.executor.reduce(replace(test, trial=found.trial), order, width)
-        mask_secrets(finding.folder)
         record, call, root = finding.record, found.call, self.pipeline.root
         places = [_in_program(place, call.lines) for place in record.source]
         source = [x for x in places if x] or [call.defined or call.caller]

@@ -81,7 +81,7 @@ class Cluster:
     def warm_up(self, test: Test) -> None:
         """Each worker warms a server when the first test for it arrives."""
 
-    def attempt(self, test: Test, expect_failure: bool) -> Attempt:
+    def attempt(self, test: Test, expect_failure: bool = False) -> Attempt:
         return self._with_folder(*self._ask(cluster_worker.attempt, test, expect_failure))
 
     def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:

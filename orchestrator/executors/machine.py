@@ -68,7 +68,7 @@ class Machine:
     def warm_up(self, test: Test) -> None:
         self._server_of(test).start()
 
-    def attempt(self, test: Test, expect_failure: bool) -> Attempt:
+    def attempt(self, test: Test, expect_failure: bool = False) -> Attempt:
         if lacks_stand(test):
             with with_stand(self, test) as racing:
                 return self.attempt(racing, expect_failure)

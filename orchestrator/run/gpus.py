@@ -56,7 +56,7 @@ class SharingGpus(Wrapper):
         super().__init__(executor)
         self.turns: dict[str, Turns] = {}
 
-    def attempt(self, test: Test, expect_failure: bool) -> Attempt:
+    def attempt(self, test: Test, expect_failure: bool = False) -> Attempt:
         with self._turns(test).together():
             attempt = self.executor.attempt(test, expect_failure)
         failure = attempt.report.failure

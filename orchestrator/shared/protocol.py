@@ -311,6 +311,7 @@ class Reproducer:
     probes: int = 0
     seconds: float = 0.0
     notes: tuple[str, ...] = ()
+    reads_data: bool = False  # the original case does, so its stages may show real values
     private: tuple[str, ...] = ()  # the files of its folder that hold the user's own data
 
 

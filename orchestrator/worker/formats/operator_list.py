@@ -99,7 +99,9 @@ class OperatorListSubject(UncutSubject):
         super().__init__()
         self.source, self.kernels = files_of(trial)
 
-    def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
+    def write_reproducer(
+        self, program: Program | None, failure: Failure, folder: Path
+    ) -> list[str]:
         (folder / LOCAL).mkdir()
         checker = Path(portable.__file__).with_name("backend_yaml.py")
         for file in filter(Path.is_file, filter(None, (checker, self.source, self.kernels))):
@@ -111,6 +113,7 @@ class OperatorListSubject(UncutSubject):
             kernels=self.kernels and f"LOCAL / {literal(self.kernels.name)}",
         )
         (folder / "repro.py").write_text(text, encoding="utf-8")
+        return []
 
 
 def subject(request: Reduce) -> OperatorListSubject:
