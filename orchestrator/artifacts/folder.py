@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from orchestrator.artifacts.ownership import REPORTS, refuse_foreign_reports
 from orchestrator.files.digests import ARTIFACTS_MARK
 from orchestrator.files.folders import make_ignored_folder
 from orchestrator.results import Results
 from orchestrator.shared.errors import InfrastructureError
-
-REPORTS = ("results.json", "junit.xml", "summary.md", "report.html")
 
 
 class Artifacts:
@@ -23,12 +22,15 @@ class Artifacts:
         self.folder = folder
         self.ledger = folder / ARTIFACTS_MARK
         self.lock = threading.Lock()
+        self.listed: set[str] = set()  # what this run has put in the ledger
+        self.kept: set[str] = set()
 
     @classmethod
     @contextmanager
     def open(cls, folder: Path) -> Iterator[Artifacts]:
         """Keeps other runs out of the folder."""
         with _explained(folder):
+            refuse_foreign_reports(folder)
             make_ignored_folder(folder)
             lock = FileLock(folder / ".regress-lock")
             try:
@@ -42,13 +44,25 @@ class Artifacts:
         finally:
             lock.release()
 
+    def written(self) -> list[str]:
+        """The names of the files that regress has put here, in this run or in earlier ones."""
+        with _explained(self.folder):
+            lines = self.ledger.read_bytes().splitlines() if self.ledger.exists() else []
+        return [name for name in map(_name_in, lines) if name]
+
+    def keep(self, names: Iterable[str]) -> None:
+        """This run's `clear` leaves these files. That of a later run does not."""
+        self.kept.update(names)
+
     def clear(self) -> None:
         """Removes what earlier runs wrote, the verdicts first."""
         with _explained(self.folder):
-            lines = self.ledger.read_bytes().splitlines() if self.ledger.exists() else []
-            for name in (*REPORTS, *map(_name_in, lines)):
-                self._remove(name)
-            self.ledger.write_bytes(b"")
+            refuse_foreign_reports(self.folder)
+            for name in (*REPORTS, *self.written()):
+                if name not in self.kept:
+                    self._remove(name)
+            self.listed = set(self.kept)
+            self.ledger.write_text("".join(map(_line_for, sorted(self.kept))))
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
@@ -56,8 +70,11 @@ class Artifacts:
         path = self.folder / name
         partial = _partial(path)
         with _explained(path):
+            # The ledger comes first, so that even what a killed run left is cleared.
             with self.lock, self.ledger.open("a") as ledger:
-                ledger.write(json.dumps(name) + "\n")
+                if name not in self.listed:
+                    ledger.write(_line_for(name))
+                    self.listed.add(name)
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 yield partial
@@ -67,8 +84,12 @@ class Artifacts:
 
     def write_reports(self, results: Results) -> None:
         """results.json goes last, so that it is never green beside a report that is missing."""
+        # Imported late, since Jinja would slow the start of every command.
         from orchestrator.reports import html, junit, markdown
 
+        # A captured program may have written a file of its own since the folder was opened.
+        with _explained(self.folder):
+            refuse_foreign_reports(self.folder)
         views: dict[str, Callable[[Results], str]] = {
             "junit.xml": junit.render,
             "summary.md": markdown.render,
@@ -81,12 +102,17 @@ class Artifacts:
 
     def _remove(self, name: str) -> None:
         path = self.folder / name
-        if name and path.parent.resolve().is_relative_to(self.folder.resolve()):
+        # The ledger may come with a download, so it is not trusted to stay inside the folder.
+        if path.parent.resolve().is_relative_to(self.folder.resolve()):
             for file in (path, _partial(path)):
                 file.unlink(missing_ok=True)
             for parent in Path(name).parents[:-1]:
                 with suppress(OSError):
                     (self.folder / parent).rmdir()
+
+
+def _line_for(name: str) -> str:
+    return json.dumps(name) + "\n"
 
 
 def _name_in(line: bytes) -> str:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import os
-from dataclasses import dataclass, field
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
+from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
+from orchestrator.files.folders import make_ignored_folder
 from orchestrator.hunting.sketch import Sketch
 
-MOST_PROGRAMS, MOST_BUGS, MOST_SUSPECTS, MOST_PARTS, MOST_NEEDS = 600, 400, 50, 20_000, 20
+MOST_PROGRAMS, MOST_BUGS, MOST_SUSPECTS, MOST_PARTS, MOST_NEEDS = 600, 400, 400, 20_000, 20
 Group = tuple[Sketch, ...]  # the programs of one case
 
 
@@ -56,26 +59,78 @@ class Corpus:
         return Corpus(setup, programs=self.programs, bugs=self.bugs, suspects=self.suspects)
 
 
-def load(path: Path) -> tuple[Corpus, str | None]:
-    """With a note, if the file was of no use."""
-    try:
-        return TypeAdapter(Corpus).validate_json(path.read_bytes()), None
-    except FileNotFoundError:
-        return Corpus(), None
-    except (OSError, ValidationError):
-        return Corpus(), f"the corpus {path} cannot be read, so the hunt starts without one"
+class CorpusFile:
+    """Several hunts may share one, as the shards on one machine do."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.notes: list[str] = []
+        # What this hunt has held. Whatever else is in the file is another hunt's, and stays.
+        self.own_causes: set[str] = set()
+        self.own_suspects: set[Suspect] = set()
+
+    def load(self) -> Corpus:
+        try:
+            corpus = self._read()
+        except OSError as error:
+            self.notes.append(
+                f"the corpus {self.path} cannot be read, so the hunt starts without one: "
+                f"{error.strerror}"
+            )
+            return Corpus()
+        self._own(corpus)
+        return corpus
+
+    def save(self, corpus: Corpus) -> list[str]:
+        """Returns notes for the user. A corpus that cannot be saved does not stop a hunt."""
+        self._own(corpus)
+        try:
+            make_ignored_folder(self.path.parent)
+            with FileLock(self.path.with_name(f".{self.path.name}.lock")):
+                merged = self._with_others(corpus, self._read())
+                self._write(merged)
+        except OSError as error:
+            return [*self.notes, f"the corpus {self.path} cannot be written: {error.strerror}"]
+        if len(merged.suspects) > MOST_SUSPECTS:
+            return [*self.notes, f"the corpus has room for only {MOST_SUSPECTS} failing programs"]
+        return self.notes
+
+    def _own(self, corpus: Corpus) -> None:
+        self.own_causes.update(bug.cause for bug in corpus.bugs)
+        self.own_suspects.update(corpus.suspects)
+
+    def _with_others(self, corpus: Corpus, stored: Corpus) -> Corpus:
+        bugs = [bug for bug in stored.bugs if bug.cause not in self.own_causes]
+        suspects = [x for x in stored.suspects if x not in self.own_suspects]
+        return replace(corpus, bugs=bugs + corpus.bugs, suspects=corpus.suspects + suspects)
+
+    def _read(self) -> Corpus:
+        try:
+            text = self.path.read_bytes()
+        except FileNotFoundError:
+            return Corpus()
+        try:
+            return _adapter().validate_json(text)
+        except ValidationError:
+            # It may be of a newer release, or be mended by hand, so it is never overwritten.
+            name = f"{self.path.name}.unreadable-{hashlib.sha256(text).hexdigest()[:8]}"
+            self.path.replace(self.path.with_name(name))
+            self.notes.append(f"the corpus {self.path} cannot be read, and was renamed to {name}")
+            return Corpus()
+
+    def _write(self, corpus: Corpus) -> None:
+        bounded = replace(
+            corpus,
+            parts=set(sorted(corpus.parts)[:MOST_PARTS]),
+            programs=corpus.programs[-MOST_PROGRAMS:],
+            bugs=[replace(bug, needs=bug.needs[:MOST_NEEDS]) for bug in corpus.bugs[-MOST_BUGS:]],
+            suspects=corpus.suspects[:MOST_SUSPECTS],
+        )
+        partial = self.path.with_name(f".{self.path.name}.partial")
+        partial.write_bytes(_adapter().dump_json(bounded))
+        partial.replace(self.path)
 
 
-def save(corpus: Corpus, path: Path) -> None:
-    """Of two hunts that end at once, one is remembered whole."""
-    del corpus.programs[:-MOST_PROGRAMS], corpus.bugs[:-MOST_BUGS], corpus.suspects[MOST_SUSPECTS:]
-    corpus.parts = set(sorted(corpus.parts)[:MOST_PARTS])
-    for bug in corpus.bugs:
-        del bug.needs[MOST_NEEDS:]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(TypeAdapter(Corpus).dump_json(corpus))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+@cache
+def _adapter() -> TypeAdapter[Corpus]:
+    return TypeAdapter(Corpus)

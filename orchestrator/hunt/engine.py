@@ -7,12 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from orchestrator.executors.servers import Cancelled
 from orchestrator.hunt.corpus import Bug, Suspect
 from orchestrator.hunt.findings import Findings
-from orchestrator.hunt.repeats import ERRORS, REPEAT, WRONG_VALUES
+from orchestrator.hunt.repeats import ERRORS, WRONG_VALUES
 from orchestrator.hunt.search import Search
-from orchestrator.hunt.state import State
+from orchestrator.hunt.state import Skipped, State
 
 SURELY_NEW = 0.7
 DOUBTFUL_SHARE = 0.45  # while reductions have had more of the time, doubtful suspects wait
@@ -38,7 +37,6 @@ class Engine:
 
     def __post_init__(self) -> None:
         corpus = self.state.corpus
-        self.state.suspects, corpus.suspects = corpus.suspects, []
         self.accepted = [bug for bug in corpus.bugs if self.findings.accepted(bug) is not None]
         self.unaccepted = [bug for bug in corpus.bugs if self.findings.accepted(bug) is None]
         for bug in self.accepted:
@@ -52,20 +50,31 @@ class Engine:
     def is_red(self) -> bool:
         return any(result.blocking for result in list(self.findings.results.values()))
 
+    @property
+    def unexamined(self) -> int:
+        """Failures, of this hunt or an earlier one, that have neither a result nor an excuse."""
+        bugs = [x for x in self.state.corpus.bugs if x.cause not in self.findings.results]
+        return len(self.state.unexamined()) + sum(self.findings.accepted(x) is None for x in bugs)
+
     def step(self) -> bool:
         """One piece of work. False if there is none left for this lane."""
         with self.state.lock:
             if (chosen := self._next()) is None:
                 return False
             (kind, work), started = chosen, self.state.clock.elapsed
-            work()
+            try:
+                work()
+            except Skipped as skipped:
+                self.skipped = str(skipped)
             self.spent[kind] += self.state.clock.elapsed - started
             return True
 
     def open_suspects(self) -> list[Suspect]:
         """Those that are no repeats, the most promising first."""
         state = self.state
-        fresh = [x for x in state.suspects if state.repeats.novelty(x) >= REPEAT]
+        fresh: list[Suspect] = []
+        for suspect in state.suspects:
+            (state.set_aside if state.is_repeat(suspect) else fresh).append(suspect)
         state.counts["repeats"] += len(state.suspects) - len(fresh)
         state.suspects = sorted(fresh, key=self._promise, reverse=True)
         return state.suspects
@@ -98,7 +107,7 @@ class Engine:
         state, chance = self.state, self.state.supply.chance
         group = state.supply.pack()[: self.most_programs and self.most_programs - self.drawn]
         self.drawn += len(group)
-        variants = list(state.target.variants)
+        variants = [x for x in state.target.variants if x not in state.broken_variants]
         is_varied = variants and self.passed and chance.random() < VARIED_SHARE
         hidden = [name for bug in state.repeats.bugs if bug.narrow for name in bug.culprit]
         disable = tuple(hidden) if chance.random() < HIDING_SHARE else ()
@@ -106,25 +115,24 @@ class Engine:
         state.counts["tracing"] += lines
         search.run(group)
         state.counts["tracing"] -= lines
-        self.skipped = search.skipped
         reached = sum(map(len, state.corpus.lines.values()))
         self.progress.append((round(state.clock.elapsed, 1), self.drawn, reached))
 
     def _pursue(self, suspect: Suspect) -> None:
         self.state.suspects.remove(suspect)
         self.pursued.update([suspect.symptom, suspect.group[0].family])
-        self._busy_with(suspect, partial(self.findings.pursue, suspect))
+        with self.state.examining(suspect):
+            self.state.checkpoint()
+            self._busy_with(suspect, partial(self.findings.pursue, suspect))
 
     def _replay(self, bug: Bug) -> None:
+        """The bug stays in the corpus until its replay has ended."""
         self._busy_with(bug.example, partial(self.findings.replay, bug))
 
     def _busy_with(self, suspect: Suspect, work: Work) -> None:
         self.busy.append(suspect)
         try:
             work()
-        except Cancelled:
-            self.state.suspects.append(suspect)
-            raise
         finally:
             self.busy.remove(suspect)
 

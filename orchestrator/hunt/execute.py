@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 import traceback
 from contextlib import closing, suppress
@@ -11,15 +10,17 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.artifacts.folder import Artifacts
+from orchestrator.artifacts.ownership import REPORTS
 from orchestrator.artifacts.publisher import Publisher
 from orchestrator.environments.variables import redact
 from orchestrator.executors.executor import Executor
 from orchestrator.executors.servers import Cancelled
-from orchestrator.files.folders import make_ignored_folder
-from orchestrator.hunt import corpus, summary
+from orchestrator.hunt import summary
+from orchestrator.hunt.checkpoints import Checkpoints
 from orchestrator.hunt.clock import Clock
+from orchestrator.hunt.corpus import CorpusFile
 from orchestrator.hunt.engine import Engine
-from orchestrator.hunt.findings import Findings
+from orchestrator.hunt.findings import CASES, Findings
 from orchestrator.hunt.state import State
 from orchestrator.hunt.target import Target
 from orchestrator.planning.plan import Selection, trial_digest
@@ -28,11 +29,9 @@ from orchestrator.results import Coverage, PlanRecord, Result, Results, digest
 from orchestrator.run import execute
 from orchestrator.run.gpus import pools_of
 from orchestrator.run.scheduler import Scheduler
-from orchestrator.shared.errors import InfrastructureError
+from orchestrator.shared.errors import InfrastructureError, RegressError
 from orchestrator.spec.pipeline import Pipeline
 from orchestrator.verdicts.outcomes import Referee
-
-LOG = "hunt.json"
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,7 @@ def hunt(pipeline: Pipeline, order: Order, artifacts: Artifacts, terminal: Termi
     selection = Selection(backends=[order.backend])
     selection.pairs(pipeline)
     options = execute.Options(selection, order.jobs, order.shard, scheduler=order.scheduler)
+    _keep_earlier_findings(artifacts)
     results = execute.begin(options, artifacts)
     executor, jobs = execute.executor_for(pipeline, options, terminal)
     limits = {name: x.jobs for name, x in pipeline.file.backends.items() if x.jobs}
@@ -65,6 +65,13 @@ def hunt(pipeline: Pipeline, order: Order, artifacts: Artifacts, terminal: Termi
         run.run(results)
         artifacts.write_reports(results)
     return results
+
+
+def _keep_earlier_findings(artifacts: Artifacts) -> None:
+    """This hunt may not meet them again: it may be shorter, or search another backend."""
+    written = artifacts.written()
+    if any(name.startswith(f"{CASES}/") for name in written):
+        artifacts.keep(name for name in written if name not in REPORTS)
 
 
 @dataclass
@@ -79,12 +86,12 @@ class Hunt:
     def __post_init__(self) -> None:
         self.target = Target(self.pipeline, self.order.backend)
         self.referee = Referee(self.pipeline.file, {}, reduce=True)
-        self.folder = self.order.corpus or self.pipeline.state / "corpus"
-        self.path = self.folder / f"{self.order.backend}.json"
+        folder = self.order.corpus or self.pipeline.state / "corpus"
+        self.corpus_file = CorpusFile(folder / f"{self.order.backend}.json")
         self.clock = Clock(60 * self.order.minutes)
         self.engine: Engine | None = None
+        self.checkpoints: Checkpoints | None = None
         self.faults: list[Result] = []
-        self.lanes = 0
 
     def run(self, results: Results) -> None:
         name = self.target.environment
@@ -101,11 +108,10 @@ class Hunt:
         except InfrastructureError as error:
             results.environments.setdefault(name, execute.environment_record(str(error), blocking))
             self._broke(str(error))
-        results.results, results.bugs = self.faults[:1], self.publisher.bugs
+        results.results = self.faults[:1]
         results.complete, results.seconds = not self.scheduler.cancelled, self.clock.elapsed
-        if self.engine:
-            summary.conclude(self.engine, results, self.order.stream, blocking)
-            self._remember(self.engine, results)
+        if self.checkpoints:
+            self.checkpoints.conclude(results)
 
     def _prepare(self, results: Results) -> None:
         name, order = self.target.environment, self.order
@@ -117,8 +123,7 @@ class Hunt:
         self.terminal.announce(
             f"hunting {order.backend} for {order.minutes:g} minutes with --seed {order.seed}"
         )
-        remembered, note = corpus.load(self.path)
-        results.notes += filter(None, [note])
+        remembered = self.corpus_file.load()
         setup = digest([environment.fingerprint, trial_digest(self.target.trial)])
         state = State(
             self.target, self.executor, remembered.for_setup(setup), self.clock, order.stream
@@ -128,6 +133,16 @@ class Hunt:
         self.executor.warm_up(self.target.named("*"))
         self.clock.ready = self.clock.elapsed
         self.engine = Engine(state, findings, order.programs)
+        self.checkpoints = Checkpoints(
+            self.engine,
+            self.corpus_file,
+            self.publisher,
+            results,
+            order.seed,
+            order.stream,
+            blocking,
+        )
+        state.checkpoint = self.checkpoints.save
 
     def _run_lanes(self) -> None:
         for _ in range(self.scheduler.jobs):
@@ -142,13 +157,19 @@ class Hunt:
                 pass
         except Cancelled:
             pass
-        except (InfrastructureError, OSError) as error:
+        except (RegressError, OSError) as error:
             self._broke(str(error))
         except Exception as error:
             self._broke(f"regress itself broke: {error!r}\n{traceback.format_exc()}")
 
     def _tick(self) -> None:
-        assert self.engine
+        assert self.engine and self.checkpoints
+        if self.checkpoints.is_due and not self.faults:
+            try:
+                with self.engine.state.lock:
+                    self.checkpoints.save()
+            except RegressError as error:
+                self._broke(str(error))
         if self.clock.is_over(self.engine.is_red):
             self.executor.interrupt()
         if time.monotonic() - self.terminal.last_line > HEARTBEAT_SECONDS:
@@ -157,17 +178,3 @@ class Hunt:
     def _broke(self, text: str) -> None:
         self.faults.append(self.referee.broken(self.target.named("*"), redact(text)))
         self.terminal.finished(self.faults[-1])
-
-    def _remember(self, engine: Engine, results: Results) -> None:
-        state = engine.state
-        with self.publisher.artifacts.writing(LOG) as path:
-            path.write_text(json.dumps(summary.log(engine, self.order.seed)), encoding="utf-8")
-        # Those that had their replay go last, so that the next hunt starts with the others.
-        waiting = {bug.cause: bug for bug in state.corpus.bugs}
-        seen = [bug for bug in state.repeats.bugs if bug.cause not in waiting]
-        state.corpus.bugs, state.corpus.suspects = [*waiting.values(), *seen], state.suspects
-        try:
-            make_ignored_folder(self.folder)
-            corpus.save(state.corpus, self.path)
-        except OSError as error:
-            results.notes.append(f"the corpus {self.path} cannot be written: {error.strerror}")

@@ -11,7 +11,7 @@ from orchestrator.cache.store import Evidence
 from orchestrator.environments.facts import Environment
 from orchestrator.executors.executor import Attempt, Finding, ReductionOrder
 from orchestrator.hunt.corpus import Bug, Suspect
-from orchestrator.hunt.repeats import REPEAT, needs_of, symptom_of
+from orchestrator.hunt.repeats import FAULT, needs_of, symptom_of
 from orchestrator.hunt.state import State
 from orchestrator.hunt.support import of_kind
 from orchestrator.hunt.target import with_backend
@@ -42,7 +42,7 @@ class Findings:
             self.state.counts["repeats"] += 1
         elif confirmed := self._confirmed(suspect):
             suspect, test, attempt = confirmed
-            if self.state.repeats.novelty(suspect) < REPEAT:
+            if self.state.is_repeat(suspect):
                 self.state.counts["repeats"] += 1
             elif not self._is_wrong_as_exported(suspect, test):
                 self._report(suspect, test, attempt)
@@ -52,6 +52,11 @@ class Findings:
     def replay(self, bug: Bug) -> None:
         """A bug of an earlier hunt is known only if it still shows, and the pipeline accepts it."""
         state, confirmed = self.state, self._confirmed(bug.example)
+        is_fault = bug.example.symptom.startswith(FAULT)
+        if confirmed and confirmed[0].symptom.startswith(FAULT) and not is_fault:
+            # A fault of regress or the machine does not show that the bug is gone.
+            state.suspects.append(confirmed[0])
+            return
         if confirmed and confirmed[0].symptom == bug.example.symptom:
             suspect, test, attempt = confirmed
             result = self.referee.decide(test, self.environment, Evidence([attempt])).result
@@ -63,8 +68,7 @@ class Findings:
                 known |= {"cause": bug.cause, "culprit": list(bug.culprit) or None}
                 self._publish(bug.cause, test, result.model_copy(update=known), Evidence([attempt]))
         else:
-            state.counts["gone"] += 1
-            state.repeats.bugs = [x for x in state.repeats.bugs if x is not bug]
+            state.forget(bug)
             state.suspects += [confirmed[0]] if confirmed else []
         state.corpus.bugs = [x for x in state.corpus.bugs if x is not bug]
 
@@ -154,12 +158,14 @@ class Findings:
             self.terminal.ended(activity)
 
     def _publish(self, cause: str, test: Test, result: Result, evidence: Evidence) -> None:
-        result = self.publisher.publish(test, result, evidence, self.environment)
-        result.files.append(name := f"{CASES}/{test.case}.py")
-        with self.publisher.artifacts.writing(name) as path:
+        # The case goes first: it is by their cases that a later hunt knows findings to keep.
+        with self.publisher.artifacts.writing(name := f"{CASES}/{test.case}.py") as path:
             path.write_text(test.trial.case.text or "", encoding="utf-8")
+        result = self.publisher.publish(test, result, evidence, self.environment)
+        result.files.append(name)
         result.metrics = {**result.metrics, "found_after": round(self.state.clock.elapsed)}
         self.results[cause] = result
+        self.state.checkpoint()
         self.terminal.finished(result)
         for made in (*evidence.attempts, evidence.finding):
             if made and made.folder:

@@ -15,7 +15,8 @@ from orchestrator.shared.protocol import Reproducer, Signature
 
 WRONG = "compute "
 WRONG_VALUES = f"{WRONG}values"
-ERRORS = ("compile ", "run ", "infrastructure ")  # their messages tell one cause from another
+FAULT = "infrastructure "
+ERRORS = ("compile ", "run ", FAULT)  # their messages tell one cause from another
 REPEAT = 0.25  # a failure that is less likely than this to be new is not reduced
 NEAR_MISS = 0.45  # the most for a failure with a bug's operators, in other dtypes
 LEAST_CHANCE = 0.05
@@ -106,6 +107,10 @@ class Repeats:
             rest = len(self.seen) - len(shows)
             self.rates[needs, symptom] = (sum(shows) + 1) / (len(shows) + 2), strays / (rest + 1)
         return self.rates[needs, symptom]
+
+    def forget(self, bug: Bug) -> None:
+        self.rates.clear()
+        self.bugs = [x for x in self.bugs if x is not bug]
 
     def learn(self, bug: Bug) -> Bug:
         """Returns the bug of that cause, which has these needs too from now on."""

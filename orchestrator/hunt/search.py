@@ -26,7 +26,6 @@ class Search:
 
     def __init__(self, state: State, variant: str, disable: tuple[str, ...], lines: bool) -> None:
         self.state, self.variant, self.disable, self.lines = state, variant, disable, lines
-        self.skipped: str | None = None  # why nothing can run here
 
     def run(self, group: Group) -> bool:
         """Whether anything in the group failed."""
@@ -38,13 +37,12 @@ class Search:
         state.supply.ran(group, report)
         state.counts["compiles"] += 1
         if failure is None:
-            self.skipped = report.skipped
-            for sketch in () if report.skipped else group:
+            for sketch in group:
                 self._settle(sketch, None)
             return False
         if failure.kind == "infrastructure" and (self.variant or self.disable):
             # This release of the compiler may lack the option, or a part that an earlier one had.
-            state.target.variants.pop(self.variant, None)
+            state.broken_variants.add(self.variant)
             self.variant, self.disable = "", ()
             return self.run(group)
         # An invalid program costs no compile, so its pack's lines are still to be had.
@@ -53,9 +51,16 @@ class Search:
         if len(group) == 1:
             self._failed(group[0], failure, is_refused)
             return True
-        is_placed = self._by_mismatches(group, failure) or self._split(group, failure, is_refused)
-        if not (is_placed or is_refused or failure.kind == "timeout"):
-            state.suspects.append(Suspect(group, symptom_of(failure.signature), self.variant))
+        if self._by_mismatches(group, failure):
+            return True
+        # A pack takes longer than its programs, so its timeout alone proves nothing.
+        if is_refused or failure.kind == "timeout":
+            self._split(group, failure, is_refused)
+            return True
+        whole = Suspect(group, symptom_of(failure.signature), self.variant)
+        with state.examining(whole):
+            if not self._split(group, failure, is_refused):
+                state.suspects.append(whole)
         return True
 
     def _test(self, group: Group) -> Test:

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 from orchestrator.executors.executor import Attempt, Executor
 from orchestrator.hunt.clock import Clock
-from orchestrator.hunt.corpus import Corpus, Suspect
-from orchestrator.hunt.repeats import Repeats
+from orchestrator.hunt.corpus import Bug, Corpus, Suspect
+from orchestrator.hunt.repeats import REPEAT, Repeats
 from orchestrator.hunt.supply import Supply, shares_for
 from orchestrator.hunt.support import Support
 from orchestrator.hunt.target import Target
 from orchestrator.planning.plan import Test
 
 T = TypeVar("T")
+
+
+class Skipped(Exception):
+    """The backend cannot run here, which says nothing about the program that was tried."""
 
 
 class State:
@@ -26,13 +32,48 @@ class State:
         self.target, self.executor, self.corpus, self.clock = target, executor, corpus, clock
         self.support, self.repeats = Support(corpus), Repeats()
         self.supply = Supply(seed, shares_for(target.exports), corpus, self.support, self.repeats)
-        self.suspects: list[Suspect] = []
+        self.suspects = list(corpus.suspects)  # those that wait
+        self.unfinished: list[Suspect] = []  # those that a lane works on, or was stopped at
+        self.set_aside: list[Suspect] = []  # those that look like a known bug
+        self.broken_variants: set[str] = set()
+        self.checkpoint: Callable[[], None] = lambda: None
         self.counts: Counter[str] = Counter()  # of cases, by what became of them
         self.refusals: Counter[str] = Counter()  # by message
         self.lock = threading.Lock()
 
     def attempt(self, test: Test, expect_failure: bool = False) -> Attempt:
-        return self.unlocked(lambda: self.executor.attempt(test, expect_failure))
+        attempt = self.unlocked(lambda: self.executor.attempt(test, expect_failure))
+        if attempt.report.skipped and not attempt.report.failure:
+            raise Skipped(attempt.report.skipped)
+        return attempt
+
+    @contextmanager
+    def examining(self, suspect: Suspect) -> Iterator[None]:
+        """If the block ends by an exception or a kill, the suspect is left for the next hunt."""
+        self.unfinished.append(suspect)
+        yield
+        self.unfinished.remove(suspect)
+
+    def is_repeat(self, suspect: Suspect) -> bool:
+        return self.repeats.novelty(suspect) < REPEAT
+
+    def unexamined(self) -> list[Suspect]:
+        suspects = dict.fromkeys((*self.unfinished, *self.suspects))
+        return [suspect for suspect in suspects if not self.is_repeat(suspect)]
+
+    def forget(self, bug: Bug) -> None:
+        """A bug that no longer shows explains nothing, so what was set aside is weighed again."""
+        self.counts["gone"] += 1
+        self.repeats.forget(bug)
+        self.counts["repeats"] -= len(self.set_aside)
+        self.suspects += self.set_aside
+        self.set_aside = []
+
+    def to_remember(self) -> Corpus:
+        # The bugs that had their replay go last, so that the next hunt starts with the others.
+        waiting = {bug.cause: bug for bug in self.corpus.bugs}
+        seen = [bug for bug in self.repeats.bugs if bug.cause not in waiting]
+        return replace(self.corpus, bugs=[*waiting.values(), *seen], suspects=self.unexamined())
 
     def unlocked(self, work: Callable[[], T]) -> T:
         self.lock.release()

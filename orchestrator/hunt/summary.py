@@ -19,7 +19,7 @@ SET_ASIDE = {
 
 
 def conclude(engine: Engine, results: Results, stream: str, blocking: bool) -> None:
-    left = len(engine.open_suspects()) + len(engine.unaccepted)
+    left = engine.unexamined
     results.results += [*engine.findings.results.values(), *_passes(engine, stream)]
     results.notes += _notes(engine, stream)
     objections = results.problems if blocking else results.notes
@@ -30,6 +30,8 @@ def conclude(engine: Engine, results: Results, stream: str, blocking: bool) -> N
         refusal = next((text for text, _ in engine.state.refusals.most_common(1)), None)
         why = one_line(engine.skipped or refusal or "none ended in time, or all have known bugs")
         objections.append(f"the hunt could pass no program: {why}")
+    elif engine.skipped:
+        objections.append(f"the hunt could not go on: {one_line(engine.skipped)}")
 
 
 def progress(engine: Engine) -> str:

@@ -55,7 +55,8 @@ class Target:
         return (
             found.kind in ("parse", "unsupported", "check")
             or found.action == "skip"
-            or failure.signature.stage in (EXPORT, "load", "reference")
+            or failure.in_case
+            or failure.signature.stage == EXPORT
             or (failure.signature.stage, failure.exception) == ("dynamo", "Unsupported")
         ) and found.kind != "infrastructure"
 
@@ -76,6 +77,7 @@ def _trial(pipeline: Pipeline, name: str) -> Trial:
         backend=replace(trial.backend, stages=stages, checks={}),
         timeout=trial.timeout if is_given else TIMEOUT,
         raises=False,
+        varied_runs=False,  # a hunted program chooses its values, to keep its arithmetic exact
         limits=Limits(),
         budgets=Budgets(),
     )

@@ -1,7 +1,11 @@
 """Whole hunts, on compilers of one function."""
 
+import json
+import os
+import signal
+
 import pytest
-from support import Project, run_reproducer
+from support import Project, Run, run_reproducer
 
 COMPILER = """
 import torch
@@ -39,9 +43,39 @@ def test_a_right_compiler_is_green(project):
     assert sum(x["metrics"]["programs"] for x in run.results.values()) >= 70
 
 
-def test_a_hunt_that_could_check_nothing_is_red(project):
-    run = hunt(project, "own:takes_nothing", programs=3)
-    assert run.status == 1 and "could pass no program" in run.report["problems"][0]
+@pytest.fixture(scope="module")
+def killed(tmp_path_factory):
+    """A hunt that was killed at its first finding, and a later one of another backend."""
+    project = Project(tmp_path_factory.mktemp("killed"))
+    project.write("own.py", COMPILER)
+    backends = '[backends.b]\ncompiler = "own:takes_nothing"\n'
+    project.pipeline(backends=f'{backends}[backends.a]\ncompiler = "own:wrong_sums"', suites="")
+    flags = ("--backend", "a", "--minutes", 3, "--seed", 1, "--jobs", 1)
+    with project.start("hunt", *flags, start_new_session=True) as process:
+        next(line for line in process.stdout if line.startswith("FAILED"))
+        os.killpg(process.pid, signal.SIGKILL)
+    first = Run(process.returncode, "", project.root / "artifacts")
+    return project, first, first.report, hunt(project, None, programs=3)
+
+
+def test_a_killed_hunt_leaves_its_finding_in_the_reports_and_the_corpus(killed):
+    project, first, report, _ = killed
+    (finding,) = with_outcome(first, "failed")
+    assert first.status == -signal.SIGKILL and not report["complete"]
+    assert finding["bug"] in report["bugs"]
+    corpus = json.loads((project.root / ".regress/corpus/a.json").read_text())
+    assert [bug["cause"] for bug in corpus["bugs"]] == [finding["cause"]]
+
+
+def test_a_later_hunt_leaves_the_zip_and_the_case_of_a_finding(killed):
+    _, first, _, later = killed
+    (finding,) = with_outcome(first, "failed")
+    assert all((later.artifacts / x).is_file() for x in (finding["bundle"], *finding["files"]))
+
+
+def test_a_hunt_that_could_check_nothing_is_red(killed):
+    *_, later = killed
+    assert later.status == 1 and "could pass no program" in later.report["problems"][0]
 
 
 def test_an_unknown_backend_is_a_usage_error(project):

@@ -1,0 +1,69 @@
+"""What regress may replace and delete in the artifacts folder."""
+
+import json
+
+import pytest
+
+from orchestrator.artifacts.folder import Artifacts
+from orchestrator.artifacts.ownership import REPORTS
+from orchestrator.files.digests import ARTIFACTS_MARK
+from orchestrator.results import Results
+from orchestrator.shared.errors import UsageError
+
+THEIRS = {
+    "results.json": '{"format": 1, "accuracy": 0.93}',
+    "junit.xml": '<testsuites><testsuite name="pytest"/></testsuites>',
+    "summary.md": "## Training run 7",
+    "report.html": "<title>Coverage</title>",
+}
+
+
+def run_in(folder, note="", keep=()):
+    with Artifacts.open(folder) as artifacts:
+        artifacts.keep(keep)
+        artifacts.clear()
+        artifacts.write_reports(Results(complete=True, results=[], notes=[note]))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("after_a_run", [False, True])
+@pytest.mark.parametrize("name", REPORTS)
+def test_a_users_own_file_is_refused_and_nothing_is_touched(tmp_path, name, after_a_run):
+    if after_a_run:
+        run_in(tmp_path)
+    (tmp_path / name).write_text(THEIRS[name])
+    before = contents(tmp_path)
+    with pytest.raises(UsageError, match=f"holds {name}, which regress did not write.*--artifacts"):
+        run_in(tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_file_that_comes_during_the_run_is_not_replaced(tmp_path):
+    with Artifacts.open(tmp_path) as artifacts:
+        (tmp_path / "results.json").write_text(THEIRS["results.json"])
+        with pytest.raises(UsageError):
+            artifacts.clear()
+        with pytest.raises(UsageError):
+            artifacts.write_reports(Results(complete=True, results=[]))
+    assert (tmp_path / "results.json").read_text() == THEIRS["results.json"]
+
+
+def test_a_folder_without_its_ledger_is_still_ours(tmp_path):
+    run_in(tmp_path, "first")
+    (tmp_path / ARTIFACTS_MARK).unlink()
+    results = tmp_path / "results.json"
+    results.write_text(json.dumps(json.loads(results.read_text()), indent=2, sort_keys=True))
+    run_in(tmp_path, "second")
+    assert json.loads(results.read_text())["notes"] == ["second"]
+
+
+def test_a_kept_file_is_still_cleared_by_a_later_run(tmp_path):
+    with Artifacts.open(tmp_path) as artifacts, artifacts.writing("cases/a.py") as path:
+        path.write_text("")
+    run_in(tmp_path, keep=["cases/a.py"])
+    assert (tmp_path / "cases/a.py").exists()
+    run_in(tmp_path)
+    assert not (tmp_path / "cases").exists()
