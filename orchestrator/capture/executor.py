@@ -71,7 +71,7 @@ class Capturing(Wrapper):
             if counts and own and not any(OUTCOMES[x.outcome].executed for x in own):
                 results.problems.append(f"{command.id}: none of its calls could be judged")
 
-    def attempt(self, test: Test, expect_failure: bool) -> Attempt:
+    def attempt(self, test: Test, expect_failure: bool = False) -> Attempt:
         if test.id in self.commands:
             return attempt_from(_report_of(self.commands[test.id]))
         if test.id not in self.graphs:

@@ -45,7 +45,7 @@ class Budgeting(Wrapper):
     def rival_of(self, test: Test) -> Test | None:
         return rival_of(self.pipeline, test)
 
-    def attempt(self, test: Test, expect_failure: bool) -> Attempt:
+    def attempt(self, test: Test, expect_failure: bool = False) -> Attempt:
         if test.trial.fault:
             return self._injected(test, expect_failure)
         keys, test = stated_keys(test), _with(test, measured=True)
@@ -83,7 +83,7 @@ class Budgeting(Wrapper):
         trial = replace(trial, race=race, memory=None)
         return self.executor.reduce(replace(test, trial=trial), order, lambda: 1)
 
-    def _injected(self, test: Test, expect_failure: bool) -> Attempt:
+    def _injected(self, test: Test, expect_failure: bool = False) -> Attempt:
         """A planted slowdown is raced against the same backend without it."""
         attempt, fault = self.executor.attempt(test, expect_failure), test.trial.fault
         report = attempt.report

@@ -26,7 +26,7 @@ class Quiet(Wrapper):
         with self.turns.together():
             self.executor.warm_up(test)
 
-    def attempt(self, test: Test, expect_failure: bool) -> Attempt:
+    def attempt(self, test: Test, expect_failure: bool = False) -> Attempt:
         with self._turn(test):
             return self.executor.attempt(test, expect_failure)
 

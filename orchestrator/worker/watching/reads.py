@@ -63,7 +63,7 @@ def watch(scratch: Path) -> None:
         elif event == "subprocess.Popen":
             # What a program reads is not seen from here, but its command line names its code.
             named = [x for x in arguments[1] if isinstance(x, str | Path) and os.path.isfile(x)]
-            for path in _outside(map(os.fspath, named), ignored):
+            for path in _outside(map(str, named), ignored):
                 _append(scratch / OPENED_BY_PYTHON, path)
         elif event == "os.listdir" and _is_looking_for_modules(sys._getframe(1)):
             _append(scratch / LISTED_BY_IMPORTS, os.path.abspath(arguments[0]))
