@@ -1,6 +1,6 @@
-"""Causes found and lines reached in Inductor, by `regress hunt` and by NNSmith's generator.
+"""Causes found in Inductor, by `regress hunt` and by NNSmith's generator.
 
-python benchmarks/hunt.py [hunt] [nnsmith] [lines] [--minutes M] [--seed S] [--keep DIR]
+python benchmarks/hunt.py [hunt] [nnsmith] [--minutes M] [--seed S] [--keep DIR]
 """
 
 from __future__ import annotations
@@ -76,24 +76,9 @@ def tell(name: str, seconds: float, programs: int, found: Found) -> None:
         print(x["cause"], x["reduction"]["operators"], x["message"][:100], file=sys.stderr)
 
 
-def lines(seconds: float, seed: int) -> None:
-    def reached(name: str) -> list[int]:
-        moments = [str(x * seconds) for x in SHARES]
-        with project("") as folder:
-            itself = [sys.executable, str(HERE / "lines_reached.py")]
-            measure([*itself, name, str(seed), *moments], folder)
-            return list(json.loads((folder / "lines.json").read_text()))
-
-    header("programs of", *(f"lines in {x * seconds:g} s" for x in SHARES))
-    names = ("hunt", "nnsmith")
-    with ThreadPoolExecutor(len(names)) as pool:
-        for name, counts in zip(names, pool.map(reached, names), strict=True):
-            row(name, *(f"{count:,}" for count in counts))
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("parts", nargs="*", default=["hunt", "nnsmith", "lines"])
+    parser.add_argument("parts", nargs="*", default=["hunt", "nnsmith"])
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**9))
     parser.add_argument("--keep", type=Path, help="a new folder for the hunt's artifacts")
@@ -105,5 +90,3 @@ if __name__ == "__main__":
         tell("`regress hunt`", length, *by_hunt(length, given.seed, given.keep))
     if "nnsmith" in given.parts:
         tell("NNSmith", length, *by_nnsmith(length, given.seed))
-    if "lines" in given.parts:
-        lines(length / 2, given.seed)

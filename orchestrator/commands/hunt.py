@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.artifacts.folder import Artifacts
 from orchestrator.commands import _flags
-from orchestrator.hunt.execute import Order, hunt
+from orchestrator.hunt.execute import HuntOptions, hunt
 from orchestrator.reports import actions
 from orchestrator.reports.terminal import Terminal
 from orchestrator.spec.pipeline import load
@@ -36,7 +36,7 @@ def main(arguments: argparse.Namespace) -> int:
     pipeline, folder = load(arguments.file, needs_suites=False), _flags.artifacts_folder(arguments)
     seed = secrets.randbelow(10**9) if arguments.seed is None else arguments.seed
     given = ("backend", "minutes", "corpus", "programs", "jobs", "shard", "scheduler")
-    order = Order(seed=seed, **{name: getattr(arguments, name) for name in given})
+    order = HuntOptions(seed=seed, **{name: getattr(arguments, name) for name in given})
     terminal = Terminal(folder)
     with Artifacts.open(folder) as artifacts:
         results = hunt(pipeline, order, artifacts, terminal)

@@ -1,1 +1,1 @@
-"""`regress hunt`: search one backend for new bugs. The programs come from `hunting`."""
+"""`regress hunt`: search one backend for new bugs. The programs come from `generate`."""

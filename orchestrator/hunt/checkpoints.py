@@ -18,7 +18,7 @@ INTERVAL_SECONDS = 10.0
 
 @dataclass
 class Checkpoints:
-    """While lanes run, the caller holds the state's lock."""
+    """While the hunt runs, the caller holds the state's lock."""
 
     engine: Engine
     corpus_file: CorpusFile

@@ -11,10 +11,10 @@ from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.files.folders import make_ignored_folder
-from orchestrator.hunting.sketch import Sketch
+from orchestrator.generate.program import Program
 
-MOST_PROGRAMS, MOST_BUGS, MOST_SUSPECTS, MOST_PARTS, MOST_NEEDS = 600, 400, 400, 20_000, 20
-Group = tuple[Sketch, ...]  # the programs of one case
+MOST_BUGS, MOST_SUSPECTS, MOST_NEEDS = 400, 400, 20
+Group = tuple[Program, ...]  # the programs of one case
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Suspect:
 
     @property
     def features(self) -> frozenset[str]:
-        return frozenset().union(*(sketch.features for sketch in self.group))
+        return frozenset().union(*(program.features for program in self.group))
 
 
 @dataclass
@@ -43,20 +43,17 @@ class Bug:
 
 @dataclass
 class Corpus:
-    setup: str = ""  # a digest of the environment and the backend, on which the next four depend
-    lines: dict[str, set[int]] = field(default_factory=dict)
-    parts: set[str] = field(default_factory=set)
+    setup: str = ""  # a digest of the environment and the backend, on which the next two depend
     supported: set[str] = field(default_factory=set)  # traits of programs that passed
     refused: dict[str, float] = field(default_factory=dict)  # the blame that other traits bear
-    programs: list[Sketch] = field(default_factory=list)  # that reached something new; newest last
     bugs: list[Bug] = field(default_factory=list)  # the one seen longest ago first
     suspects: list[Suspect] = field(default_factory=list)
 
     def for_setup(self, setup: str) -> Corpus:
-        """After an upgrade the lines have moved, and an operator may have come."""
+        """After an upgrade the backend may take what it refused before."""
         if setup == self.setup:
             return self
-        return Corpus(setup, programs=self.programs, bugs=self.bugs, suspects=self.suspects)
+        return Corpus(setup, bugs=self.bugs, suspects=self.suspects)
 
 
 class CorpusFile:
@@ -121,8 +118,6 @@ class CorpusFile:
     def _write(self, corpus: Corpus) -> None:
         bounded = replace(
             corpus,
-            parts=set(sorted(corpus.parts)[:MOST_PARTS]),
-            programs=corpus.programs[-MOST_PROGRAMS:],
             bugs=[replace(bug, needs=bug.needs[:MOST_NEEDS]) for bug in corpus.bugs[-MOST_BUGS:]],
             suspects=corpus.suspects[:MOST_SUSPECTS],
         )

@@ -1,4 +1,4 @@
-"""Decide what each lane of a hunt does next: replay a bug, reduce a suspect, or search."""
+"""Decide what each thread of a hunt does next: replay a bug, reduce a suspect, or search."""
 
 from __future__ import annotations
 
@@ -13,11 +13,9 @@ from orchestrator.hunt.repeats import ERRORS, WRONG_VALUES
 from orchestrator.hunt.search import Search
 from orchestrator.hunt.state import Skipped, State
 
-SURELY_NEW = 0.7
+SURELY_NEW = 0.7  # the novelty from which a suspect is reduced at once
 DOUBTFUL_SHARE = 0.45  # while reductions have had more of the time, doubtful suspects wait
 REPLAY_SHARE = 0.15  # of the time, for bugs that the pipeline accepts
-TRACED_SHARE = 0.1  # of the search's time, for packs whose lines are recorded, which is slow
-TRACED_PACK_SECONDS = 60
 VARIED_SHARE, HIDING_SHARE = 0.2, 0.8  # of the packs: other options; known culprits disabled
 MOST_FAULTS = 3  # of regress or the environment, before any program has passed
 Work = Callable[[], None]
@@ -31,7 +29,6 @@ class Engine:
     spent: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # seconds, by work
     busy: list[Suspect] = field(default_factory=list)
     pursued: Counter[str] = field(default_factory=Counter)  # by symptom, and by family
-    progress: list[tuple[float, int, int]] = field(default_factory=list)  # time, programs, lines
     drawn: int = 0
     skipped: str | None = None
 
@@ -44,7 +41,7 @@ class Engine:
 
     @property
     def passed(self) -> int:
-        return sum(spent.passed for spent in self.state.supply.yields.values())
+        return sum(tally.passed for tally in self.state.sampler.tallies.values())
 
     @property
     def is_red(self) -> bool:
@@ -57,7 +54,7 @@ class Engine:
         return len(self.state.unexamined()) + sum(self.findings.accepted(x) is None for x in bugs)
 
     def step(self) -> bool:
-        """One piece of work. False if there is none left for this lane."""
+        """One piece of work. False if there is none left for this thread."""
         with self.state.lock:
             if (chosen := self._next()) is None:
                 return False
@@ -76,7 +73,7 @@ class Engine:
         for suspect in state.suspects:
             (state.set_aside if state.is_repeat(suspect) else fresh).append(suspect)
         state.counts["repeats"] += len(state.suspects) - len(fresh)
-        state.suspects = sorted(fresh, key=self._promise, reverse=True)
+        state.suspects = sorted(fresh, key=self._priority, reverse=True)
         return state.suspects
 
     def _next(self) -> tuple[str, Work] | None:
@@ -98,25 +95,20 @@ class Engine:
             return "replaying", partial(self._replay, self.accepted.pop(0))
         if not may_search:
             return None
-        searched = self.spent["tracing"] + self.spent["searching"]
-        may_trace = self.spent["tracing"] + TRACED_PACK_SECONDS < TRACED_SHARE * searched
-        lines = may_trace and not self.state.counts["tracing"]
-        return "tracing" if lines else "searching", partial(self._search, lines)
+        return "searching", self._search
 
-    def _search(self, lines: bool) -> None:
-        state, chance = self.state, self.state.supply.chance
-        group = state.supply.pack()[: self.most_programs and self.most_programs - self.drawn]
+    def _search(self) -> None:
+        state, random = self.state, self.state.sampler.random
+        group = state.sampler.pack()
+        if self.most_programs:
+            group = group[: self.most_programs - self.drawn]
         self.drawn += len(group)
         variants = [x for x in state.target.variants if x not in state.broken_variants]
-        is_varied = variants and self.passed and chance.random() < VARIED_SHARE
+        is_varied = variants and self.passed and random.random() < VARIED_SHARE
+        # Not always: a culprit that is switched off hides its other bugs too.
         hidden = [name for bug in state.repeats.bugs if bug.narrow for name in bug.culprit]
-        disable = tuple(hidden) if chance.random() < HIDING_SHARE else ()
-        search = Search(state, chance.choice(variants) if is_varied else "", disable, lines)
-        state.counts["tracing"] += lines
-        search.run(group)
-        state.counts["tracing"] -= lines
-        reached = sum(map(len, state.corpus.lines.values()))
-        self.progress.append((round(state.clock.elapsed, 1), self.drawn, reached))
+        disable = tuple(hidden) if random.random() < HIDING_SHARE else ()
+        Search(state, random.choice(variants) if is_varied else "", disable).run(group)
 
     def _pursue(self, suspect: Suspect) -> None:
         self.state.suspects.remove(suspect)
@@ -143,11 +135,11 @@ class Engine:
             return True
         return any(x.group[0].family == suspect.group[0].family for x in like)
 
-    def _promise(self, suspect: Suspect) -> float:
-        """Wrong values are worth most, and what has had many reductions least."""
-        worth = 2 if suspect.symptom == WRONG_VALUES else 1 / (1 + self.pursued[suspect.symptom])
-        worn = (1 + self.pursued[suspect.group[0].family] / 3) * len(suspect.group)
-        return self.state.repeats.novelty(suspect) ** 2 * worth / worn
+    def _priority(self, suspect: Suspect) -> float:
+        """Wrong values come first. Packs, and what is like many earlier suspects, come last."""
+        gain = 2 if suspect.symptom == WRONG_VALUES else 1 / (1 + self.pursued[suspect.symptom])
+        cost = (1 + self.pursued[suspect.group[0].family] / 3) * len(suspect.group)
+        return self.state.repeats.novelty(suspect) ** 2 * gain / cost
 
     def _is_broken(self) -> bool:
         faults = [x for x in self.findings.results.values() if x.kind == "infrastructure"]

@@ -35,7 +35,7 @@ from orchestrator.verdicts.outcomes import Referee
 
 
 @dataclass(frozen=True)
-class Order:
+class HuntOptions:
     backend: str
     minutes: float
     seed: int
@@ -51,7 +51,9 @@ class Order:
         return f"{self.seed}.{self.shard[0]}" if self.shard else str(self.seed)
 
 
-def hunt(pipeline: Pipeline, order: Order, artifacts: Artifacts, terminal: Terminal) -> Results:
+def hunt(
+    pipeline: Pipeline, order: HuntOptions, artifacts: Artifacts, terminal: Terminal
+) -> Results:
     selection = Selection(backends=[order.backend])
     selection.pairs(pipeline)
     options = execute.Options(selection, order.jobs, order.shard, scheduler=order.scheduler)
@@ -77,7 +79,7 @@ def _keep_earlier_findings(artifacts: Artifacts) -> None:
 @dataclass
 class Hunt:
     pipeline: Pipeline
-    order: Order
+    order: HuntOptions
     executor: Executor
     scheduler: Scheduler
     publisher: Publisher

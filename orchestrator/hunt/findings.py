@@ -10,10 +10,10 @@ from orchestrator.artifacts.publisher import Publisher
 from orchestrator.cache.store import Evidence
 from orchestrator.environments.facts import Environment
 from orchestrator.executors.executor import Attempt, Finding, ReductionOrder
+from orchestrator.generate.features import of_kind
 from orchestrator.hunt.corpus import Bug, Suspect
 from orchestrator.hunt.repeats import FAULT, needs_of, symptom_of
 from orchestrator.hunt.state import State
-from orchestrator.hunt.support import of_kind
 from orchestrator.hunt.target import with_backend
 from orchestrator.planning.plan import Test
 from orchestrator.reports.terminal import Terminal
@@ -128,8 +128,7 @@ class Findings:
         if suspect.variant:
             result.notes.append(f"it fails only with {suspect.variant} on its backend")
         bug = _bug(suspect, result, evidence.finding)
-        if state.repeats.learn(bug) is bug:
-            state.supply.yields[suspect.group[0].family].worth += 1
+        state.repeats.learn(bug)
         if bug.cause in self.results:
             state.counts["repeats"] += 1
         else:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 
+from orchestrator.generate.cases import case_text
+from orchestrator.generate.features import name_of, of_kind, operators_in
 from orchestrator.hunt.corpus import Bug, Suspect
-from orchestrator.hunt.support import name_of, of_kind
-from orchestrator.hunting.cases import case_text
-from orchestrator.hunting.draft import operators
 from orchestrator.shared.mismatch import ON_EAGER_STREAM
 from orchestrator.shared.operator_names import short_operator
 from orchestrator.shared.protocol import Reproducer, Signature
@@ -25,11 +24,11 @@ MOST_SEEN = 4000
 
 def symptom_of(signature: Signature) -> str:
     if signature.kind == "compute":
-        return wrong(signature.cause)
+        return symptom_of_mismatch(signature.cause)
     return f"{signature.kind} at {signature.stage}: {signature.cause}"
 
 
-def wrong(aspect: str) -> str:
+def symptom_of_mismatch(aspect: str) -> str:
     """One wrong value may show in an output, an input or a buffer."""
     aspect = aspect.removesuffix(ON_EAGER_STREAM)
     return WRONG_VALUES if aspect in ("mutation", "buffers") else WRONG + aspect
@@ -41,15 +40,17 @@ def needs_of(suspect: Suspect, record: Reproducer | None) -> frozenset[str]:
     if record is None or not record.operators:
         return features
     left = {short_operator(target).strip("_").lower() for target in record.operators}
+    # The reducer says from which lines of the case the operators that are left came.
     lines = case_text(suspect.group).splitlines()
     numbers = [place.rpartition(":")[2] for place in record.source]
     sources = [lines[int(n) - 1] for n in numbers if n.isdecimal() and int(n) <= len(lines)]
-    written = features & frozenset().union(*map(operators, sources)) or of_kind("op", features)
+    written = features & frozenset().union(*map(operators_in, sources)) or of_kind("op", features)
     needs = {x for x in written if name_of(x) in left}
     if left - set(map(name_of, needs)):
         # An operator with another name in the source, such as a subscript, could be any of them.
         needs = (needs or set(written)) | of_kind("family", features)
     made = (node for node in record.graph if node.role != "operator" or ".to." in node.label)
+    # The reducer turns a dtype into float32 wherever the bug allows, so only the others count.
     dtypes = {f"dtype:{node.type.partition('[')[0]}" for node in made} - {"dtype:float32"}
     return frozenset(needs | (dtypes & features))
 
@@ -81,6 +82,7 @@ class Repeats:
                 continue
             ops = of_kind("op", needs)
             if needs <= features:
+                # It may be another bug as often as the symptom shows without these needs.
                 with_needs, without = self._rates(needs, bug)
                 novelty = min(novelty, without / with_needs)
             elif ops and ops <= features:
@@ -103,21 +105,23 @@ class Repeats:
         symptom = bug.example.symptom
         if (needs, symptom) not in self.rates:
             shows = [seen == symptom for features, seen in self.seen if needs <= features]
-            strays = sum(x == symptom and not self.explains(f, symptom) for f, x in self.seen)
+            unexplained = sum(x == symptom and not self.explains(f, symptom) for f, x in self.seen)
             rest = len(self.seen) - len(shows)
-            self.rates[needs, symptom] = (sum(shows) + 1) / (len(shows) + 2), strays / (rest + 1)
+            self.rates[needs, symptom] = (
+                (sum(shows) + 1) / (len(shows) + 2),
+                unexplained / (rest + 1),
+            )
         return self.rates[needs, symptom]
 
     def forget(self, bug: Bug) -> None:
         self.rates.clear()
         self.bugs = [x for x in self.bugs if x is not bug]
 
-    def learn(self, bug: Bug) -> Bug:
-        """Returns the bug of that cause, which has these needs too from now on."""
+    def learn(self, bug: Bug) -> None:
+        """If its cause is known, that has these needs too from now on."""
         self.rates.clear()
         known = next((x for x in self.bugs if x.cause == bug.cause), None)
         if known is None:
             self.bugs.append(bug)
-            return bug
-        known.needs += [needs for needs in bug.needs if needs not in known.needs]
-        return known
+        else:
+            known.needs += [needs for needs in bug.needs if needs not in known.needs]

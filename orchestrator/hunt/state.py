@@ -1,4 +1,4 @@
-"""All that the lanes of a hunt share. They hold its lock, except while a worker works for them."""
+"""All that the threads of a hunt share. Each holds its lock, except while it waits for a worker."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from orchestrator.executors.executor import Attempt, Executor
 from orchestrator.hunt.clock import Clock
 from orchestrator.hunt.corpus import Bug, Corpus, Suspect
 from orchestrator.hunt.repeats import REPEAT, Repeats
-from orchestrator.hunt.supply import Supply, shares_for
+from orchestrator.hunt.sampler import Sampler
 from orchestrator.hunt.support import Support
 from orchestrator.hunt.target import Target
 from orchestrator.planning.plan import Test
@@ -31,9 +31,9 @@ class State:
     ) -> None:
         self.target, self.executor, self.corpus, self.clock = target, executor, corpus, clock
         self.support, self.repeats = Support(corpus), Repeats()
-        self.supply = Supply(seed, shares_for(target.exports), corpus, self.support, self.repeats)
+        self.sampler = Sampler(seed, target.exports, self.support, self.repeats)
         self.suspects = list(corpus.suspects)  # those that wait
-        self.unfinished: list[Suspect] = []  # those that a lane works on, or was stopped at
+        self.unfinished: list[Suspect] = []  # those that a thread works on, or was stopped at
         self.set_aside: list[Suspect] = []  # those that look like a known bug
         self.broken_variants: set[str] = set()
         self.checkpoint: Callable[[], None] = lambda: None

@@ -41,21 +41,19 @@ def progress(engine: Engine) -> str:
 
 def log(engine: Engine, seed: int) -> dict[str, Any]:
     state = engine.state
-    keys = ("seconds", "programs", "lines")
     return {
         "seed": seed,
         "counts": +state.counts,
         "seconds": {kind: round(seconds, 1) for kind, seconds in engine.spent.items()},
-        "families": {name: asdict(spent) for name, spent in state.supply.yields.items()},
+        "families": {name: asdict(tally) for name, tally in state.sampler.tallies.items()},
         "refusals": dict(state.refusals.most_common(20)),
-        "progress": [dict(zip(keys, point, strict=True)) for point in engine.progress],
     }
 
 
 def _passes(engine: Engine, stream: str) -> Iterator[Result]:
     """One result for all the programs of a family that passed."""
-    for family, spent in sorted(engine.state.supply.yields.items()):
-        if spent.passed:
+    for family, tally in sorted(engine.state.sampler.tallies.items()):
+        if tally.passed:
             test = engine.state.target.named(f"{family}-seed{stream}")
             yield Result(
                 **{key: getattr(test, key) for key in ("id", "suite", "case", "backend")},
@@ -63,15 +61,15 @@ def _passes(engine: Engine, stream: str) -> Iterator[Result]:
                 optional=True,
                 outcome="passed",
                 blocking=False,
-                seconds=round(spent.seconds, 3),
-                metrics={"programs": spent.passed},
-                notes=[f"{spent.passed} of its {counted(spent.programs, 'program')} passed"],
+                seconds=round(tally.seconds, 3),
+                metrics={"programs": tally.passed},
+                notes=[f"{tally.passed} of its {counted(tally.programs, 'program')} passed"],
             )
 
 
 def _notes(engine: Engine, stream: str) -> Iterator[str]:
     counts = engine.state.counts
-    tried = sum(spent.programs for spent in engine.state.supply.yields.values())
+    tried = sum(tally.programs for tally in engine.state.sampler.tallies.values())
     fates = [f"{engine.passed} passed"]
     fates += [f"{counts[key]} {text}" for key, text in SET_ASIDE.items() if counts[key]]
     whole = f"{counted(tried, 'program')} in {counted(counts['compiles'], 'compile')}"

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Collection, Iterable
 
+from orchestrator.generate.features import name_of, of_kind
 from orchestrator.hunt.corpus import Corpus
 
 LEAST_CHANCE = 0.03  # so that a wrong lesson is unlearnt in time
@@ -38,29 +39,17 @@ class Support:
         for trait in blamed:
             self.blame[trait] = self.blame.get(trait, 0) + 1 / len(blamed)
 
-    def weight(self, feature: str) -> float:
-        return self._chance([feature])
-
     def chance(self, features: Collection[str]) -> float:
         """That the backend takes such a program."""
-        return self._chance([*features, *_pairs(features)])
+        return self.chance_of([*features, *_pairs(features)])
 
-    def _chance(self, traits: Iterable[str]) -> float:
+    def chance_of(self, traits: Iterable[str]) -> float:
         return max(LEAST_CHANCE, math.exp(-CERTAINTY * sum(self.blame.get(x, 0) for x in traits)))
 
 
 def named_in(message: str, features: Iterable[str]) -> set[str]:
     words = {word.strip("_") for word in re.findall(r"\w+", message.lower())}
     return {x for x in features if x.startswith(("op:", "dtype:")) and name_of(x) in words}
-
-
-def name_of(feature: str) -> str:
-    """The same for an operator and its in-place form."""
-    return feature.partition(":")[2].strip("_").lower()
-
-
-def of_kind(kind: str, features: Iterable[str]) -> frozenset[str]:
-    return frozenset(x for x in features if x.startswith(f"{kind}:"))
 
 
 def _pairs(features: Collection[str]) -> list[str]:

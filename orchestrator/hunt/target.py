@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from orchestrator.executors.executor import Attempt
+from orchestrator.generate.cases import case_text
 from orchestrator.hunt.corpus import Group
 from orchestrator.hunt.variants import variants_of
-from orchestrator.hunting.cases import case_text
 from orchestrator.planning.plan import Test, matches
 from orchestrator.planning.trials import make_trial
 from orchestrator.results import digest

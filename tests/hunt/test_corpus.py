@@ -1,5 +1,8 @@
 """The corpus loses nothing: not to another hunt, a damaged file, or work that was cut off."""
 
+import json
+import shutil
+from pathlib import Path
 from random import Random
 from types import SimpleNamespace
 
@@ -7,13 +10,14 @@ import pytest
 
 from orchestrator.executors.executor import Attempt
 from orchestrator.executors.servers import Cancelled
+from orchestrator.generate.cases import case_text
+from orchestrator.generate.families import draw
 from orchestrator.hunt.clock import Clock
 from orchestrator.hunt.corpus import Bug, Corpus, CorpusFile, Suspect
 from orchestrator.hunt.engine import Engine
 from orchestrator.hunt.findings import Findings
 from orchestrator.hunt.state import State
 from orchestrator.hunt.target import Target
-from orchestrator.hunting.families import draw
 from orchestrator.shared.protocol import Failure, Report, Signature
 from orchestrator.spec.pipeline import load
 from orchestrator.verdicts.outcomes import Referee
@@ -51,6 +55,18 @@ def test_a_corpus_that_cannot_be_read_is_not_overwritten(tmp_path):
     (note,) = file.save(file.load())
     (kept,) = tmp_path.glob("b.json.unreadable-*")
     assert kept.read_text() == '{"bugs": [{"cau' and kept.name in note
+
+
+def test_a_corpus_of_the_last_release_keeps_its_bugs_and_they_run(tmp_path):
+    path = Path(shutil.copy(Path(__file__).parent / "fixtures/corpus_of_250128b.json", tmp_path))
+    before, file = json.loads(path.read_text())["bugs"], CorpusFile(path)
+    assert file.save(file.load().for_setup("another")) == []
+    bugs = CorpusFile(path).load().bugs
+    assert [x.cause for x in bugs] == [x["cause"] for x in before] and len(bugs) == 6
+    for found in bugs:
+        case = {}
+        exec(case_text(found.example.group), case)
+        assert case["Model"]()(*case["get_inputs"]()) is not None
 
 
 def failed(kind="compile", stage="lower", **more):

@@ -5,7 +5,8 @@ import os
 import signal
 
 import pytest
-from support import Project, Run, run_reproducer
+from support import Run, run_reproducer
+from warm import WarmProject
 
 COMPILER = """
 import torch
@@ -30,23 +31,23 @@ def hunt(project, compiler, *flags, programs=8):
     if compiler:
         project.pipeline(backends=f'[backends.b]\ncompiler = "{compiler}"', suites="")
     bounds = ("--minutes", 10, "--programs", programs, "--seed", 1, "--jobs", 1)
-    return project.regress("hunt", "--backend", "b", *bounds, *flags)
+    return project.run("--backend", "b", *bounds, *flags, command="hunt")
 
 
 def with_outcome(run, outcome):
     return [x for x in run.results.values() if x["outcome"] == outcome]
 
 
-def test_a_right_compiler_is_green(project):
-    run = hunt(project, "toy:correct", programs=100)
+def test_a_right_compiler_is_green(warm):
+    run = hunt(warm, "toy:correct", programs=60)
     assert run.status == 0 and set(run.column("outcome").values()) == {"passed"}
-    assert sum(x["metrics"]["programs"] for x in run.results.values()) >= 70
+    assert sum(x["metrics"]["programs"] for x in run.results.values()) >= 42
 
 
 @pytest.fixture(scope="module")
-def killed(tmp_path_factory):
+def killed(tmp_path_factory, _servers):
     """A hunt that was killed at its first finding, and a later one of another backend."""
-    project = Project(tmp_path_factory.mktemp("killed"))
+    project = WarmProject(tmp_path_factory.mktemp("killed"))
     project.write("own.py", COMPILER)
     backends = '[backends.b]\ncompiler = "own:takes_nothing"\n'
     project.pipeline(backends=f'{backends}[backends.a]\ncompiler = "own:wrong_sums"', suites="")
@@ -85,9 +86,8 @@ def test_an_unknown_backend_is_a_usage_error(project):
 
 
 @pytest.fixture(scope="module")
-def hunted(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("hunted"))
-    return project, hunt(project, "own:wrong_sums", "--artifacts", "first")
+def hunted(shared_warm):
+    return shared_warm, hunt(shared_warm, "own:wrong_sums", "--artifacts", "first")
 
 
 def test_a_finding_is_reduced_and_stands_alone(hunted, tmp_path):
@@ -100,8 +100,8 @@ def test_a_finding_is_reduced_and_stands_alone(hunted, tmp_path):
     assert run_reproducer(run.bundle(findings[0]["id"]), tmp_path).returncode == 1
 
 
-def test_a_finding_replays_as_a_case_file(hunted, project):
-    _, run = hunted
+def test_a_finding_replays_as_a_case_file(hunted, warm):
+    (_, run), project = hunted, warm
     (name,) = with_outcome(run, "failed")[0]["files"]
     project.write("cases/found.py", (run.artifacts / name).read_text())
     project.write("own.py", COMPILER)

@@ -1,3 +1,4 @@
+import hashlib
 import re
 
 import pytest
@@ -27,6 +28,19 @@ def outputs_in_float64(case, wide_case):
 def test_options_give_consecutive_seeds():
     assert len(generated.list_items()) == 100
     assert generated.list_items(count=2, seed=7, size=5) == ["size5-seed7", "size5-seed8"]
+
+
+def test_the_option_version_has_one_value():
+    assert generated.list_items(count=1, version=1) == ["size12-seed0"]
+    with pytest.raises(ValueError, match="has no version 2"):
+        generated.list_items(version=2)
+
+
+def test_ids_beyond_the_default_suite_keep_their_text():
+    """The digest is that of release 250128b, since a pipeline may cite any size and seed."""
+    items = generated.list_items(size=1, count=100) + generated.list_items(size=60, count=40)
+    texts = "".join(map(generated.case_text, items))
+    assert hashlib.sha256(texts.encode()).hexdigest()[:16] == "7903a8cd98d0a0c9"
 
 
 def test_the_item_alone_determines_the_graph():

@@ -1,0 +1,1 @@
+"""Tables of operator calls that several families share, in the notation of `builder.py`."""

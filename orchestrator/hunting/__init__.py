@@ -1,1 +1,0 @@
-"""The programs that a hunt tries. They are plain source, so nothing here imports torch."""

@@ -1,1 +1,0 @@
-"""Tables of operator calls, in the notation of `operands.py`, which several families share."""
