@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Collection, Iterator
+import time
+import zipfile
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from orchestrator import diagnostics
 from orchestrator.cache.store import Evidence
 from orchestrator.environments import torch_builds
 from orchestrator.environments.facts import Environment
@@ -23,7 +25,8 @@ from orchestrator.results import Result
 from orchestrator.shared import picture
 from orchestrator.shared.built_in import BUILT_IN
 from orchestrator.shared.errors import InfrastructureError
-from orchestrator.shared.protocol import DIAGNOSTICS, RECORD, WRITTEN, Failure
+from orchestrator.shared.privacy import SCRIPT, STAGES
+from orchestrator.shared.protocol import DIAGNOSTICS, RECORD, WRITTEN, Failure, Reproducer
 from orchestrator.spec import tables
 
 FORMAT = 1
@@ -31,32 +34,90 @@ MANIFEST = "bundle.json"
 IMPORT = re.compile(rb"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
 
 
-def write_bundle(
-    path: Path,
-    test: Test,
-    result: Result,
-    evidence: Evidence,
-    environment: Environment,
-    spec: tables.Environment,
-) -> None:
-    pins = requirements(test, environment, spec, _imported(evidence))
-    problems: list[Exception] = []
+@dataclass(frozen=True)
+class Bundle:
+    """What goes into one zip. By default that is all there is, the user's data included."""
 
-    def collector(folder: Path) -> None:
+    test: Test
+    result: Result
+    evidence: Evidence
+    environment: Environment
+    spec: tables.Environment
+    kept_back: Collection[str] = ()  # of the reproducer's files
+    has_original_stages: bool = True
+
+    def write(self, path: Path) -> None:
         try:
-            diagnostics.zip_to(path)(folder)
+            with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                for name, content in dict(self._files()).items():
+                    data = content.encode(errors="replace") if isinstance(content, str) else content
+                    archive.writestr(_entry(name), data, compresslevel=1)
         except OSError as error:
-            problems.append(error)
+            raise InfrastructureError(f"cannot write {path}: {error}") from None
 
-    with diagnostics.collect_when(diagnostics.always, collector=collector) as collection:
-        files = dict(_files(test, result, evidence, environment, pins))
-        for name, content in files.items():
-            diagnostics.write(name, content)
-        # The API never raises, so a full disk shows only as a missing file.
-        if sum(map(Path.is_file, collection.folder.rglob("*"))) < len(files):
-            problems.append(OSError("its files could not be written"))
-    if problems:
-        raise InfrastructureError(f"cannot write {path}: {problems[0]}")
+    def _files(self) -> Iterator[tuple[str, str | bytes]]:
+        finding, attempts = self.evidence.finding, self.evidence.attempts
+        attempt = next((x for x in attempts[::-1] if x.report.failure), attempts[0])
+        pins = requirements(self.test, self.environment, self.spec, _imported(self.evidence))
+        yield "README.md", self._readme(pins)
+        yield "requirements.txt", "".join(f"{pin}\n" for pin in pins)
+        yield MANIFEST, json.dumps(self._manifest())
+        if failure := attempt.report.failure:
+            parts = [f"{self.test.id}:\n{_told(failure)}"]
+            if finding and finding.record.operators is not None:
+                parts.insert(0, f"The reproducer:\n{_told(finding.record.failure)}")
+            yield "error.txt", "\n".join(parts)
+        yield "log.txt", attempt.report.log
+        reduced: dict[str, bytes] = {}
+        if finding:
+            yield "graph.svg", picture.draw(finding.record.graph)
+            yield from _contents(finding.folder, self._is_let_in)
+            reduced = dict(_contents(finding.folder / DIAGNOSTICS))
+        # Beside repro.py stand the stages of its own case, and the original's move aside.
+        for name, data in _contents(attempt.folder / WRITTEN) if attempt.folder else ():
+            is_stage = name.startswith(f"{STAGES}/")
+            place = "original/" if name in reduced or (reduced and is_stage) else ""
+            if self.has_original_stages or not is_stage:
+                yield f"{DIAGNOSTICS}/{place}{name}", redact_bytes(data)
+
+    def _is_let_in(self, name: str) -> bool:
+        """The diagnostics of a reproducer that has real values may show them."""
+        is_of_data = bool(self.kept_back) and name.startswith(f"{DIAGNOSTICS}/")
+        return not (name == RECORD or name in self.kept_back or is_of_data)
+
+    def _manifest(self) -> dict[str, Any]:
+        manifest: dict[str, Any] = {
+            "format": FORMAT,
+            "test": self.test.id,
+            "environment": self.test.environment,
+            "torch": self.environment.packages.get("torch", ""),
+            "python": self.environment.python,
+            "bug": self.result.bug,
+        }
+        if finding := self.evidence.finding:
+            manifest |= {"kind": finding.record.failure.kind, "evidence": _evidence(finding.record)}
+        if self.kept_back:
+            manifest["kept_back"] = list(self.kept_back)
+            manifest["private_bundle"] = self.result.private_bundle
+        return manifest
+
+    def _readme(self, pins: list[str]) -> str:
+        finding, script = self.evidence.finding, ""
+        if finding and SCRIPT not in self.kept_back:
+            script = (finding.folder / SCRIPT).read_text("utf-8")
+        disabled = list(
+            dict.fromkeys([*self.test.trial.backend.disable, *(self.result.culprit or ())])
+        )
+        return _template().render(
+            vars(self),
+            finding=finding,
+            script=script,
+            pins=pins,
+            index=torch_builds.index_of(self.environment.packages.get("torch", "")),
+            pipeline_line=f"disable = {json.dumps(disabled, ensure_ascii=False)}",
+            needed=[f"`{name}`" for name in needed_by(script)],
+            fence=_fence,
+        )
 
 
 def requirements(
@@ -82,50 +143,31 @@ def _imported(evidence: Evidence) -> list[str]:
     return sorted(names - carried - sys.stdlib_module_names)
 
 
-def _files(
-    test: Test, result: Result, evidence: Evidence, environment: Environment, pins: list[str]
-) -> Iterator[tuple[str, str | bytes]]:
-    finding = evidence.finding
-    attempt = next((x for x in evidence.attempts[::-1] if x.report.failure), evidence.attempts[0])
-    failure = attempt.report.failure
-    script = (finding.folder / "repro.py").read_text("utf-8") if finding else None
-    facts: dict[str, Any] = {
-        "result": result,
-        "environment": environment,
-        "pins": pins,
-        "script": script,
-    }
-    torch = environment.packages.get("torch", "")
-    facts["index"] = torch_builds.index_of(torch)
-    if result.culprit:
-        names = list(dict.fromkeys([*test.trial.backend.disable, *result.culprit]))
-        facts["pipeline_line"] = f"disable = {json.dumps(names, ensure_ascii=False)}"
-    facts["needed"] = [f"`{name}`" for name in needed_by(script or "")]
-    yield "README.md", _template().render(**facts, finding=finding, test=test, fence=_fence)
-    yield "requirements.txt", "".join(f"{pin}\n" for pin in pins)
-    manifest = {"format": FORMAT, "test": test.id, "environment": test.environment}
-    manifest["torch"] = torch
-    yield MANIFEST, json.dumps(manifest | {"python": environment.python, "bug": result.bug})
-    if failure:
-        reduced = finding and finding.record.operators is not None
-        parts = [f"The reproducer:\n{_told(finding.record.failure)}"] if finding and reduced else []
-        yield "error.txt", "\n".join([*parts, f"{test.id}:\n{_told(failure)}"])
-    if finding:
-        yield "graph.svg", picture.draw(finding.record.graph)
-        yield from ((name, data) for name, data in _contents(finding.folder) if name != RECORD)
-    yield "log.txt", attempt.report.log
-    if attempt.folder:
-        # Beside repro.py stand the stages of its own case.
-        reduced_files = dict(_contents(finding.folder / DIAGNOSTICS)) if finding else {}
-        for name, data in _contents(attempt.folder / WRITTEN):
-            is_replaced = name in reduced_files or (reduced_files and name.startswith("stages/"))
-            yield f"{DIAGNOSTICS}/{'original/' if is_replaced else ''}{name}", redact_bytes(data)
+def _evidence(record: Reproducer) -> str:
+    """The worker took its words from the true message, and they may be a secret's."""
+    failure = record.failure
+    if (
+        failure.exception
+        and failure.kind != "compute"
+        and not re.search(record.evidence, failure.message)
+    ):
+        return re.escape(failure.exception)
+    return record.evidence
 
 
-def _contents(folder: Path) -> Iterator[tuple[str, bytes]]:
+def _contents(
+    folder: Path, is_wanted: Callable[[str], bool] = lambda name: True
+) -> Iterator[tuple[str, bytes]]:
     for file in sorted(filter(Path.is_file, folder.rglob("*"))):
-        if "__pycache__" not in file.parts:
-            yield file.relative_to(folder).as_posix(), file.read_bytes()
+        name = file.relative_to(folder).as_posix()
+        if "__pycache__" not in file.parts and is_wanted(name):
+            yield name, file.read_bytes()
+
+
+def _entry(name: str) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(name, time.localtime()[:6])
+    entry.compress_type, entry.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
+    return entry
 
 
 def _told(failure: Failure) -> str:

@@ -11,23 +11,32 @@ import sys
 import tempfile
 import zipfile
 import zlib
+from collections import deque
 from contextlib import closing
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from orchestrator.artifacts.bundles import FORMAT, MANIFEST
+from orchestrator.artifacts.publisher import private_folders, user_cache
 from orchestrator.environments import torch_builds
+from orchestrator.environments.facts import Environment
 from orchestrator.executors.machine import Machine
-from orchestrator.shared.errors import GREEN, RED, UsageError, no_such
+from orchestrator.shared.errors import BROKEN, GREEN, RED, UsageError, no_such
+from orchestrator.shared.privacy import SCRIPT
 from orchestrator.spec import tables
 from orchestrator.spec.pipeline import Pipeline, load
 
 LARGEST_CONTENT = 4 * 2**30
+MOST_LINES = 10_000
+BROKEN_SCRIPT = re.compile(r'\A  File ".*repro\.py", line \d+\n')  # it does not even parse
 PIN = re.compile(r"\w[\w.-]*==[\w.!+-]+")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "This runs the code in the zip. Exit status: 1 if the bug shows, 0 if not."
+    parser.epilog = (
+        "This runs the code in the zip. Exit status: 1 if the bug shows, 0 if the script passes, "
+        "3 if it fails in another way, and 2 if its data was kept back and is not at hand."
+    )
     parser.add_argument("zip", type=Path, metavar="ZIP")
     parser.add_argument("-f", "--file", metavar="PIPELINE", help="default: pipeline.toml, if any")
     parser.add_argument("--environment", metavar="NAME", help="default: the one that it failed in")
@@ -36,34 +45,106 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="regress-replay-") as name:
         folder = Path(name)
-        manifest = _unpack(arguments.zip, folder)
+        manifest = _unpack(_whole_zip(arguments), folder)
         pipeline, chosen = _environment(arguments, manifest, folder)
         with closing(Machine(pipeline, lambda text: print(text, file=sys.stderr))) as machine:
             environment = machine.environment(chosen)
             seen, here = manifest.get("torch"), environment.packages.get("torch")
             if seen and seen != here:
                 print(f"note: it failed on torch {seen!r}, and this is {here!r}", file=sys.stderr)
-            command = [environment.interpreter, "repro.py"]
-            status = subprocess.run(command, cwd=folder, env=environment.variables).returncode
+            status, output = _run_script(environment, folder)
+        evidence = manifest.get("evidence") or evidence_of_earlier_release(folder)
+    return _verdict(status, output, evidence, is_crash=manifest.get("kind") == "crash")
+
+
+def _run_script(environment: Environment, folder: Path) -> tuple[int, str]:
+    """Its exit status and the end of its output, which is shown as it comes."""
+    lines: deque[str] = deque(maxlen=MOST_LINES)
+    with subprocess.Popen(
+        [environment.interpreter, SCRIPT],
+        cwd=folder,
+        env=environment.variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as process:
+        for line in process.stdout or ():
+            print(line, end="", flush=True)
+            lines.append(line)
+    return process.returncode, "".join(lines)
+
+
+def _verdict(status: int, output: str, evidence: str | None, is_crash: bool) -> int:
     how = f"died of signal {-status}" if status < 0 else f"ended with status {status}"
-    print(f"repro.py {how}" if status else "repro.py passes: the bug does not show here")
-    return RED if status else GREEN
+    # A SyntaxError quotes its line, which may be the one that tells of the bug.
+    has_failed = (status != 0 or is_crash) and not BROKEN_SCRIPT.search(output)
+    if has_failed and evidence and re.search(evidence, f"{output}\nexit status {status}"):
+        print(f"the bug shows: repro.py {how}")
+        return RED
+    if status == 0:
+        print("repro.py passes: the bug does not show here")
+        return GREEN
+    print(
+        f"repro.py {how}, but not as the bug does: the script is broken here, or met another "
+        "failure. Compare its output with error.txt in the zip."
+    )
+    return BROKEN
 
 
-def _unpack(path: Path, folder: Path) -> dict[str, Any]:
+def evidence_of_earlier_release(folder: Path) -> str | None:
+    """Its manifest has none, and error.txt begins with the kind and the message of its failure."""
+    path = folder / "error.txt"
+    text = path.read_text(errors="replace") if path.exists() else ""
+    if not (told := re.search(r"^([a-z]+)(?: at \S+)?: (\w*(?:Error|Exception)\b)?", text, re.M)):
+        return None
+    by_kind = {
+        "compute": r"in main\n\s+((torch|np)\.testing\.)?assert",
+        "timeout": r"Timeout \(\d",
+        "crash": r"exit status (?![01]$)-?\d+$",
+    }
+    # Any exception will do for one whose name is lost, except those of a script that cannot start.
+    other = r"(?m)^(?!Import|ModuleNotFound|FileNotFound|Name)[\w.]*(Error|Exception|Unsupported)\b"
+    return by_kind.get(told[1]) or told[2] or other
+
+
+def _whole_zip(arguments: argparse.Namespace) -> Path:
+    """The given one, or its private twin if some of its files were kept back."""
+    manifest = _unpack(arguments.zip, None)
+    if not (kept_back := manifest.get("kept_back")):
+        return Path(arguments.zip)
+    # Only the name is taken from the zip, which may have come from anywhere.
+    place = str(manifest.get("private_bundle"))
+    for folder in private_folders(Path(arguments.file or "pipeline.toml").parent):
+        twin = folder / PurePosixPath(place).name
+        if twin.is_file() and _unpack(twin, None).get("test") == manifest.get("test"):
+            print(f"note: its data was kept back, so this runs {twin}", file=sys.stderr)
+            return twin
+    raise UsageError(
+        f"{arguments.zip}: the bug needs files that were kept back as private: {kept_back!r}. "
+        f"Replay {place!r} on the machine that ran the test, or run the test again with "
+        "include_data = true under [diagnostics]."
+    )
+
+
+def _unpack(path: Path, folder: Path | None) -> dict[str, Any]:
+    """Returns the manifest. Without a folder, nothing else is read."""
     try:
         with zipfile.ZipFile(path) as archive:
             _refuse_what_is_no_bundle(path, archive)
-            archive.extractall(folder)
             names = archive.namelist()
             manifest = dict(json.loads(archive.read(MANIFEST))) if MANIFEST in names else {}
+            re.compile(manifest.get("evidence", ""))
+            if folder:
+                archive.extractall(folder)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    except (zipfile.BadZipFile, zlib.error, ValueError, TypeError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, re.error, ValueError, TypeError, RuntimeError) as error:
         raise UsageError(f"{path}: not a bundle of regress: {error}") from None
     if manifest.get("format", FORMAT) != FORMAT:
         found = manifest["format"]
         raise UsageError(f"{path}: this regress reads format {FORMAT}, not {found}. Upgrade it.")
+    if SCRIPT not in names and not manifest.get("kept_back"):
+        raise UsageError(f"{path}: has no {SCRIPT}")
     return manifest
 
 
@@ -73,8 +154,6 @@ def _refuse_what_is_no_bundle(path: Path, archive: zipfile.ZipFile) -> None:
             raise UsageError(f"{path}: the entry {name!r} points outside the zip")
     if sum(entry.file_size for entry in archive.infolist()) > LARGEST_CONTENT:
         raise UsageError(f"{path}: holds more than the limit of {LARGEST_CONTENT // 2**30} GiB")
-    if "repro.py" not in archive.namelist():
-        raise UsageError(f"{path}: has no repro.py")
 
 
 def _environment(
@@ -95,7 +174,7 @@ def _environment(
     pins = listed.read_text(errors="replace").split() if listed.exists() else []
     if not pins or not all(map(PIN.fullmatch, pins)):
         raise UsageError(f"{arguments.zip}: requirements.txt must list name==version, one a line")
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "regress")
+    home = user_cache()
     home.mkdir(parents=True, exist_ok=True)
     name = "_".join(pins).replace("==", "-")[:200]
     build = str(manifest.get("torch", ""))

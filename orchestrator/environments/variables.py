@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from functools import cache
+from pathlib import Path
 
 # These describe the host's Python, shell or CI job. They would leak the host's packages into a
 # worker, or change on every run and so defeat the cache.
@@ -22,8 +23,14 @@ INSTALL_ONLY = re.compile(
     r"SSH_AUTH_SOCK|(CI_JOB|GITHUB|GH|INSTALL)_TOKEN|CI_SERVER_.*|NETRC"
     r"|GIT_(CONFIG_(COUNT|KEY|VALUE).*|ASKPASS|SSH.*)"
     r"|(PIP|UV)_.*(INDEX|FIND_LINKS|PASSWORD|TOKEN|CLIENT_CERT).*"
+    r"|TORCH_(CPU|GPU)_INDEX|REGRESS_TORCH_BUILD"
 )
-SECRET_NAME = re.compile("TOKEN|SECRET|KEY|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
+# The word must end there, so that TOKENIZER, AUTHOR and NUM_PASSES name no secret.
+SECRET_NAME = re.compile(
+    "(TOKEN|SECRET|KEY|PASS(WORD|WD|PHRASE)?|CREDENTIAL|AUTH(ORIZATION)?)S?(?![A-Z])", re.IGNORECASE
+)
+# A short number is a size or an id, as in MAX_NEW_TOKENS and EOS_TOKEN, unless it is a password.
+NUMBER, PASSWORD_NAME = re.compile(r"[-+]?[\d.]{1,11}"), re.compile("PASS|SECRET", re.IGNORECASE)
 URL_CREDENTIALS = re.compile(rb"(?<=://)[^/\s@]{1,2000}(?=@)")
 SHORTEST_SECRET, SHORTEST_VALUE = 4, 8
 
@@ -45,20 +52,28 @@ def redact(text: str, only_secrets: bool = False) -> str:
 
 def redact_bytes(content: bytes, only_secrets: bool = False) -> bytes:
     for value, name in _values_to_hide():
-        if not only_secrets or SECRET_NAME.search(os.fsdecode(name)):
-            content = content.replace(value, b"$" + name)
+        if not only_secrets or _is_secret(name, value):
+            content = content.replace(os.fsencode(value), os.fsencode(f"${name}"))
     return URL_CREDENTIALS.sub(b"***", content)
 
 
-def secret_values() -> list[bytes]:
-    return [value for value, name in _values_to_hide() if SECRET_NAME.search(os.fsdecode(name))]
+def files_with_secrets(folder: Path) -> list[str]:
+    """Those that spell a secret variable's value. To mask it would change what the code does."""
+    signs: list[bytes] = []
+    for value, name in _values_to_hide():
+        # A short one may be part of any word, so it counts only as a whole string.
+        forms = [value] if len(value) >= SHORTEST_VALUE else [f'"{value}"', f"'{value}'"]
+        signs += map(os.fsencode, forms) if _is_secret(name, value) else []
+    files = sorted(filter(Path.is_file, folder.rglob("*"))) if signs else []
+    found = (file for file in files if any(map(file.read_bytes().__contains__, signs)))
+    return [file.relative_to(folder).as_posix() for file in found]
 
 
 @cache
-def _values_to_hide() -> list[tuple[bytes, bytes]]:
-    hidden = [item[::-1] for item in os.environ.items() if _must_hide(*item)]
-    hidden.sort(key=lambda pair: -len(pair[0]))
-    return [(os.fsencode(value), os.fsencode(name)) for value, name in hidden]
+def _values_to_hide() -> list[tuple[str, str]]:
+    """The longest first, since one may be a part of another."""
+    hidden = [(value, name) for name, value in os.environ.items() if _must_hide(name, value)]
+    return sorted(hidden, key=lambda pair: -len(pair[0]))
 
 
 def _must_hide(name: str, value: str) -> bool:
@@ -67,7 +82,13 @@ def _must_hide(name: str, value: str) -> bool:
         return False
     if name.startswith("GIT_CONFIG_KEY_"):  # the name of a setting
         return False
-    if SECRET_NAME.search(name) and value.lower() not in ("true", "false", "none"):
-        return len(value) >= SHORTEST_SECRET
     is_plain = len(value) < SHORTEST_VALUE or re.fullmatch(r"[a-z]{,12}", value)
-    return not (is_plain or HOST_ONLY.fullmatch(name))
+    is_plain = is_plain or NUMBER.fullmatch(value) or HOST_ONLY.fullmatch(name)
+    return _is_secret(name, value) or not is_plain
+
+
+def _is_secret(name: str, value: str) -> bool:
+    if len(value) < SHORTEST_SECRET or value.lower() in ("true", "false", "none"):
+        return False
+    is_size = NUMBER.fullmatch(value) and not PASSWORD_NAME.search(name)
+    return bool(SECRET_NAME.search(name) and not is_size)

@@ -59,7 +59,7 @@ def _only(
         "injections": {},
         "error_kinds": {},
         "known_failures": [],
-        "diagnostics": tables.Diagnostics.model_validate({}),
+        "diagnostics": pipeline.file.diagnostics.model_copy(update={"when": "failed"}),
         "reduction": pipeline.file.reduction.model_copy(update=budget),
     }
     return replace(pipeline, file=pipeline.file.model_copy(update=changes))

@@ -5,6 +5,7 @@ import pytest
 from support import run_reproducer
 
 SECRET = "hunter2-0123456789"
+GAVE_UP = '{"environment": "here", "evidence": "gave up"}'
 CHATTY = """
 import os
 from orchestrator import diagnostics
@@ -31,7 +32,9 @@ def run(shared_project):
 def test_a_bundle_has_its_files_and_what_was_written_before_the_crash(run):
     bundle = run.bundle("s/a@b")
     at_root = {"README.md", "repro.py", "error.txt", "requirements.txt", "graph.svg", "log.txt"}
-    assert at_root | {"local/cases/a.py", "diagnostics/stages/export.txt"} <= set(bundle.namelist())
+    assert at_root | {"local/helpers/bugs.py", "diagnostics/stages/export.txt"} <= set(
+        bundle.namelist()
+    )
     assert bundle.read("diagnostics/plan.txt") == b"the plan, by $DEPLOY_TOKEN"
     assert bundle.read("requirements.txt") == b"torch==2.13.0\n"
     picture = "".join(ElementTree.fromstring(bundle.read("graph.svg")).itertext())
@@ -52,16 +55,23 @@ def test_the_reproducer_needs_only_the_zip_and_dies_of_the_same_signal(run, tmp_
     assert run_reproducer(run.bundle("s/a@b"), tmp_path).returncode == -11
 
 
-def test_replay_is_red_while_the_bug_shows(run, shared_project):
+@pytest.mark.parametrize(
+    ("bug", "status", "said"), [("segfault", 1, "the bug shows"), ("run", 3, "not as the bug does")]
+)
+def test_replay_is_red_only_if_the_bug_shows(run, shared_project, bug, status, said):
     zipped = run.artifacts / run["s/a@b"]["bundle"]
-    replayed = shared_project.regress("replay", zipped, env={"DEPLOY_TOKEN": "", "BUG": "run"})
-    assert (replayed.status, "the kernel gave up" in replayed.output) == (1, True)
+    replayed = shared_project.regress("replay", zipped, env={"DEPLOY_TOKEN": "", "BUG": bug})
+    assert (replayed.status, said in replayed.output) == (status, True)
 
 
 @pytest.mark.parametrize(
     ("entries", "status", "said"),
     [
         ({"repro.py": "", "bundle.json": '{"environment": "here"}'}, 0, "does not show"),
+        ({"repro.py": "gave up *** 1", "bundle.json": GAVE_UP}, 3, "not as the bug does"),
+        ({"repro.py": "import lost", "bundle.json": GAVE_UP}, 3, "not as the bug does"),
+        ({"repro.py": "raise OSError('gave up')", "bundle.json": GAVE_UP}, 1, "the bug shows"),
+        ({"repro.py": "", "bundle.json": '{"evidence": "("}'}, 2, "not a bundle"),
         ({"repro.py": "", "../escaped.txt": ""}, 2, "points outside the zip"),
         ({"repro.py": "", "/tmp/escaped.txt": ""}, 2, "points outside the zip"),
         ({"README.md": ""}, 2, "has no repro.py"),

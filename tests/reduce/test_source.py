@@ -169,7 +169,7 @@ def test_an_unreduced_script_makes_the_gates_own_weights_and_inputs(warm, script
     warm.write("n.txt", "3")
     warm.write("sizes.py", "WIDTH = 3")
     warm.case("a", "self.linear(x)", init=WEIGHTS, more=functions)
-    warm.pipeline(keys, BUGGY)
+    warm.pipeline(f"{keys}\n[diagnostics]\ninclude_data = true", BUGGY)
     run = warm.run("--no-reduce")
     in_gate = seen.read_text().splitlines()
     seen.unlink()
@@ -211,5 +211,5 @@ def buggy(program):
 def test_a_script_calls_both_sides_as_the_gate_did(warm, scripts, keys, case):
     warm.write("toy.py", CARELESS)
     warm.case("a", *case)
-    warm.pipeline(keys, BUGGY)
+    warm.pipeline(f"{keys}\n[diagnostics]\ninclude_data = true", BUGGY)
     scripts.fails_until_mended(warm.run("--no-reduce"), "s/a@b", "AssertionError", "toy.py", MENDED)

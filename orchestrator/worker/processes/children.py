@@ -73,6 +73,11 @@ class Child:
                 return self.kill("memory")
         return None
 
+    def wait(self) -> Exit:
+        while (ended := self.poll()) is None:
+            pause([self])
+        return ended
+
     def kill(self, limit: Literal["time", "memory"] | None = None) -> Exit:
         if limit == "time":
             # faulthandler answers with the Python stack, which tells where it hung.

@@ -52,6 +52,7 @@ class Leaf:
     dynamic: frozenset[int] = frozenset()
     device: str = "cpu"  # where it belongs; the values are held on the CPU
     path: str | None = None  # a weight's name in the model, if it is to keep that name
+    is_drawn: bool = False  # the reducer made its values up, in place of the user's data
 
     @property
     def first(self) -> torch.Tensor:

@@ -9,12 +9,16 @@ from typing import Protocol
 
 from orchestrator.shared.protocol import Backend, Failure, Node, Trial
 from orchestrator.worker.programs.code.code import Code
+from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.programs.program import Flow, Program
 
 
 class Subject(Protocol):
     operators: int | None  # in the case, once a program of it was made
     notes: list[str]
+
+    @property
+    def privacy(self) -> Privacy: ...
 
     def programs(self) -> Iterator[Program]:
         """Whole graphs of the case that may show the bug, the likeliest first."""
@@ -28,8 +32,13 @@ class Subject(Protocol):
     def trial(self, program: Program, folder: Path) -> Trial:
         """Writes the program as a case into the folder, and returns the trial that runs it."""
 
-    def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
-        """repro.py and all that it needs. For a program, the folder has what `trial` wrote."""
+    def write_reproducer(
+        self, program: Program | None, failure: Failure, folder: Path
+    ) -> list[str]:
+        """Writes repro.py and all that it needs, and returns the files that hold the user's data.
+
+        For a program, the folder has what `trial` wrote.
+        """
 
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
         """The first stage at fault in a failure at run time."""
@@ -68,7 +77,7 @@ class CodeSubject(Protocol):
 
     def trial(self, code: Code, folder: Path) -> Trial: ...
 
-    def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> None: ...
+    def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> list[str]: ...
 
 
 class UncutSubject:
@@ -77,6 +86,7 @@ class UncutSubject:
     def __init__(self) -> None:
         self.operators: int | None = None
         self.notes: list[str] = []
+        self.privacy = Privacy()
 
     def programs(self) -> Iterator[Program]:
         return iter(())

@@ -47,7 +47,17 @@ def is_packed(x: torch.Tensor) -> bool:
 
 
 def counting(x: torch.Tensor) -> torch.Tensor:
-    return torch.arange(1, x.numel() + 1).reshape(x.shape).to(x.dtype)
+    return torch.arange(1, x.numel() + 1, device=x.device).reshape(x.shape).to(x.dtype)
+
+
+def small_whole_numbers(x: torch.Tensor) -> torch.Tensor:
+    lowest = -2 if x.is_signed() else 0
+    return (torch.arange(x.numel(), device=x.device) * 7 % 5 + lowest).reshape(x.shape).to(x.dtype)
+
+
+def storage_of(x: torch.Tensor) -> int:
+    """The same for two tensors that share their memory."""
+    return int(x.untyped_storage()._cdata) if x.layout == torch.strided else id(x)
 
 
 def grade(x: torch.Tensor) -> int:
@@ -82,6 +92,12 @@ def rounded(x: torch.Tensor, digits: int) -> torch.Tensor:
     result = (wide / scale).round() * scale
     result = result if x.is_floating_point() else result.round()
     return torch.where(result.isfinite(), result, wide).to(x.dtype)
+
+
+def within_one_digit(number: float) -> int:
+    """Its first digit and then zeros. It is never further from 0, so an index stays valid."""
+    digits = str(abs(int(number)))
+    return int(digits[0].ljust(len(digits), "0")) * (-1 if number < 0 else 1)
 
 
 def fingerprint(x: torch.Tensor) -> object:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import hashlib
 import inspect
+import json
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,7 @@ import torch
 
 from ...shared.recording import AFTER, BEFORE, CASE
 from . import origins, private
-from .definitions import Definitions, constant
+from .definitions import VALUES, Definitions, constant
 from .saving import Contents, Saver
 
 HOME = "captured_definitions"
@@ -78,6 +79,7 @@ class CallCase:
         text, lines = _module_text(self.definitions, head)
         parts = [text, SAVED.format(file=BEFORE, home=HOME), self._model()]
         (self.folder / CASE).write_text("\n\n\n".join(parts), encoding="utf-8")
+        (self.folder / VALUES).write_text(json.dumps(list(self.definitions.runtime_values)))
         return lines
 
     def _function(self, target: Any) -> str:
@@ -148,6 +150,7 @@ def write_backend(backend: Any, keywords: dict[str, Any], folder: Path) -> str:
     # A bug's id holds this name, which must tell one backend from another.
     module = f"backend_{hashlib.sha256(parts[0].encode()).hexdigest()[:8]}"
     (folder / f"{module}.py").write_text(text, encoding="utf-8")
+    (folder / f"backend_{VALUES}").write_text(json.dumps(list(definitions.runtime_values)))
     return f"{module}:compile_graph"
 
 

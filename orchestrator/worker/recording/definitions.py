@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 
+from ...shared.plain_values import is_plain_value, literals_in
 from . import origins
 from .private import uncompiled
 from .project import ProjectVariables
@@ -36,6 +37,7 @@ RESERVED = {
 }
 IMPORTED = (pathlib, sys, torch)  # by every case
 LONGEST_CONSTANT = 200
+VALUES = "values.json"  # ends the name of a file with a module's `runtime_values`
 
 
 def constant(value: Any) -> str | None:
@@ -78,6 +80,8 @@ class Definitions:
     modules: set[str] = field(default_factory=set)  # that it imports
     homes: dict[str, str] = field(default_factory=dict)  # of held variables of imported modules
     lazy_annotations: bool = False
+    # Strings and numbers that it spells, and the program's source does not. They may be data.
+    runtime_values: set[object] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.names: dict[object, str] = {(id(x), x.__name__): x.__name__ for x in IMPORTED}
@@ -117,9 +121,15 @@ class Definitions:
         name = self._allot(id(value), getattr(node, "name", wanted or "function"))
         scope = _scope_of(raw, file)
         self.lazy_annotations |= "annotations" in scope.names
-        self._add(file, _restated(node, name, raw, raw is value), scope)
+        restated = _restated(node, name, raw, raw is value)
+        self._add(file, restated, scope)
         if inspect.isclass(raw):
-            self.blocks += [("", x) for x in _later_attributes(raw, name, node)]
+            for statement in _later_attributes(raw, name, node):
+                self._note_values(statement.value, file)
+                self.blocks.append(("", statement))
+        elif isinstance(restated, ast.FunctionDef):
+            for default in restated.args.defaults:
+                self._note_values(default, file)
         self.registrations += [(file, x, scope) for x in neighbours if _is_registering(x)]
         return name
 
@@ -198,14 +208,16 @@ class Definitions:
         self.project.note_names(code)
         uses = list(dict.fromkeys(_uses(code)))
         stored = {name for how, name in uses if how == "STORE_GLOBAL"}
-        names = {x: self._bind(x, scope, x in stored) for how, x in uses if how == "LOAD_NAME"}
+        names = {
+            x: self._bind(x, scope, file, x in stored) for how, x in uses if how == "LOAD_NAME"
+        }
         self.blocks.append((file, node))
-        names |= {x: self._bind(x, scope, x in stored) for _, x in uses if x not in names}
+        names |= {x: self._bind(x, scope, file, x in stored) for _, x in uses if x not in names}
         self.rebound |= {names[name] for name in stored}
         _rename(node, names)
         self._import_submodules(node, {new: old for old, new in names.items()}, scope)
 
-    def _bind(self, name: str, scope: Scope, is_stored: bool) -> str:
+    def _bind(self, name: str, scope: Scope, file: str, is_stored: bool) -> str:
         if name.startswith("__") or not (place := scope.place(name)):
             return name
         key, read = place
@@ -219,9 +231,15 @@ class Definitions:
             if found := self.name_of(value, name):
                 return found
             if text := constant(value):
+                self._note_values(ast.parse(text), file)
                 self.head.append(f"{self._allot(key, name)} = {text}")
                 return self.names[key]
         return self.hold(name, read, key)
+
+    def _note_values(self, node: ast.AST, file: str) -> None:
+        constants = (x for x in ast.walk(node) if isinstance(x, ast.Constant))
+        values = {value for x in constants for value in literals_in(x)} - origins.literals_of(file)
+        self.runtime_values |= {x for x in values if not is_plain_value(x)} - {"inf", "-inf", "nan"}
 
     def _import_submodules(self, node: ast.stmt, names: dict[str, str], scope: Scope) -> None:
         """`import a.b` binds only `a`."""
@@ -324,7 +342,7 @@ def _restate_defaults(arguments: ast.arguments, function: Any) -> None:
             arguments.defaults[index] = ast.parse(text, mode="eval").body
 
 
-def _later_attributes(kind: type, name: str, node: Any) -> Iterator[ast.stmt]:
+def _later_attributes(kind: type, name: str, node: Any) -> Iterator[Any]:
     assignments = (x for x in node.body if isinstance(x, ast.Assign | ast.AnnAssign))
     stated = {ast.unparse(x).split()[0].rstrip(":"): x.value for x in assignments}
     for key, value in () if issubclass(kind, enum.Enum) else vars(kind).items():

@@ -15,6 +15,7 @@ from functools import cache
 from types import CodeType, ModuleType
 from typing import Any
 
+from ...shared.plain_values import literals_in
 from .private import uncompiled
 
 Definition = ast.FunctionDef | ast.ClassDef | ast.Lambda
@@ -133,11 +134,20 @@ def _definitions(file: str) -> list[tuple[Definition, str, list[ast.stmt]]]:
             else:
                 yield from within(child, prefix, body)
 
+    tree = _parsed(file)
+    return list(within(tree, "", tree.body))
+
+
+@cache
+def literals_of(file: str) -> set[object]:
+    return literals_in(_parsed(file))
+
+
+def _parsed(file: str) -> ast.Module:
     text = "".join(linecache.getlines(file))
     if file == "<string>" and "-c" in sys.orig_argv:
         text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
-    tree = ast.parse(text)
-    return list(within(tree, "", tree.body))
+    return ast.parse(text)
 
 
 def _starts_as(node: Definition, code: CodeType) -> bool:

@@ -22,15 +22,22 @@ class Suspects(NamedTuple):
     """What a reduction leaves for the search for a culprit."""
 
     reduced: Trial
+    reads_data: bool  # the original case does
+    is_graph: bool  # `reduced` is a graph with values of its own, and none of the case's code
     stop: int | None = None  # the fewest stages that were seen to show the bug
 
 
 def blame(
-    subject: Subject, prober: Prober, key: str, write: Callable[[Path], Trial], deadline: float
+    subject: Subject,
+    prober: Prober,
+    write: Callable[[Path], Trial],
+    is_graph: bool,
+    deadline: float,
 ) -> tuple[str | None, list[str]]:
-    """The stage, and notes. `key` and `write` stand for the case to try."""
+    """The stage, and notes. `write` gives the case to try."""
     reduced = write(Path(tempfile.mkdtemp(prefix="suspect", dir=prober.scratch)))
-    save(prober.scratch / SUSPECTS, Suspects(reduced, reduced.backend.stop))
+    suspects = Suspects(reduced, subject.privacy.reads_data, is_graph, reduced.backend.stop)
+    save(prober.scratch / SUSPECTS, suspects)
     if prober.signature.stage != "run":
         return prober.signature.stage, []
     prober.deadline = deadline
@@ -38,10 +45,10 @@ def blame(
 
     def shows(backend: Backend, anyhow: bool = False) -> bool | None:
         """With `anyhow`, any wrong result counts."""
-        answer = prober.ask(f"{key} {backend!r}", lambda _: replace(reduced, backend=backend))
+        answer = prober.ask(f"blame {backend!r}", lambda _: replace(reduced, backend=backend))
         failure = answer.report.failure
         if answer.shows and backend.stop:
-            save(prober.scratch / SUSPECTS, Suspects(reduced, backend.stop))
+            save(prober.scratch / SUSPECTS, suspects._replace(stop=backend.stop))
         if answer.shows or (anyhow and failure and failure.kind == "compute"):
             return True
         # Another failure may have come first, so this clears no stage.

@@ -6,14 +6,14 @@ import os
 import shutil
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.protocol import RECORD, REPRODUCERS, Reduce, Reproducer
+from orchestrator.shared.protocol import RECORD, REPRODUCERS, Failure, Reduce, Reproducer
 from orchestrator.worker.journal import save
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.code.syntax import number
@@ -22,7 +22,7 @@ from orchestrator.worker.reduce.blame import SEARCH_SHARE, blame
 from orchestrator.worker.reduce.code_passes import shrink_code
 from orchestrator.worker.reduce.probes import Answer, OutOfTime, Prober
 from orchestrator.worker.reduce.search import CodeSearch
-from orchestrator.worker.scripts.evidence import evidence
+from orchestrator.worker.scripts.evidence import evidence, without_values
 from orchestrator.worker.scripts.inlining import CannotInline
 
 MOST_SOURCE_LINES = 12
@@ -47,6 +47,13 @@ def next_folder(request: Reduce, case_folder: Path | None) -> Path:
         shutil.copytree(case_folder, folder, copy_function=os.link)
     folder.mkdir(exist_ok=True)
     return folder
+
+
+def with_script(record: Reproducer, failure: Failure, private: Sequence[str]) -> Reproducer:
+    """The record of a script that fails in this way, and has these private files."""
+    told = without_values(failure) if private else failure
+    private = tuple(sorted(set(private)))
+    return replace(record, failure=told, evidence=evidence(failure), private=private)
 
 
 @contextmanager
@@ -151,12 +158,12 @@ class CodeJob:
     def _publish(self, search: CodeSearch, answer: Answer, record: Reproducer) -> bool:
         folder = next_folder(self.request, answer.folder)
         try:
-            search.subject.write_reproducer(search.best, search.failure, folder)
+            private = search.subject.write_reproducer(search.best, search.failure, folder)
         except CannotInline:
             shutil.rmtree(folder)
             return False
         self.folder, self.published = folder, search.best
-        self.record = replace(record, failure=search.failure, evidence=evidence(search.failure))
+        self.record = with_script(record, search.failure, private)
         self._save(self.record)
         return True
 
@@ -164,7 +171,7 @@ class CodeJob:
         search, trial = self.search, self.request.trial
         code = self.published
         write = partial(search.subject.trial, code) if search and code else lambda _: trial
-        stage, notes = blame(self.subject, self.prober, "blame", write, self.deadline)
+        stage, notes = blame(self.subject, self.prober, write, False, self.deadline)
         self.notes += notes
         return stage
 

@@ -12,7 +12,7 @@ from orchestrator.shared.blame import Blame, Part
 from orchestrator.shared.protocol import BLAME, DIAGNOSTICS, WRITTEN, Reduce, Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.journal import save
-from orchestrator.worker.processes.children import Child, pause
+from orchestrator.worker.processes.children import Child
 from orchestrator.worker.reduce import cause
 from orchestrator.worker.reduce.blame import SUSPECTS, Suspects
 from orchestrator.worker.reduce.culprit_probes import Menders, Witness
@@ -37,6 +37,8 @@ class CulpritJob:
         self.original = self._menders(request.trial)
         self.reduced: Menders | None = None  # through every stage, if the search had fewer
         self.blame = Blame()
+        # Whether its graphs may be shown. A compiler may print small weights in them.
+        self.may_quote = suspects.is_graph or not suspects.reads_data
 
     def run(self) -> None:
         try:
@@ -47,6 +49,7 @@ class CulpritJob:
 
     def _seek(self) -> None:
         case = self._smallest_showing()
+        self.may_quote &= not (case is self.original and self.suspects.reads_data)
         # A planted fault is no part's.
         if self.request.trial.fault:
             return
@@ -72,7 +75,7 @@ class CulpritJob:
 
     def _smallest_showing(self) -> Menders:
         """The reduced case may lean on something that the original does as it loads."""
-        reduced, stop = self.suspects
+        reduced, stop = self.suspects.reduced, self.suspects.stop
         whole = replace(reduced.backend, stop=self.request.trial.backend.stop)
         witness = Witness(self.request, self.signature, self.deadline)
         witness.prefix = "witness-"
@@ -81,7 +84,7 @@ class CulpritJob:
         if not (answer.shows and answer.folder):
             return self.original
         written = answer.folder.with_name(WRITTEN)
-        if written.exists() and reduced != self.request.trial:
+        if self.may_quote and written.exists() and reduced != self.request.trial:
             written.rename(self.scratch / DIAGNOSTICS)
         shortest = replace(reduced, backend=replace(whole, stop=stop))
         # A pipeline that ends where nothing can run could never be seen to pass.
@@ -124,9 +127,7 @@ class CulpritJob:
             save(path, compiler_class(backend.compiler)(backend).workaround(names))
 
         child = Child(write, self.request.trial.timeout, self.request.trial.memory)
-        while (ended := child.poll()) is None:
-            pause([child])
-        if ended.status:
+        if (ended := child.wait()).status:
             self._say(notes=(f"the workaround could not be written: {ended.log[-500:]}",))
             return ""
         return str(pickle.loads(path.read_bytes()))
@@ -136,6 +137,8 @@ class CulpritJob:
         return menders
 
     def _say(self, **news: Any) -> None:
+        if not self.may_quote:
+            news |= {"diff": "", "imported": ""}
         probes, seconds = sum(x.count for x in self.probers), time.monotonic() - self.started
         self.blame = replace(self.blame, probes=probes, seconds=round(seconds, 3), **news)
         save(self.scratch / BLAME, self.blame)

@@ -24,11 +24,13 @@ from orchestrator.worker.reduce.code_job import (
     Handover,
     next_folder,
     noting_an_early_end,
+    with_script,
 )
 from orchestrator.worker.reduce.constants import needed_constants
 from orchestrator.worker.reduce.identity import identity
 from orchestrator.worker.reduce.narrowing import for_reduction
 from orchestrator.worker.reduce.passes import shrink
+from orchestrator.worker.reduce.passes.drawn_values import draw_values
 from orchestrator.worker.reduce.passes.guesses import guess
 from orchestrator.worker.reduce.probes import Answer, OutOfTime, Prober
 from orchestrator.worker.reduce.search import Search
@@ -38,6 +40,7 @@ from orchestrator.worker.scripts.evidence import evidence
 from orchestrator.worker.scripts.inlining import CannotInline
 
 SPARE_SECONDS = 3600  # beyond the budget. The lane ends the whole job long before
+SECONDS_FOR_DRAWING = 30  # at least. The lane grants twice as much beyond the budget
 UNDRAWN = Node("case", "the original case", "operator")
 FROM_FILES = "repro.py loads the case from the zip's files"
 
@@ -57,6 +60,8 @@ class Job:
         self.prober = Prober(request, self.failure.signature, deadline)
         self.search: Search | None = None
         self.whole: Cutter | None = None
+        self.identified: Cutter | None = None  # the reduced graph before its values were drawn
+        self.private: list[str] = []  # of the newest script
         self.constants = ""
         self.notes: list[str] = []
         self.unreduced_notes: list[str] = []  # for as long as the script is the first one
@@ -75,6 +80,7 @@ class Job:
             if self._was_misled_by_luck():
                 self._reduce()
             finished = True
+        self._replace_data()
         if not (spare and finished and self.search is None):
             self._conclude(finished)
         if spare and finished and (handover := self._handover(self.subject)):
@@ -87,7 +93,7 @@ class Job:
         folder = next_folder(self.request, None)
         try:
             code = subject.whole_code()
-            code.write_reproducer(code.start(), self.failure, folder)
+            self.private = code.write_reproducer(code.start(), self.failure, folder)
         except Exception as error:
             # Whatever stops the inlining, the graphs may still be reduced.
             reason = error if isinstance(error, CannotInline) else f"inlining broke: {error!r}"
@@ -151,6 +157,14 @@ class Job:
         search.minimal = is_taken and trying.minimal
         return is_taken
 
+    def _replace_data(self) -> None:
+        """Also when the budget has ended, since a script with real values cannot be published."""
+        if self.search and self.subject.privacy.reads_data:
+            self.identified = self.search.cut
+            deadline = max(self.deadline, time.monotonic() + SECONDS_FOR_DRAWING)
+            with noting_an_early_end(self.request, self.notes), self.prober.until(deadline):
+                draw_values(self.search)
+
     def _was_misled_by_luck(self) -> bool:
         if search := self.search:
             seconds = self.prober.answers[search.best.key].report.seconds
@@ -167,7 +181,9 @@ class Job:
         stage = self._known_stage()
         if self.request.seconds:
             write = partial(self.subject.trial, search.best) if search else lambda _: trial
-            stage, notes = blame(self.subject, self.prober, "blame", write, self.deadline)
+            stage, notes = blame(
+                self.subject, self.prober, write, search is not None, self.deadline
+            )
             self.notes += notes
         elif stage is None:
             self.notes.append(f"{UNKNOWN}: there was no budget to try the stages alone")
@@ -188,9 +204,8 @@ class Job:
 
     def _publish(self, failure: Failure, case_folder: Path | None) -> None:
         self.folder = next_folder(self.request, case_folder)
-        self.subject.write_reproducer(
-            self.search.best if self.search else None, failure, self.folder
-        )
+        program = self.search.best if self.search else None
+        self.private = self.subject.write_reproducer(program, failure, self.folder)
         self._save(self._record())
 
     def _known_stage(self) -> str | None:
@@ -204,10 +219,10 @@ class Job:
         ops = cut.program.every_op if cut else ()
         drawn = cut or self.whole
         notes = [*self.notes, *([] if search else self.unreduced_notes), *self.subject.notes]
-        return Reproducer(
+        record = Reproducer(
             failure,
             self._known_stage(),
-            identity(self.request.trial, signature, cut),
+            identity(self.request.trial, signature, cut and (self.identified or cut)),
             evidence(failure),
             unreduced_identity=identity(self.request.trial, signature, None),
             constants=self.constants if search else "",
@@ -221,8 +236,10 @@ class Job:
             intermittent=self.prober.intermittent,
             probes=self.prober.count,
             seconds=time.monotonic() - self.started,
-            notes=(*notes, *self.prober.notes()),
+            notes=tuple(dict.fromkeys((*notes, *self.prober.notes()))),
+            reads_data=self.subject.privacy.reads_data,
         )
+        return with_script(record, failure, self.private)
 
     def _save(self, record: Reproducer) -> None:
         save(self.folder / RECORD, record)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from orchestrator.worker.processes.children import Child, pause
+from orchestrator.worker.processes.children import Child
 
 
 class Spare:
@@ -28,8 +28,7 @@ class Spare:
         """Ends this process too if the work breaks."""
         with open(self.writer, "wb") as stream:
             pickle.dump(given, stream)
-        while (ended := self.child.poll()) is None:
-            pause([self.child])
+        ended = self.child.wait()
         if ended.status and not ended.limit:
             print(ended.log, file=sys.stderr)
             raise SystemExit(1)

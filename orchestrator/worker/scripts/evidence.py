@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
+from dataclasses import replace
 
 from orchestrator.shared.protocol import Failure
 from orchestrator.worker.failures import WORDING
@@ -28,6 +29,15 @@ def evidence(failure: Failure) -> str:
     if printed := [name for cause, name in WORDING.printed_as if cause == failure.exception]:
         return "|".join([str(failure.exception), *printed])
     return re.escape(phrase or failure.exception or "Traceback")
+
+
+def without_values(failure: Failure) -> Failure:
+    """Of a small reproducer, the first wrong element may be the one real value that it has."""
+    if failure.kind != "compute":
+        return failure
+    message = failure.message.partition(", first at ")[0]
+    mismatches = tuple(replace(x, text=message, first=None) for x in failure.mismatches)
+    return replace(failure, message=message, traceback="", mismatches=mismatches)
 
 
 def _status(cause: str) -> int:

@@ -45,6 +45,7 @@ class Model:
     by_name: bool = False  # a call's inputs are a dict of keywords
     first_lines: tuple[str, ...] = ()  # of the script, before the user's own code
     own_names: frozenset[str] = CASE_NAMES  # what the definitions take from the user's own code
+    private: tuple[str, ...] = ()  # the files through which its definitions get the user's data
 
 
 @dataclass
@@ -58,8 +59,6 @@ class Writer:
         self.eager_stream = self.failure.signature.cause.endswith(ON_EAGER_STREAM)
         self.script = Script(self.model.traits, self.failure)
         self.functions = [self._function("compile_model", self.compiler, self.script)]
-        if any(line.startswith("from case import") for line in self.model.imports):
-            self.script.portable.add("variation")
         self.other: Compiler | None = None
         if reference := self.trial.backend.reference:
             self.other = compiler_class(reference.compiler)(reference)

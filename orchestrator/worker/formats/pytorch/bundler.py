@@ -10,18 +10,21 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from orchestrator.shared.plain_values import literals_in
+from orchestrator.shared.privacy import SCRIPT
 from orchestrator.shared.protocol import Failure, Reduce
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
+from orchestrator.worker.formats.pytorch.case_reads import reads_of
 from orchestrator.worker.literals import literal
 from orchestrator.worker.processes import tree
-from orchestrator.worker.programs.code import scopes
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.code.syntax import expression, rewritten
-from orchestrator.worker.scripts import layout
+from orchestrator.worker.scripts import layout, references
+from orchestrator.worker.scripts.evidence import without_values
 from orchestrator.worker.scripts.inlining import CannotInline, Inliner
-from orchestrator.worker.scripts.project_files import ProjectFiles
+from orchestrator.worker.scripts.project_files import ProjectFiles, pack_diagnostics
 from orchestrator.worker.scripts.reproducer import START_UP_SECONDS, Model, Writer
 
 CANDIDATE = "candidate.py"
@@ -35,6 +38,8 @@ class Bundler:
         self.request, self.trial = request, request.trial
         self.file = cases.case_file(self.trial, Path(request.scratch))
         self.notes: list[str] = []
+        # Now, since a child would not read again what this process had already loaded.
+        self.reads = reads_of(request, self.file)
 
     @cached_property
     def compiler(self) -> Compiler:
@@ -44,7 +49,8 @@ class Bundler:
 
     @cached_property
     def project(self) -> ProjectFiles:
-        return ProjectFiles(Path(self.trial.root), self.file, self.request.report.reads)
+        test_reads = self.request.report.reads
+        return ProjectFiles(Path(self.trial.root), self.file, test_reads, self.reads.files)
 
     @property
     def code(self) -> Code:
@@ -73,8 +79,11 @@ class Bundler:
         failure: Failure,
         own: Code = NO_CODE,
         opened: Collection[str] = (),
-    ) -> None:
-        """`own` is the user's code for the script, and `opened` what that was seen to read."""
+    ) -> list[str]:
+        """Returns the private files.
+
+        `own` is the user's code for the script, and `opened` what that was seen to read.
+        """
         loads_case = any(line.startswith("from case import") for line in model.imports)
         reads_data = own is not NO_CODE and self._reads_data(own, opened)
         if reads_data:
@@ -87,29 +96,64 @@ class Bundler:
             raise CannotInline("the compiler calibrates on its inputs, which are not a plain list")
         modules = writer.script.portable | ({"case"} if loads_case else set())
         if "case" in modules:
-            modules.add("placement")
-        local = self.project.modules() - {self.file.stem} | {"orchestrator"}
-        imported = {x.partition(".")[0] for x in scopes.imported_modules(own.tree)}
-        project = writer.script.needs_project or loads_case or reads_data
-        project |= "orchestrator" in imported or any(map(self.project.has_module, imported))
-        whole = model.traits.original or reads_data
-        if (left_out := self.project.pack(folder, modules, project, whole)) and whole:
-            note = f"too large for the bundle: {', '.join(left_out)}"
-            self.notes += [] if note in self.notes else [note]
+            modules |= {"placement", "variation"}
+        if "unseen" in modules:
+            modules.add("variation")
+        imported = references.in_python(own.tree, self.file).modules
+        files = self.project.of_modules(imported)
+        if writer.script.needs_project:
+            files |= self.project.of_compiler(references.in_lines(writer.script.imports))
+        if loads_case or reads_data:
+            files |= self.project.of_case
+        # An inlined case needs its own file only as the place from which its paths start.
+        is_only_a_place = self.project.case in files and not loads_case
+        if is_only_a_place:
+            files.remove(self.project.case)
+        private = [*model.private, *self._pack(folder, files, modules)]
+        if is_only_a_place:
+            place = folder / self.project.case_path
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.touch()
+        uses_regress = any(name.startswith("orchestrator") for name in imported)
+        if uses_regress:
+            pack_diagnostics(folder)
+        if not self.reads.captured_values.isdisjoint(literals_in(own.tree)):
+            private.append(SCRIPT)
+        if private:
+            writer.failure = without_values(failure)
+        project = bool(files) or writer.script.needs_project or reads_data or uses_regress
         search_path = self.project.search_path(project) if project or modules else []
+        local = self.project.modules() - {self.file.stem} | {"orchestrator"}
         text = writer.text(
             self._placed(own, reads_data), search_path, modules | local if search_path else set()
         )
         (folder / CANDIDATE).unlink(missing_ok=True)
-        (folder / "repro.py").write_text(text, encoding="utf-8")
+        (folder / SCRIPT).write_text(text, encoding="utf-8")
+        return private
+
+    def _pack(self, folder: Path, files: set[Path], modules: set[str]) -> list[str]:
+        private = self.project.pack(folder, files, modules)
+        note = f"too large for the bundle: {', '.join(self.project.left_out)}"
+        if self.project.left_out and note not in self.notes:
+            self.notes.append(note)
+        # The files that were written of a captured call may spell values of its program.
+        for file in files if self.reads.captured_values else ():
+            is_written = file.parent == self.project.case.parent and file.suffix == ".py"
+            if (
+                is_written
+                and literals_in(ast.parse(file.read_bytes())) & self.reads.captured_values
+            ):
+                private.append(self.project.path_in_bundle(file))
+        return private
 
     def _reads_data(self, own: Code, opened: Collection[str]) -> bool:
         """Python does not see native code open a file, so a mention of its name counts too."""
         said = [x.value for x in own.nodes.values() if isinstance(x, ast.Constant)]
         words = {part for x in said if isinstance(x, str) for part in Path(x).parts} - {"/", ".."}
-        named = (words & {*place.parts, place.suffix} for place in self.project.data.values())
+        places = (self.project.places[file] for file in self.project.data)
+        named = (words & {*place.parts, place.suffix} for place in places)
         # A module that is imported by a computed name is read too.
-        return any(named) or any(str(file.resolve()) in opened for file in self.project.places)
+        return any(named) or any(str(file.resolve()) in opened for file in self.project.read)
 
     def _placed(self, own: Code, reads_data: bool) -> ast.Module:
         def place(node: ast.AST) -> ast.AST:

@@ -23,9 +23,11 @@ from orchestrator.worker.judge.modes import EagerMode
 from orchestrator.worker.literals import literal
 from orchestrator.worker.portable.case import Call, Case
 from orchestrator.worker.portable.unseen import calls_of
+from orchestrator.worker.programs import spelling
 from orchestrator.worker.programs.code import scopes
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.code.syntax import expression, is_literal, number, rewritten
+from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.programs.subject import EagerRun, Trace
 
 RECORDER = "_recorded_value"
@@ -40,7 +42,7 @@ COMPUTATIONS = (
     ast.ListComp,
     ast.Name,
 )
-MOST_LITERAL_ELEMENTS, MOST_PARTS = 64, 8
+MOST_PARTS = 8
 BOOKKEEPING = ("aten.detach.", "aten.lift_fresh.", "profiler.")
 
 
@@ -49,12 +51,13 @@ class CodeEager:
     path: Path
     trial: Trial
     gradients: bool
+    privacy: Privacy
 
     def run(self) -> EagerRun:
         """Raises if the case does."""
         case = self._case()
         model, calls = case.model(), case.calls()
-        written = tuple(written_out(call.kwargs or list(call.args)) for call in calls)
+        written = tuple(written_out(x.kwargs or list(x.args), self.privacy) for x in calls)
         outputs = [self._call(model, call) for call in calls]
         values = pytree.tree_leaves([outputs, calls, list(model.state_dict().values())])
         floats = (x for x in values if is_plain(x) and x.is_floating_point())
@@ -68,7 +71,7 @@ class CodeEager:
             # Even in eager, control flow is traced.
             if not torch.compiler.is_compiling():
                 with suppress(Exception):
-                    found[place] = written_out(value) or ""
+                    found[place] = written_out(value, self.privacy) or ""
             return value
 
         vars(builtins)[RECORDER] = record
@@ -156,38 +159,25 @@ def recording(code: Code) -> Code:
     return code.with_tree(rewritten(code.tree, wrap))
 
 
-def written_out(value: Any) -> str | None:
-    """An expression for the value. Of a large tensor it keeps only the shape and the dtype."""
+def written_out(value: Any, privacy: Privacy) -> str | None:
+    """An expression for the value, or for one like it if it is large or may be the user's data."""
+    if type(value) is torch.Tensor:
+        return spelling.alike(value, privacy) if is_plain(value) else None
     if value is None or type(value) in (bool, int, float, str, torch.dtype):
-        return literal(value)
-    if type(value) in (list, tuple, torch.Size, dict) and len(value) <= MOST_PARTS:
-        is_dict = isinstance(value, dict)
-        parts = [written_out(x) for x in (value.values() if is_dict else value)]
-        if None in parts or (is_dict and not all(isinstance(key, str) for key in value)):
-            return None
-        if is_dict:
-            return (
-                "{"
-                + ", ".join(f"{literal(k)}: {x}" for k, x in zip(value, parts, strict=True))
-                + "}"
-            )
+        return literal(privacy.public(value))
+    if type(value) not in (list, tuple, torch.Size, dict) or len(value) > MOST_PARTS:
+        return None
+    is_dict, is_list = isinstance(value, dict), isinstance(value, list)
+    items = value.values() if is_dict else privacy.public_items(value) if is_list else value
+    parts = [written_out(x, privacy) for x in items]
+    if None in parts:
+        return None
+    if not is_dict:
         listed = "".join(f"{part}, " for part in parts)
-        return f"[{listed}]" if isinstance(value, list) else f"({listed})"
-    return _tensor(value) if type(value) is torch.Tensor and is_plain(value) else None
-
-
-def _tensor(x: torch.Tensor) -> str:
-    options = "" if x.dtype == torch.float32 else f", dtype={x.dtype}"
-    options += "" if x.is_cpu else f', device="{x.device}"'
-    options += ", requires_grad=True" if x.requires_grad and x.is_leaf else ""
-    shape = ", ".join(map(str, x.shape)) or "()"
-    if not x.any():
-        return f"torch.zeros({shape}{options})"
-    if (x == 1).all() or x.numel() > MOST_LITERAL_ELEMENTS:
-        is_varied = x.is_floating_point() and not (x == 1).all()
-        return f"torch.{'randn' if is_varied else 'ones'}({shape}{options})"
-    options = options.replace(", dtype=torch.int64", "").replace(", dtype=torch.bool", "")
-    return f"torch.tensor({literal(x.detach())}{options})"
+        return f"[{listed}]" if is_list else f"({listed})"
+    if any(not isinstance(key, str) or privacy.is_data(key) for key in value):
+        return None
+    return "{" + ", ".join(f"{literal(k)}: {x}" for k, x in zip(value, parts, strict=True)) + "}"
 
 
 def _tensors(values: Any) -> Iterator[torch.Tensor]:

@@ -20,7 +20,7 @@ from orchestrator.worker.formats.pytorch.habits import Watcher
 from orchestrator.worker.formats.pytorch.source import DATA
 from orchestrator.worker.journal import save
 from orchestrator.worker.portable.unseen import UNSEEN_RUNS
-from orchestrator.worker.processes.children import Child, pause
+from orchestrator.worker.processes.children import Child
 from orchestrator.worker.programs.code import effects, scopes
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.code.syntax import changed, number
@@ -67,7 +67,7 @@ class WholeCode:
         trial = replace(self.original, case=case, backend=self.backend)
         return replace(trial, runs=max(run, 0) + 1, unseen_inputs=run in UNSEEN_RUNS)
 
-    def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> None:
+    def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> list[str]:
         """Raises CannotInline."""
         habits = self._habits(code, failure)
         model = InlinedCase(habits, self.original).model(failure, self.gradients)
@@ -77,7 +77,7 @@ class WholeCode:
                 {"import faulthandler"},
             )
             model = replace(model, first_lines=lines, imports=model.imports | imports)
-        self.bundler.write(folder, model, failure, code, habits.opened)
+        return self.bundler.write(folder, model, failure, code, habits.opened)
 
     def _habits(self, code: Code, failure: Failure) -> Habits:
         backend = self.original.backend
@@ -97,7 +97,7 @@ class WholeCode:
         return found or _guessed_habits(code)
 
     def _eager(self, path: Path) -> CodeEager:
-        return CodeEager(path, self.original, self.gradients)
+        return CodeEager(path, self.original, self.gradients, self.bundler.reads.privacy)
 
     def _write(self, code: Code, folder: Path) -> Path:
         """In a child. A pickle among the case's data may name one of its neighbours."""
@@ -114,8 +114,7 @@ class WholeCode:
                 min(self.patience or self.original.timeout, self.original.timeout),
                 self.original.memory,
             )
-            while child.poll() is None:
-                pause([child])
+            child.wait()
             return pickle.loads(answer.read_bytes()) if answer.exists() else None
 
 
@@ -154,10 +153,10 @@ class AroundGraph(WholeCode):
         trial = replace(super().trial(code, folder), variation=Variation())
         return replace(trial, runs=1, training=self.gradients, unseen_inputs=False)
 
-    def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> None:
+    def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> list[str]:
         own = changed(code.tree, body=[x for x in code.tree.body if number(x) not in code.fixed])
         model = replace(self.graph.model, last=failure.call)
-        self.bundler.write(folder, model, failure, code.with_tree(own))
+        return self.bundler.write(folder, model, failure, code.with_tree(own))
 
     def _write(self, code: Code, folder: Path) -> Path:
         if (self.graph.folder / DATA).exists():

@@ -40,10 +40,11 @@ class PyTorchSubject:
     operators: int | None = None
 
     def __init__(self, request: Reduce) -> None:
+        if is_cpu(request.trial.backend.device):
+            devices.hide_gpus()
         self.request, self.original, self.bundler = request, request.trial, Bundler(request)
         self.file, self.notes = self.bundler.file, self.bundler.notes
-        if is_cpu(self.original.backend.device):
-            devices.hide_gpus()
+        self.privacy = self.bundler.reads.privacy
         self.gradients = request.report.gradients
 
     def programs(self) -> Iterator[Program]:
@@ -72,7 +73,7 @@ class PyTorchSubject:
             return self._eager.refitted(program)
 
     def trial(self, program: Program, folder: Path) -> Trial:
-        source = Source(program)
+        source = Source(program, self.privacy)
         source.save_data(folder)
         head = [*sorted(source.imports), "keep_devices = True"]
         if _has_own_operators(program):
@@ -84,20 +85,20 @@ class PyTorchSubject:
         trial = replace(self.original, runs=1, unseen_inputs=False, variation=Variation())
         return replace(trial, case=case, training=self.gradients)
 
-    def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
+    def write_reproducer(
+        self, program: Program | None, failure: Failure, folder: Path
+    ) -> list[str]:
         if failure.signature.stage == IMPORTING:
-            self._write_import(failure, folder)
-            return
+            return self._write_import(failure, folder)
         if program is None:
-            self.bundler.write(folder, self._whole(), failure)
-            return
+            return self.bundler.write(folder, self._whole(), failure)
         model, own = replace(self._reduced(program), last=failure.call), self._effects(program)
         if own is None and _has_own_operators(program):
             path = f"HERE / {literal(self.bundler.project.case_path)}"
             line = f"import_file({path})  # it registers its own operators"
             imports = model.imports | {"from case import import_file"}
             model = replace(model, imports=imports, first_lines=(line,))
-        self.bundler.write(folder, model, failure, own or NO_CODE)
+        return self.bundler.write(folder, model, failure, own or NO_CODE)
 
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
         return self.bundler.compiler.blame(shows)
@@ -141,15 +142,16 @@ class PyTorchSubject:
             return effects.import_effects(self.bundler.code, _has_own_operators(program))
         return None
 
-    def _write_import(self, failure: Failure, folder: Path) -> None:
-        self.bundler.project.pack(folder, (), project=True, whole=False)
-        compiler = self.original.backend.compiler
+    def _write_import(self, failure: Failure, folder: Path) -> list[str]:
+        compiler, project = self.original.backend.compiler, self.bundler.project
+        private = project.pack(folder, project.of_compiler([compiler.partition(":")[0]]), ())
         imports = layout.import_block(
             ["import faulthandler"], self.bundler.project.search_path(True), ()
         )
         lines = [time_limit(self.original), f"import {compiler.partition(':')[0]}", ""]
         parts = [layout.docstring(compiler, failure.message), imports, "\n".join(lines)]
         (folder / "repro.py").write_text("\n\n".join(parts), encoding="utf-8")
+        return private
 
     def _captured(self, number: int) -> Captured:
         if isinstance(self._eager, Eager):
@@ -174,7 +176,7 @@ class PyTorchSubject:
         return Model("\n".join(lines), imports, traits, self.gradients)
 
     def _reduced(self, program: Program) -> Model:
-        source = Source(program)
+        source = Source(program, self.privacy)
         mutates = any(op.mutates or "norm" in op.short_name for op in program.ops)
         inputs = source.inputs
         traits = Traits(
@@ -197,6 +199,7 @@ class PyTorchSubject:
             ),
             uses_device=program.uses_device,
             own_names=frozenset(),
+            private=source.private,
         )
 
 

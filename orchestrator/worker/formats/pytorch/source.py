@@ -11,14 +11,15 @@ from typing import Any
 
 import torch
 
+from orchestrator.shared.privacy import SCRIPT
 from orchestrator.worker.formats.pytorch.nested_functions import NestedFunctions, result_names
 from orchestrator.worker.literals import literal
-from orchestrator.worker.programs import control_flow, tensors
+from orchestrator.worker.programs import control_flow, spelling, tensors
 from orchestrator.worker.programs.evaluate import spelled
+from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.programs.program import Leaf, Op, Program, Ref, short_names
 
 DATA = "data.pt"
-MOST_LITERAL_ELEMENTS = 64
 LOADER = f'''def load(name):
     return torch.load(Path(__file__).with_name("{DATA}"), weights_only=True, mmap=True)[name]'''
 DEVICE_LOADER = f'''def load(name, device="cpu"):
@@ -29,6 +30,7 @@ DEVICE_LOADER = f'''def load(name, device="cpu"):
 @dataclass
 class Source:
     program: Program
+    privacy: Privacy = field(default_factory=Privacy)
     imports: set[str] = field(default_factory=lambda: {"import torch"})
     data: dict[str, torch.Tensor] = field(default_factory=dict)
 
@@ -39,7 +41,9 @@ class Source:
         }
         self.inputs = [leaf for leaf in self.program.leaves.values() if leaf.role == "input"]
         every = [x for leaf in self.program.leaves.values() for x in leaf.values]
-        self.sharers = Counter(map(_storage_of, every))
+        self.sharers = Counter(map(tensors.storage_of, every))
+        leaves = self.program.leaves.values()
+        self.with_data = {leaf.name for leaf in leaves if self.privacy.leaf_has_data(leaf)}
         blocks = [self._model(), self._calls(), self._dynamic_shapes()]
         if any(op.target.startswith("aten.") for op in self.program.every_op):
             blocks.insert(0, "aten = torch.ops.aten")
@@ -47,6 +51,12 @@ class Source:
             self.imports.add("from pathlib import Path")
             blocks.insert(-3, DEVICE_LOADER if self.program.uses_device else LOADER)
         self.definitions = "\n\n\n".join(filter(None, blocks))
+
+    @property
+    def private(self) -> tuple[str, ...]:
+        """The files of its reproducer that hold the user's data."""
+        files = [DATA] if self.with_data else []
+        return (*files, SCRIPT) if self.privacy.quotes_data(self.program) else tuple(files)
 
     def save_data(self, folder: Path) -> None:
         if self.data:
@@ -80,7 +90,7 @@ class Source:
         return lines
 
     def _weight(self, leaf: Leaf) -> str:
-        value = self._tensor(leaf.first, self.names[leaf.name], leaf.device)
+        value = self._tensor(leaf, 0, self.names[leaf.name])
         *owner, name = self._path(leaf)
         if leaf.role == "parameter":
             frozen = "" if leaf.requires_grad else ", requires_grad=False"
@@ -100,7 +110,7 @@ class Source:
         def inputs(call: int) -> str:
             suffix = f"_call_{call}" if self.program.calls > 1 else ""
             values = [
-                self._tensor(leaf.values[call], self.names[leaf.name] + suffix, leaf.device)
+                self._tensor(leaf, call, self.names[leaf.name] + suffix)
                 + (".requires_grad_()" if leaf.requires_grad else "")
                 for leaf in self.inputs
             ]
@@ -157,8 +167,11 @@ class Source:
             return f'torch.device("{value}")'
         return "..." if value is Ellipsis else literal(value)
 
-    def _tensor(self, x: torch.Tensor, name: str, device: str) -> str:
-        if self.sharers[_storage_of(x)] == 1 and (text := _written_out(x, device)):
+    def _tensor(self, leaf: Leaf, call: int, name: str) -> str:
+        x, device = leaf.values[call], leaf.device
+        # Literals would part two views of one storage, and the reports quote the script.
+        may_spell = self.sharers[tensors.storage_of(x)] == 1 and leaf.name not in self.with_data
+        if may_spell and (text := spelling.exactly(x, device)):
             return text
         self.data[name] = x
         return f'load("{name}")' if device == "cpu" else f'load("{name}", "{device}")'
@@ -186,38 +199,3 @@ def _attribute(path: Sequence[str]) -> str:
 
 def _is_plain(name: str) -> bool:
     return name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("__")
-
-
-def _storage_of(x: torch.Tensor) -> int:
-    return int(x.untyped_storage()._cdata) if x.layout == torch.strided else id(x)
-
-
-def _written_out(x: torch.Tensor, device: str) -> str | None:
-    if x.layout != torch.strided or x.is_quantized or x.is_conj() or x.is_neg():
-        return None
-    if tensors.is_packed(x):
-        return _dense(x, device)
-    order = sorted(range(x.dim()), key=lambda axis: (-x.stride(axis), x.shape[axis] == 1))
-    if tensors.is_packed(x.permute(order)):
-        back = ", ".join(str(order.index(axis)) for axis in range(x.dim()))
-        return (text := _dense(x.permute(order), device)) and f"{text}.permute({back})"
-    whole = x.as_strided((x.storage_offset() + tensors.span(x).numel(),), (1,), 0)
-    offset = f", {x.storage_offset()}" if x.storage_offset() else ""
-    text = _dense(whole, device)
-    return text and f"{text}.as_strided({list(x.shape)}, {list(x.stride())}{offset})"
-
-
-def _dense(x: torch.Tensor, device: str) -> str | None:
-    shape, grade = ", ".join(map(str, x.shape)) or "()", tensors.grade(x)
-    dtype = "" if x.dtype == torch.float32 else f", dtype={x.dtype}"
-    place = "" if device == "cpu" else f', device="{device}"'
-    reshape = "" if x.dim() == 1 else f".reshape({shape})"
-    if grade == tensors.UNIFORM:
-        return f"torch.{'ones' if x.numel() and x.any() else 'zeros'}({shape}{dtype}{place})"
-    if grade == tensors.COUNTING and x.dtype in (torch.float32, torch.int64):
-        start = "1.0" if x.is_floating_point() else "1"
-        return f"torch.arange({start}, {x.numel() + 1}{place}){reshape}"
-    if x.numel() > MOST_LITERAL_ELEMENTS:
-        return None
-    inferred = x.dtype in (torch.int64, torch.bool)
-    return f"torch.tensor({literal(x.flatten())}{'' if inferred else dtype}{place}){reshape}"

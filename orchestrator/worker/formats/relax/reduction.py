@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.shared.plain_values import literals_in
+from orchestrator.shared.privacy import SCRIPT
 from orchestrator.shared.protocol import Backend, CaseRef, Failure, Reduce, Trial
 from orchestrator.worker.compilers.tvm.compiler import Tvm
 from orchestrator.worker.formats.relax import inference, loading, tracing
-from orchestrator.worker.formats.relax.case import PASSES, read_case
+from orchestrator.worker.formats.relax.case import CODE, ERROR, INPUTS, PARAMS, PASSES, read_case
 from orchestrator.worker.formats.relax.reading import Unreadable, read_program
 from orchestrator.worker.formats.relax.reproducer import Writer
-from orchestrator.worker.formats.relax.writing import Source, save_data
+from orchestrator.worker.formats.relax.writing import Source, is_inline, save_data
+from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.programs.program import Flow, Program
+from orchestrator.worker.scripts import references
+from orchestrator.worker.scripts.evidence import without_values
 from orchestrator.worker.scripts.project_files import ProjectFiles
 
 # Such failures, by kind or by aspect, do not repay a build to learn the real values.
@@ -31,9 +37,13 @@ class RelaxSubject:
         self.backend = self.latest = self.case.tested(self.original.backend)
         self.dataflow = ".dataflow(" in self.case.text
         self.tracer = tracing.Tracer(self.original, Path(request.scratch))
+        own = [self.case.file.with_name(x) for x in (ERROR, PASSES, INPUTS, PARAMS)]
         self.project_files = ProjectFiles(
-            Path(self.original.root), self.case.file, request.report.reads
+            Path(self.original.root), self.case.file, request.report.reads, map(str, own)
         )
+        # Every constant of its operators stands in its text, which is code.
+        constants = literals_in(ast.parse(self.case.text))
+        self.privacy = Privacy(bool(self.case.inputs or self.case.params), constants)
         self.notes: list[str] = []
 
     def programs(self) -> Iterator[Program]:
@@ -74,7 +84,9 @@ class RelaxSubject:
             backend = replace(backend, stop=len(backend.stages) - 1)
         return replace(self.original, case=case, backend=backend, runs=1)
 
-    def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
+    def write_reproducer(
+        self, program: Program | None, failure: Failure, folder: Path
+    ) -> list[str]:
         self.latest = self._backend(program)
         if program is None:
             text, inputs, params = self.case.text, self.loaded.inputs, self.loaded.params
@@ -85,12 +97,26 @@ class RelaxSubject:
         if program and program.passes is not None:
             (folder / PASSES).write_text("".join(f"{x}\n" for x in program.passes), "utf-8")
         trial = replace(self.original, backend=self.latest)
-        writer = Writer(trial, failure, text, inputs, params)
+        private = self._private(program, folder)
+        failure = without_values(failure) if private else failure
+        writer = Writer(trial, failure, text, inputs, params, may_spell=not private)
         modules, project = writer.script.portable, writer.script.needs_project
-        self.project_files.pack(folder, modules, project=True, whole=False)
+        imported = references.in_lines(writer.script.imports)
+        files = self.project_files.of_compiler(imported) if project else set()
+        private += self.project_files.pack(folder, files, modules)
         search_path = self.project_files.search_path(project) if project or modules else []
         script = writer.text(search_path, modules | self.project_files.modules())
-        (folder / "repro.py").write_text(script, encoding="utf-8")
+        (folder / SCRIPT).write_text(script, encoding="utf-8")
+        return private
+
+    def _private(self, program: Program | None, folder: Path) -> list[str]:
+        arrays = [name for name in (INPUTS, PARAMS) if (folder / name).exists()]
+        if program is None:
+            return arrays if self.privacy.reads_data else []
+        leaves = list(filter(self.privacy.leaf_has_data, program.leaves.values()))
+        if any(map(is_inline, leaves)):
+            return [*arrays, CODE, SCRIPT]
+        return arrays if leaves else []
 
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
         if not Tvm(self.latest).optimizes():

@@ -50,6 +50,7 @@ class Writer:
     code: str
     inputs: dict[str, torch.Tensor]
     params: dict[str, torch.Tensor]
+    may_spell: bool = True  # False for the user's data, since the reports quote the script
 
     def __post_init__(self) -> None:
         signature, backend, fault = self.failure.signature, self.trial.backend, self.trial.fault
@@ -91,13 +92,13 @@ class Writer:
         if self.failure.kind == "timeout":
             lines.append(time_limit(self.trial))
         if self.params:
-            lines += _assignments(self.params, PARAMS)
+            lines += _assignments(self.params, PARAMS, self.may_spell)
             bound = ", ".join(f'"{name}": {_variable(name)}' for name in self.params)
             lines.append(f'module = relax.transform.BindParams("main", {{{bound}}})({module})')
             module = "module"
         if not self.runs:
             return [*lines, f"build({module})"]
-        lines += _assignments(self.inputs, INPUTS)
+        lines += _assignments(self.inputs, INPUTS, self.may_spell)
         inputs = f"[{', '.join(map(_variable, self.inputs))}]"
         run = "fault.at_run_time(run)" if self.planted else "run"
         if self.planted:
@@ -132,8 +133,8 @@ def _function(name: str, compiler: RelaxCompiler, script: Script) -> str:
     return block(f"def {name}(module):", script.lines)
 
 
-def _assignments(values: dict[str, torch.Tensor], file: str) -> list[str]:
-    spelled = {name: _spelled(x) for name, x in values.items()}
+def _assignments(values: dict[str, torch.Tensor], file: str, may_spell: bool) -> list[str]:
+    spelled = {name: _spelled(x) if may_spell else None for name, x in values.items()}
     lines = []
     if None in spelled.values():
         lines.append(f'data = np.load(Path(__file__).with_name("{file}"))')

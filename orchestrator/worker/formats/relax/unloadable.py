@@ -29,10 +29,14 @@ class UnloadableSubject(UncutSubject):
         trial = request.trial
         self.project_files = ProjectFiles(Path(trial.root), code_file(trial), request.report.reads)
 
-    def write_reproducer(self, program: Program | None, failure: Failure, folder: Path) -> None:
-        self.project_files.pack(folder, (), project=True, whole=True)
+    def write_reproducer(
+        self, program: Program | None, failure: Failure, folder: Path
+    ) -> list[str]:
+        # The case is code, whatever its file is called.
+        self.project_files.pack(folder, [self.project_files.case], ())
         title, case = (
             layout.docstring("tvm", failure.message),
             literal(self.project_files.case_path),
         )
         (folder / "repro.py").write_text(SCRIPT.format(title=title, case=case), encoding="utf-8")
+        return []

@@ -23,7 +23,7 @@ class Source:
     def __init__(self, program: Program, dataflow: bool = True) -> None:
         self.program, self.dataflow = program, dataflow
         self.names = _names(program)
-        arguments = [leaf for leaf in program.leaves.values() if not _is_inline(leaf)]
+        arguments = [leaf for leaf in program.leaves.values() if not is_inline(leaf)]
         self.arguments = sorted(arguments, key=lambda leaf: leaf.role != "input")
         self.inputs = {self.names[x.name]: x.first for x in arguments if x.role == "input"}
         self.params = {self.names[x.name]: x.first for x in arguments if x.role != "input"}
@@ -75,7 +75,7 @@ class Source:
         if not isinstance(value, Ref):
             return value.text if isinstance(value, Verbatim) else literal(value)
         leaf = self.program.leaves.get(value.name)
-        if leaf and _is_inline(leaf):
+        if leaf and is_inline(leaf):
             return f'R.const({literal(leaf.first)}, "{dtype_name(leaf.first)}")'
         return self.names[value.name] + "".join(f"[{index}]" for index in value.path)
 
@@ -88,7 +88,7 @@ def save_data(
             numpy.savez(folder / name, **{key: storable(x) for key, x in tensors.items()})
 
 
-def _is_inline(leaf: Leaf) -> bool:
+def is_inline(leaf: Leaf) -> bool:
     return leaf.role != "input" and 0 < leaf.first.numel() <= MOST_INLINE_ELEMENTS
 
 

@@ -16,11 +16,6 @@ MOST_ELEMENTS_ONE_BY_ONE = 64
 Change = Callable[[torch.Tensor], torch.Tensor]
 
 
-def _small_whole_numbers(x: torch.Tensor) -> torch.Tensor:
-    lowest = -2 if x.is_signed() else 0
-    return (torch.arange(x.numel()) * 7 % 5 + lowest).reshape(x.shape).to(x.dtype)
-
-
 def _nearest_whole_numbers(x: torch.Tensor) -> torch.Tensor:
     return x.round() if x.is_floating_point() else x
 
@@ -30,7 +25,7 @@ PLAINER: list[Change] = [
     torch.ones_like,
     tensors.counting,
     torch.zeros_like,
-    _small_whole_numbers,
+    tensors.small_whole_numbers,
     _nearest_whole_numbers,
     partial(tensors.rounded, digits=1),
     partial(tensors.rounded, digits=2),

@@ -1,0 +1,96 @@
+"""Learn which files a case reads by itself, with no compiler, and whether any of them is data."""
+
+from __future__ import annotations
+
+import ast
+import json
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from orchestrator.shared import privacy
+from orchestrator.shared.plain_values import literals_in
+from orchestrator.shared.protocol import Reduce, Trial
+from orchestrator.worker.literals import literal
+from orchestrator.worker.portable.case import Case
+from orchestrator.worker.processes.children import Child
+from orchestrator.worker.programs.privacy import Privacy
+from orchestrator.worker.recording.definitions import VALUES
+from orchestrator.worker.watching import reads
+
+PATIENCE_FOR_A_HANG = 5  # seconds, for a case that hung in its test before any compiler ran
+
+
+@dataclass(frozen=True)
+class CaseReads:
+    files: frozenset[str]
+    privacy: Privacy
+    captured_values: frozenset[object] = frozenset()  # data that stands in a captured case's code
+
+
+def reads_of(request: Reduce, file: Path) -> CaseReads:
+    trial = request.trial
+    if trial.case.format == "source":
+        return CaseReads(frozenset(), Privacy(False, _literals([file], trial)))
+    files, is_all = _watch(request, file)
+    is_captured = privacy.is_captured(trial.case)
+    reads_data = is_captured or not is_all or bool(privacy.data_among(files))
+    values = captured_values(file.parent) if is_captured else frozenset()
+    literals = _literals([file, *map(Path, files)], trial) - values
+    return CaseReads(frozenset(files), Privacy(reads_data, literals), values)
+
+
+def captured_values(folder: Path) -> frozenset[object]:
+    lists = (json.loads(path.read_bytes()) for path in folder.glob(f"*{VALUES}"))
+    return frozenset(value for values in lists for value in values)
+
+
+def _watch(request: Reduce, file: Path) -> tuple[set[str], bool]:
+    """The files, and whether they are known to be all that it takes in.
+
+    Only a watcher of system calls sees what native code reads, as safetensors does.
+    """
+    trial, failure = request.trial, request.report.failure
+    assert failure
+    hangs = failure.in_case and failure.kind == "timeout"
+    with tempfile.TemporaryDirectory(dir=request.scratch) as name:
+        folder = Path(name)
+        tracer = reads.tracer_for(folder)
+
+        def work() -> None:
+            tracer.submit()
+            reads.watch(folder)
+            _use(file, trial)
+
+        child = Child(work, PATIENCE_FOR_A_HANG if hangs else trial.timeout, trial.memory)
+        with tracer.watching():
+            ended = child.wait()
+        files = privacy.opened_files(reads.recorded(folder, tracer))
+    got_as_far = not ended.limit and (ended.status == 0 or failure.in_case)
+    return files, tracer.watched and not tracer.unwatched and got_as_far
+
+
+def _use(file: Path, trial: Trial) -> None:
+    torch.set_num_threads(1)
+    settings = {"training": trial.training, "autocast": trial.autocast}
+    case = Case.from_file(file, parameters=trial.case.parameters, **settings)
+    model, calls = case.model(), [x for run in range(trial.runs) for x in case.calls(run)]
+    if case.defines("get_calibration"):
+        calls += [x for row in case.calibration(1) for x in row][:1]
+    if case.defines("get_evaluation"):
+        calls += case.evaluation(1)[:1]
+    for call in calls:
+        with suppress(*([Exception] if trial.raises else [])), case.casting():
+            call.on(model)
+
+
+def _literals(files: list[Path], trial: Trial) -> frozenset[object]:
+    """The pipeline's parameters are among them, since a script spells those anyway."""
+    found = literals_in(ast.parse(literal(trial.case.parameters)))
+    for file in (file for file in files if file.suffix == ".py"):
+        with suppress(OSError, SyntaxError, ValueError, RecursionError):
+            found |= literals_in(ast.parse(file.read_bytes()))
+    return frozenset(found)
