@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections import Counter
@@ -10,15 +9,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from orchestrator import __version__
 from orchestrator.shared.blame import Blame
+from orchestrator.shared.bug_ids import digest
 from orchestrator.shared.errors import BROKEN, GREEN, RED, UsageError
 from orchestrator.shared.fingerprint import Fingerprint
 from orchestrator.shared.measures import Change, LayerError, Measure
 from orchestrator.shared.protocol import Kind, Node, Statistics
 from orchestrator.spec.pipeline import read_text
+from orchestrator.spec.tables import KnownFailure
 
 FORMAT = 1
 LARGEST_FILE = 256 * 2**20
@@ -88,6 +89,8 @@ class Result(Record):
     message: str | None = None
     signature: str | None = None  # kind, stage and normalised cause, before any reduction
     fingerprint: Fingerprint | None = None  # all that was steady in how it failed
+    # In its place, for a result of a release that kept none. It is compared, and never stored.
+    recovered: Fingerprint | None = Field(default=None, exclude=True)
     reason: str | None = None  # why it is known, fixed, skipped, or red without a failure
     seconds: float = 0.0
     cached: bool = False
@@ -103,6 +106,7 @@ class Result(Record):
     measures: dict[str, Measure] = {}
     changes: list[Change] = []  # against the baseline, or the backend that a budget names
     awaiting: dict[str, float] = {}  # the budgets that had no baseline; a merge may have one
+    awaiting_entry: KnownFailure | None = None  # a known failure that may be one of those budgets
     layers: list[LayerError] = []
     keep_in_float: list[str] | None = None
     stage_seconds: dict[str, float] = {}
@@ -110,6 +114,9 @@ class Result(Record):
     caveats: list[str] = []  # those of its notes that weaken a pass
     log: str | None = None  # the ends of its traceback and output; the zip has more
     files: list[str] = []
+
+    def but(self, **changes: Any) -> Result:
+        return self.model_copy(update=changes)
 
 
 class Bug(Record):
@@ -222,8 +229,3 @@ def earlier_results(path: str | None) -> list[Result]:
     if path is None or (Path(path).is_dir() and not any(Path(path).iterdir())):
         return []
     return load_results(path).results
-
-
-def digest(value: Any) -> str:
-    text = json.dumps(value, sort_keys=True, default=repr)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]

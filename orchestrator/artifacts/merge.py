@@ -81,8 +81,12 @@ def merge(parts: Sequence[Part], problems: Sequence[str] = ()) -> Results:
 def speakers(parts: Sequence[Part]) -> dict[str, Part]:
     """By bug, the shard whose zip stands for it: the first with a verified reproducer, if any."""
     tests = [(result, part) for part in parts for result in part.results.results]
-    tests.sort(key=lambda x: (not x[0].bundle, not (x[0].reduction and x[0].reduction.verified)))
+    tests.sort(key=lambda x: (not x[0].bundle, not _is_verified(x[0]), bool(x[0].private_bundle)))
     return {result.bug: part for result, part in reversed(tests) if result.bug}
+
+
+def _is_verified(result: Result) -> bool:
+    return bool(result.reduction and result.reduction.verified)
 
 
 def _each_once(runs: list[Results], plan: PlanRecord) -> list[Result]:

@@ -14,18 +14,18 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.bisection.bisect import Observation, Release
+from orchestrator.budgets.keys import anchored
+from orchestrator.budgets.measuring import Measuring
 from orchestrator.environments.facts import Environment
 from orchestrator.environments.variables import redact
-from orchestrator.executors.budgets import Budgeting
 from orchestrator.executors.machine import Machine
 from orchestrator.planning.plan import Selection, Test, make_plan
 from orchestrator.results import digest
 from orchestrator.shared.errors import InfrastructureError, UsageError, no_such
 from orchestrator.shared.measures import Measure
-from orchestrator.shared.overruns import UNDECIDED, left_open
+from orchestrator.shared.protocol import ERRORS
 from orchestrator.spec import tables
 from orchestrator.spec.pipeline import Pipeline
-from orchestrator.verdicts.outcomes import ERRORS
 
 IMPORT_SECONDS = 300
 IMPORT_PACKAGE = """
@@ -62,7 +62,7 @@ class Bench:
         """Refuses what it can before anything is installed."""
         if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", self.package):
             raise UsageError(f'--package: "{self.package}" is not the name of a package')
-        self.baseline: dict[str, dict[str, Measure]] = {}  # of the first release that passes
+        self.baseline: dict[str, Measure] = {}  # of the first release that passes
         file, suite = self.pipeline.file, self.test_id.partition("/")[0]
         backend = self.test_id.rpartition("@")[2].partition("+")[0]
         self.selection = Selection([suite], [backend])
@@ -95,23 +95,20 @@ class Bench:
                 plan = make_plan(
                     pipeline, self.selection, lambda _, *x: machine.list_items(name, *x)
                 )
-                budgeting = Budgeting(machine, pipeline, self.baseline)
-                test = budgeting.anchored(replace(self._among(plan.tests), environment=name))
-                report = budgeting.attempt(test, False).report
+                test = replace(self._among(plan.tests), environment=name)
+                measuring = Measuring(pipeline, machine.attempt)
+                report = measuring.attempt(anchored(test, self.baseline)).report
         except InfrastructureError as error:
             return Observation(unusable=str(error).partition("\n")[0])
         finally:
             if not self.keep:
                 shutil.rmtree(pipeline.state / "environments" / name, ignore_errors=True)
-        if report.failure and report.failure.kind in ERRORS:
-            return Observation(unusable=report.failure.message)
-        if report.failure or report.skipped:
-            return Observation(report.failure, report.skipped)
-        if not self.baseline:
-            self.baseline[self.test_id] = report.measures
-            return Observation()
-        undecided = (note for note in left_open(report.notes) if UNDECIDED in note)
-        return Observation(unusable=next(undecided, None))
+        failure = report.failure
+        if failure and (failure.kind in ERRORS or failure.is_undecided):
+            return Observation(unusable=failure.message)
+        if not (failure or report.skipped or self.baseline):
+            self.baseline = report.measures
+        return Observation(failure, report.skipped)
 
     def _spec(self, release: Release) -> tables.Environment:
         spec = self.pipeline.file.environments[self.environment]

@@ -16,23 +16,25 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 from pydantic import TypeAdapter
 
+from orchestrator.budgets.keys import is_cacheable
 from orchestrator.cache.trees import Trees
 from orchestrator.environments.facts import Environment
-from orchestrator.environments.variables import redact
-from orchestrator.executors.executor import Attempt, Finding
+from orchestrator.environments.variables import files_with_secrets, redact
 from orchestrator.files.digests import Digests, TooLarge
 from orchestrator.files.folders import make_ignored_folder
-from orchestrator.planning.budgets import is_cacheable
 from orchestrator.planning.plan import Test, trial_digest
 from orchestrator.results import Result, digest
+from orchestrator.shared.atomic import replacing
+from orchestrator.shared.evidence import Attempt, Evidence, Finding
 from orchestrator.shared.observations import Observation, status_of
+from orchestrator.shared.privacy import STAGES, data_among, opened_files
 from orchestrator.shared.protocol import DUMPS, WRITTEN, Report, Reproducer
 from orchestrator.spec.pipeline import Pipeline
 
@@ -46,15 +48,6 @@ EXHAUSTION = re.compile(
     r"|temporarily unavailable|can't start new thread",
     re.IGNORECASE,
 )
-
-
-@dataclass
-class Evidence:
-    """All that happened to one test. Its outcome is worked out from this."""
-
-    attempts: list[Attempt] = field(default_factory=list)
-    finding: Finding | None = None
-    cached: bool = False
 
 
 @dataclass
@@ -81,18 +74,22 @@ class Cache:
         self.tree = cache(lambda name, root: self.trees.digest(root))
         self.found = cache(lambda name, how, path: self._found(status_of(path, how), path))
         self.environment_of: dict[str, str] = {}  # by key
+        self.loaded_whole: set[str] = set()  # the keys whose entries need nothing more
+        # By environment. A file that has changed since may not be the one that a test read.
+        self.started_ns: dict[str, int] = {}
 
     def key(self, test: Test, environment: Environment) -> str | None:
         """None for a test that is never cached."""
-        if not self.enabled or test.injection or test.trial.case.format == "command":
+        if not self.enabled or test.injection or not test.trial.case.kind.is_listed:
             return None
         if not is_cacheable(test):
             return None
         file, name = self.pipeline.file, test.environment
+        self.started_ns.setdefault(name, time.time_ns())
         patterns = [*file.suites[test.suite].depends, *file.backends[test.backend].depends]
-        if test.trial.case.format != "source":
+        if not test.trial.case.kind.is_built_in:
             patterns.append(test.trial.case.location)
-        settings = [file.diagnostics.when, file.reduction.seconds, trial_digest(test.trial)]
+        settings = [file.diagnostics.model_dump(), file.reduction.seconds, trial_digest(test.trial)]
         if (trees := self._trees(name, environment)) is None:
             return None
         depends = [self.depends(name, pattern) for pattern in patterns]
@@ -114,20 +111,27 @@ class Cache:
                 for report in entry.reports:
                     report.reads = [Observation(how, "cached", x).encode() for how, x in touched]
                 os.utime(path)
+                if entry.finding:
+                    self.loaded_whole.add(key)
                 return self._unpack(entry, archive)
         return None
 
-    def store(self, key: str | None, evidence: Evidence, started_ns: int) -> None:
-        """`started_ns`: a file that changed since then may not be the one that the test read."""
+    def store(self, key: str | None, evidence: Evidence) -> None:
         reports = [attempt.report for attempt in evidence.attempts]
+        # A cache is often shared, so it takes no secret, and matching needs the true words.
+        if not reports or any(attempt.unredacted for attempt in evidence.attempts):
+            return
+        if evidence.cached and (evidence.finding is None or key in self.loaded_whole):
+            return
         if key is None or not _repeatable(reports):
             _explain(reports, self.off)
             return
         if reasons := [reason for report in reports for reason in report.unwatched]:
             _explain(reports, reasons[0])
             return
-        reads = sorted({Observation.decode(text) for report in reports for text in report.reads})
-        found = []
+        # Only the first run is watched. A second that fails in the same way adds nothing.
+        reads = sorted(map(Observation.decode, reports[0].reads))
+        found, started_ns = [], self.started_ns[self.environment_of[key]]
         for how, status, path in reads:
             now = status_of(path, how)
             found.append(self._found(now, path))
@@ -141,7 +145,7 @@ class Cache:
         entry = Entry(digest(found), [replace(report, reads=[]) for report in reports], None)
         # Not by pydantic, which refuses a name that is no UTF-8.
         touched = json.dumps([(how, path) for how, _, path in reads])
-        folders = {}
+        folders, reads_data = {}, bool(data_among(opened_files(reports[0].reads)))
         if last := evidence.attempts[-1].folder:
             folders = {f"attempt/{name}": last / name for name in (WRITTEN, DUMPS)}
         if (finding := evidence.finding) and _final(finding):
@@ -152,7 +156,10 @@ class Cache:
             archive.writestr("touched.json", touched, zipfile.ZIP_DEFLATED)
             for prefix, folder in folders.items():
                 for file in filter(Path.is_file, folder.rglob("*")):
-                    archive.write(file, f"{prefix}/{file.relative_to(folder)}")
+                    name = f"{prefix}/{file.relative_to(folder)}"
+                    # A stage's text may spell out constants that the case read.
+                    if not (reads_data and name.startswith(f"attempt/{WRITTEN}/{STAGES}/")):
+                        archive.write(file, name)
 
     def remembered(self, key: object, compute: Callable[[], list[str]]) -> list[str]:
         name = f"{digest(key)}{SUFFIX}"
@@ -230,16 +237,11 @@ class Cache:
         """A cache that cannot be written costs time, and nothing else."""
         with tempfile.SpooledTemporaryFile(2**20) as content:
             yield content
-            partial = self.folder / f"{name}.{os.getpid()}.{time.monotonic_ns()}"
             with suppress(OSError):
-                try:
-                    make_ignored_folder(self.folder)
-                    content.seek(0)
-                    with partial.open("wb") as stream:
-                        shutil.copyfileobj(content, stream)
-                    partial.replace(self.folder / name)
-                finally:
-                    partial.unlink(missing_ok=True)
+                make_ignored_folder(self.folder)
+                content.seek(0)
+                with replacing(self.folder / name) as partial, partial.open("wb") as stream:
+                    shutil.copyfileobj(content, stream)
 
 
 @cache
@@ -269,7 +271,10 @@ def _explain(reports: list[Report], reason: str | None) -> None:
 
 
 def _final(finding: Finding) -> bool:
-    return finding.verified and finding.record.finished and not finding.record.intermittent
+    """And free of the user's data, since a cache is often shared."""
+    record = finding.record
+    is_private = record.private or files_with_secrets(finding.folder)
+    return finding.verified and record.finished and not (record.intermittent or is_private)
 
 
 def _changed_since(path: str, status: str, moment_ns: int) -> bool:

@@ -28,6 +28,25 @@ class Judgement:
 
 
 @dataclass
+class RecordedCalls:
+    """A graph's calls. They are judged once, and only a case that shows a failure runs again."""
+
+    graph: Graph
+    root: Path
+    interpreter: str
+    judgement: Judgement | None = None
+
+    def attempt(self, trial: Trial, run: Callable[[Trial], Attempt]) -> Attempt:
+        if (found := self.judgement) is None:
+            found = Judging(self.graph, trial, self.root, self.interpreter, run).judge()
+            found.attempt = replace(found.attempt, shown_by=found.trial)
+            self.judgement = found
+        elif found.trial and found.shows:
+            return run(replace(found.trial, job=trial.job))
+        return found.attempt
+
+
+@dataclass
 class Judging:
     graph: Graph
     trial: Trial
@@ -35,6 +54,7 @@ class Judging:
     interpreter: str
     run: Callable[[Trial], Attempt]
     notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
 
     def judge(self) -> Judgement:
         calls, passed, obstacles = self.graph.recording.calls, {}, []
@@ -51,7 +71,7 @@ class Judging:
             return self._noted(
                 Judgement(_skipped(f"{NOT_JUDGED}: {obstacles[0]}")), self.graph.first
             )
-        self.notes += [f"one of its calls was {NOT_JUDGED}: {x}" for x in dict.fromkeys(obstacles)]
+        self.caveats += [f"a call was {NOT_JUDGED}: {x}" for x in dict.fromkeys(obstacles)]
         flowing = next((folder for folder in passed if calls[folder].gradients), None)
         is_promised = self.trial.backend.promises.get("gradients", True)
         if flowing and is_promised and (wrong := self._gradients(flowing)):
@@ -59,6 +79,7 @@ class Judging:
         reports = list(passed.values())
         notes = list(dict.fromkeys(note for report in reports for note in report.notes))
         report = replace(reports[0], notes=notes, seconds=sum(x.seconds for x in reports))
+        report.caveats = list(dict.fromkeys(text for each in reports for text in each.caveats))
         report.metrics["calls"] = len(passed)
         return self._noted(Judgement(Attempt(report)), self.graph.first)
 
@@ -140,12 +161,13 @@ class Judging:
             if not (attempt.report.failure or attempt.report.skipped):
                 return None
             why = _outcome(attempt)
-        self.notes.append(f"its gradients were {NOT_JUDGED}: {why}")
+        self.caveats.append(f"its gradients were {NOT_JUDGED}: {why}")
         return None
 
     def _noted(self, found: Judgement, call: RecordedCall) -> Judgement:
         notes = [f"{CALLED_AT} {shown(call.caller, self.root)}", *self.notes]
         found.attempt.report.notes[:0] = map(redact, notes)
+        found.attempt.report.caveats += map(redact, self.caveats)
         return found
 
 

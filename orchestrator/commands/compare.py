@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from orchestrator.migrations import upgraded
 from orchestrator.reports.printing import show
 from orchestrator.results import load_results
 from orchestrator.shared.errors import GREEN, RED
@@ -17,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    old, new = load_results(arguments.old), load_results(arguments.new)
+    old, new = (upgraded(load_results(path)) for path in (arguments.old, arguments.new))
     comparison = Comparison(old, new)
     for side, gaps in comparison.gaps.items():
         for gap in gaps:

@@ -9,10 +9,11 @@ from orchestrator.artifacts.folder import Artifacts
 from orchestrator.artifacts.merge import Part, merge
 from orchestrator.artifacts.shard_files import copy_files, results_files
 from orchestrator.commands import _flags
+from orchestrator.migrations import upgraded
 from orchestrator.reports import actions
 from orchestrator.reports.terminal import Terminal
-from orchestrator.results import Results, earlier_results, load_results
-from orchestrator.verdicts import baseline
+from orchestrator.results import Results, load_results
+from orchestrator.verdicts.baseline import Baseline
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     folder = _flags.artifacts_folder(arguments)
-    before = earlier_results(arguments.baseline)
+    baseline = Baseline.load(arguments.baseline) if arguments.baseline else None
     found = [(given, results_files(given, folder)) for given in arguments.folders]
     empty = [f"{given} is missing its results.json" for given, files in found if not files]
     with Artifacts.open(folder) as artifacts:
@@ -35,9 +36,13 @@ def main(arguments: argparse.Namespace) -> int:
         artifacts.clear()
         artifacts.write_reports(Results(complete=False, results=[]))
         parts = [Part(file.parent, load_results(file)) for _, files in found for file in files]
-        results = merge(parts, empty)
-        if arguments.baseline:
-            baseline.hold(results, before)
+        results = upgraded(merge(parts, empty))
+        if baseline:
+            lenient = results.plan.not_blocking
+            results.results = [
+                baseline.applied_to(x, x.environment not in lenient) for x in results.results
+            ]
+            results.notes = list(dict.fromkeys([*baseline.notes, *results.notes]))
         copy_files(parts, results, artifacts)
         artifacts.write_reports(results)
     actions.publish(results, Path(arguments.file).absolute().parent)

@@ -10,10 +10,9 @@ from orchestrator.planning.plan import Selection
 from orchestrator.planning.shards import durations_in
 from orchestrator.reports import actions
 from orchestrator.reports.terminal import Terminal
-from orchestrator.results import earlier_results
 from orchestrator.run.execute import Options, execute
 from orchestrator.spec.pipeline import load
-from orchestrator.verdicts.baseline import NO_BASELINE
+from orchestrator.verdicts.baseline import Baseline
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,14 +39,14 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _options(arguments: argparse.Namespace) -> Options:
-    before = earlier_results(arguments.baseline)
+    baseline = Baseline.load(arguments.baseline) if arguments.baseline else None
+    before = baseline.results.values() if baseline else ()
     chosen = arguments.suites, arguments.backends, arguments.keywords, arguments.environment
     return Options(
         Selection(*chosen, baseline=[result.id for result in before if not result.optional]),
         jobs=arguments.jobs,
         shard=arguments.shard,
-        baseline={result.id: result for result in before},
-        notes=[NO_BASELINE] if arguments.baseline and not before else [],
+        baseline=baseline,
         durations=durations_in(arguments.durations),
         scheduler=arguments.scheduler,
         cache=not arguments.no_cache,

@@ -42,6 +42,7 @@ class Cluster:
     def __init__(self, pipeline: Pipeline, address: str, announce: Callable[[str], None]) -> None:
         self.announce, self.run = announce, f"regress-{uuid.uuid4().hex}"
         self.interrupted = False
+        self.environments: dict[str, Environment] = {}
         self.lost: str | None = None
         plugin = cluster_worker.WorkerProject(pipeline)
         self.client = _connect(address)
@@ -66,6 +67,8 @@ class Cluster:
 
     def environment(self, name: str) -> Environment:
         """All workers build it at once. One that joins later does so for its first test."""
+        if name in self.environments:
+            return self.environments[name]
         workers = list(self.client.nthreads())
         self.announce(f"preparing the environment {name} on the cluster")
         submit = partial(self._submit, Machine.environment, name)
@@ -73,7 +76,7 @@ class Cluster:
         first, *others = [self._answer(future, submit) for future in started or [submit()]]
         if any(other.packages != first.packages for other in others):
             self.announce(f"the workers have different packages in the environment {name}")
-        return first
+        return self.environments.setdefault(name, first)
 
     def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]:
         return self._ask(Machine.list_items, environment, source, options)
@@ -81,8 +84,8 @@ class Cluster:
     def warm_up(self, test: Test) -> None:
         """Each worker warms a server when the first test for it arrives."""
 
-    def attempt(self, test: Test, expect_failure: bool = False) -> Attempt:
-        return self._with_folder(*self._ask(cluster_worker.attempt, test, expect_failure))
+    def attempt(self, test: Test) -> Attempt:
+        return self._with_folder(*self._ask(cluster_worker.attempt, test))
 
     def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:
         return self._with_folder(*self._ask(cluster_worker.reduce, test, order, width()))

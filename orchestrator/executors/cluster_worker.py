@@ -117,8 +117,8 @@ def perform(run: str, work: Callable[..., T], *arguments: Any) -> T | Exception:
     return Cancelled() if project.machine.interrupted else answer
 
 
-def attempt(machine: Machine, test: Test, expect_failure: bool) -> tuple[Attempt, bytes | None]:
-    return _with_archive(machine.attempt(test, expect_failure))
+def attempt(machine: Machine, test: Test) -> tuple[Attempt, bytes | None]:
+    return _with_archive(machine.attempt(test))
 
 
 def reduce(

@@ -15,7 +15,7 @@ from orchestrator.executors.executor import Finding
 from orchestrator.executors.redaction import redacted
 from orchestrator.executors.servers import Cancelled
 from orchestrator.planning.plan import Test
-from orchestrator.results import digest
+from orchestrator.shared.bug_ids import bug_id, spelled
 from orchestrator.shared.protocol import (
     BLAME,
     DIAGNOSTICS,
@@ -30,10 +30,6 @@ STEPS_BACK = (0, 1, 3, 7)  # and last, the original case
 SMALLEST_TRIES = 3
 
 
-def bug_id(identity: str, test: Test) -> str:
-    return digest([identity, test.trial.fault])[:8]
-
-
 def findings_in(scratch: Path, test: Test, ended: Exit | None) -> list[Finding]:
     """Newest first. `ended` is None if the reduction was cancelled."""
     paths = sorted(scratch.glob(f"{REPRODUCERS}/*/{RECORD}"), key=lambda x: -int(x.parent.name))
@@ -43,7 +39,10 @@ def findings_in(scratch: Path, test: Test, ended: Exit | None) -> list[Finding]:
         record = pickle.loads(path.read_bytes())
         notes = tuple(map(redact, (*record.notes, *more)))
         record = replace(record, failure=redacted(record.failure), notes=notes)
-        found.append(Finding(record, path.parent, bug_id(record.identity + record.constants, test)))
+        # With no graph to tell it by, a bug belongs to its test.
+        identity = record.identity or f"{test.id} {spelled(record.failure.signature)}"
+        bug = bug_id(identity + record.constants, test.trial.fault)
+        found.append(Finding(record, path.parent, bug))
     return found
 
 

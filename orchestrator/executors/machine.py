@@ -7,9 +7,9 @@ import shutil
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,14 +21,16 @@ from orchestrator.environments.variables import redact
 from orchestrator.executors.executor import Attempt, Finding, ReductionOrder
 from orchestrator.executors.findings import blamed, findings_in, first_verified
 from orchestrator.executors.memory import memory_is_short
-from orchestrator.executors.racing import lacks_stand, with_stand
+from orchestrator.executors.racing import with_stand
 from orchestrator.executors.redaction import attempt_from
 from orchestrator.executors.servers import Cancelled, Server
-from orchestrator.planning.plan import Test
+from orchestrator.executors.turns import Turns
 from orchestrator.shared import protocol
 from orchestrator.shared.built_in import BUILT_IN
+from orchestrator.shared.device_names import OUT_OF_MEMORY, gpu_of
 from orchestrator.shared.errors import InfrastructureError, UsageError
 from orchestrator.shared.protocol import Exit, Trial, WarmUp
+from orchestrator.shared.tests import Test
 from orchestrator.spec.pipeline import Pipeline
 
 START_UP_SECONDS = 120  # what a fresh interpreter may take beyond its test's limit
@@ -44,6 +46,8 @@ class Machine:
         self.servers: dict[tuple[str, WarmUp], Server] = {}
         self.numbers = itertools.count()
         self.interrupted = False
+        self.turns = Turns()  # a timing has the machine to itself
+        self.gpu_turns: dict[str | None, Turns] = defaultdict(Turns)
 
     def environment(self, name: str) -> Environment:
         with self.preparing[name]:
@@ -66,15 +70,44 @@ class Machine:
         return list(listing.items)
 
     def warm_up(self, test: Test) -> None:
-        self._server_of(test).start()
+        server = self._server_of(test)
+        with self.turns.together():
+            server.start()
 
-    def attempt(self, test: Test, expect_failure: bool = False) -> Attempt:
-        if lacks_stand(test):
-            with with_stand(self, test) as racing:
-                return self.attempt(racing, expect_failure)
+    def attempt(self, test: Test) -> Attempt:
+        gpu = self.gpu_turns[gpu_of(test.trial.backend.device)]
+        with self._turn(test) as test:
+            with gpu.together():
+                attempt = self._attempt(test)
+            if attempt.failure and attempt.failure.signature.cause == OUT_OF_MEMORY:
+                # Other tests may have taken the room.
+                with gpu.alone():
+                    return self._attempt(test)
+            return attempt
+
+    def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:
+        with self._turn(test) as test, self.gpu_turns[gpu_of(test.trial.backend.device)].together():
+            # Probes that are timed must not run side by side.
+            return self._reduce(test, order, (lambda: 1) if test.trial.race else width)
+
+    @contextmanager
+    def _turn(self, test: Test) -> Iterator[Test]:
+        # An install takes a turn of its own, so it must not begin inside this one.
+        race = test.trial.race
+        for name in (test.environment, race and race.rival and race.rival.environment):
+            if name:
+                self.environment(name)
+        with (
+            self.turns.alone() if test.trial.race else self.turns.together(),
+            with_stand(test, self.scratch, self._attempt) as test,
+        ):
+            yield test
+
+    def _attempt(self, test: Test) -> Attempt:
         when, trial = self.pipeline.file.diagnostics.when, self._here(test)
         report, folder = self._ask(
-            self._server_of(test), lambda at: protocol.RunTrial(trial, at, when, expect_failure)
+            self._server_of(test),
+            lambda at: protocol.RunTrial(trial, at, when, expect_failure=not trial.job.is_first),
         )
         attempt = attempt_from(report)
         if any((folder / name).exists() for name in (protocol.WRITTEN, protocol.DUMPS)):
@@ -82,10 +115,7 @@ class Machine:
         shutil.rmtree(folder, ignore_errors=True)
         return attempt
 
-    def reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:
-        if lacks_stand(test):
-            with with_stand(self, test) as racing:
-                return self.reduce(racing, order, width)
+    def _reduce(self, test: Test, order: ReductionOrder, width: Callable[[], int]) -> Finding:
         folders: list[Path] = []
 
         def request(folder: str) -> protocol.Reduce:
@@ -140,7 +170,8 @@ class Machine:
     def _prepare(self, name: str) -> Environment | InfrastructureError:
         spec = self.pipeline.file.environments[name]
         try:
-            return facts.inspect(self.pipeline.root, self.builder.prepare(name, spec), spec)
+            with self.turns.together():
+                return facts.inspect(self.pipeline.root, self.builder.prepare(name, spec), spec)
         except (InfrastructureError, OSError) as error:
             return InfrastructureError(str(error))
 
@@ -214,11 +245,8 @@ def warm_up_for(test: Test) -> WarmUp:
     backend, case = test.trial.backend, test.trial.case
     if backend.isolation == "fresh":
         return WarmUp(None)
-    if case.format == "operator_list":
-        return WarmUp(protocol.FUNCTION)
-    if case.format == "command":
+    if not case.kind.uses_compiler:
         return WarmUp(protocol.FUNCTION, device=backend.device)
     compiler = backend.compiler if backend.compiler in BUILT_IN else protocol.FUNCTION
     # Loading the operator database changes torch's global settings, so it gets its own server.
-    is_database = case.format == "source" and case.location == "operators"
-    return WarmUp(compiler, (case.location,) if is_database else (), device=backend.device)
+    return WarmUp(compiler, (case.location,) if case.operator else (), device=backend.device)

@@ -4,36 +4,33 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.executors.executor import Executor
 from orchestrator.planning.plan import Test
 from orchestrator.shared.errors import InfrastructureError
+from orchestrator.shared.evidence import Attempt
 from orchestrator.shared.protocol import STAND, STAND_DOWN, Race
 
 LONGEST_STAND = 24 * 3600  # it is told when to go
 
 
-def lacks_stand(test: Test) -> bool:
-    race = test.trial.race
-    return bool(race and race.rival and not race.stand)
-
-
 @contextmanager
-def with_stand(machine: Executor, test: Test) -> Iterator[Test]:
+def with_stand(test: Test, scratch: Path, attempt: Callable[[Test], Attempt]) -> Iterator[Test]:
     """The test, with a stand in the rival's server that forks a contestant for every round."""
     race = test.trial.race
-    assert race and race.rival
-    folder = Path(tempfile.mkdtemp(dir=machine.scratch))
+    if not (race and race.rival):
+        yield test
+        return
+    folder = Path(tempfile.mkdtemp(dir=scratch))
     waiting = replace(test.trial, backend=race.rival.backend, timeout=LONGEST_STAND, memory=None)
     waiting = replace(waiting, race=Race((), race.patience, stand=str(folder)))
     stand = replace(test, environment=race.rival.environment, trial=waiting)
     with ThreadPoolExecutor(1) as thread:
-        standing = thread.submit(machine.attempt, stand, False)
+        standing = thread.submit(attempt, stand)
         try:
             while not (folder / STAND).exists():
                 if wait([standing], timeout=0.02).done:

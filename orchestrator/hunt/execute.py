@@ -3,35 +3,30 @@
 from __future__ import annotations
 
 import time
-import traceback
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from orchestrator.artifacts.folder import Artifacts
 from orchestrator.artifacts.ownership import REPORTS
-from orchestrator.artifacts.publisher import Publisher
 from orchestrator.environments.variables import redact
-from orchestrator.executors.executor import Executor
 from orchestrator.executors.servers import Cancelled
 from orchestrator.hunt import summary
 from orchestrator.hunt.checkpoints import Checkpoints
 from orchestrator.hunt.clock import Clock
 from orchestrator.hunt.corpus import CorpusFile
 from orchestrator.hunt.engine import Engine
-from orchestrator.hunt.findings import CASES, Findings
+from orchestrator.hunt.findings import CASES, Findings, HuntReductions
 from orchestrator.hunt.state import State
 from orchestrator.hunt.target import Target
 from orchestrator.planning.plan import Selection, trial_digest
 from orchestrator.reports.terminal import HEARTBEAT_SECONDS, Terminal
 from orchestrator.results import Coverage, PlanRecord, Result, Results, digest
 from orchestrator.run import execute
-from orchestrator.run.gpus import pools_of
-from orchestrator.run.scheduler import Scheduler
+from orchestrator.run.gate import Gate
+from orchestrator.run.queueing import fault_in
 from orchestrator.shared.errors import InfrastructureError, RegressError
 from orchestrator.spec.pipeline import Pipeline
-from orchestrator.verdicts.outcomes import Referee
 
 
 @dataclass(frozen=True)
@@ -56,15 +51,13 @@ def hunt(
 ) -> Results:
     selection = Selection(backends=[order.backend])
     selection.pairs(pipeline)
-    options = execute.Options(selection, order.jobs, order.shard, scheduler=order.scheduler)
+    options = execute.Options(
+        selection, order.jobs, order.shard, scheduler=order.scheduler, cache=False
+    )
     _keep_earlier_findings(artifacts)
     results = execute.begin(options, artifacts)
-    executor, jobs = execute.executor_for(pipeline, options, terminal)
-    limits = {name: x.jobs for name, x in pipeline.file.backends.items() if x.jobs}
-    scheduler = Scheduler(jobs, limits, () if order.scheduler else pools_of(pipeline.file.backends))
-    run = Hunt(pipeline, order, executor, scheduler, Publisher(pipeline, artifacts), terminal)
-    with closing(executor), execute.interruptible(scheduler, executor):
-        run.run(results)
+    with execute.open_gate(pipeline, options, artifacts, terminal) as gate:
+        Hunt(pipeline, order, gate).run(results)
         artifacts.write_reports(results)
     return results
 
@@ -80,14 +73,11 @@ def _keep_earlier_findings(artifacts: Artifacts) -> None:
 class Hunt:
     pipeline: Pipeline
     order: HuntOptions
-    executor: Executor
-    scheduler: Scheduler
-    publisher: Publisher
-    terminal: Terminal
+    gate: Gate
 
     def __post_init__(self) -> None:
         self.target = Target(self.pipeline, self.order.backend)
-        self.referee = Referee(self.pipeline.file, {}, reduce=True)
+        self.executor, self.scheduler = self.gate.executor, self.gate.scheduler
         folder = self.order.corpus or self.pipeline.state / "corpus"
         self.corpus_file = CorpusFile(folder / f"{self.order.backend}.json")
         self.clock = Clock(60 * self.order.minutes)
@@ -122,7 +112,7 @@ class Hunt:
         results.environments[name] = execute.environment_record(environment, blocking)
         # An install is not part of the minutes.
         self.clock = Clock(60 * order.minutes)
-        self.terminal.announce(
+        self.gate.terminal.announce(
             f"hunting {order.backend} for {order.minutes:g} minutes with --seed {order.seed}"
         )
         remembered = self.corpus_file.load()
@@ -130,15 +120,15 @@ class Hunt:
         state = State(
             self.target, self.executor, remembered.for_setup(setup), self.clock, order.stream
         )
-        width = partial(self.scheduler.width, order.backend)
-        findings = Findings(state, environment, self.referee, self.publisher, self.terminal, width)
+        self.gate.reductions = HuntReductions(self.pipeline.file.reduction, state)
+        findings = Findings(state, environment, self.gate)
         self.executor.warm_up(self.target.named("*"))
         self.clock.ready = self.clock.elapsed
         self.engine = Engine(state, findings, order.programs)
         self.checkpoints = Checkpoints(
             self.engine,
             self.corpus_file,
-            self.publisher,
+            self.gate.publisher,
             results,
             order.seed,
             order.stream,
@@ -152,17 +142,13 @@ class Hunt:
         self.scheduler.run(self._tick)
 
     def _lane(self) -> None:
-        """Whatever goes wrong here is an error, and never a pass."""
-        assert self.engine
-        try:
+        def work() -> None:
+            assert self.engine
             while not (self.faults or self.scheduler.cancelled) and self.engine.step():
                 pass
-        except Cancelled:
-            pass
-        except (RegressError, OSError) as error:
-            self._broke(str(error))
-        except Exception as error:
-            self._broke(f"regress itself broke: {error!r}\n{traceback.format_exc()}")
+
+        if fault := fault_in(work):
+            self._broke(fault)
 
     def _tick(self) -> None:
         assert self.engine and self.checkpoints
@@ -174,9 +160,9 @@ class Hunt:
                 self._broke(str(error))
         if self.clock.is_over(self.engine.is_red):
             self.executor.interrupt()
-        if time.monotonic() - self.terminal.last_line > HEARTBEAT_SECONDS:
-            self.terminal.announce(summary.progress(self.engine))
+        if time.monotonic() - self.gate.terminal.last_line > HEARTBEAT_SECONDS:
+            self.gate.terminal.announce(summary.progress(self.engine))
 
     def _broke(self, text: str) -> None:
-        self.faults.append(self.referee.broken(self.target.named("*"), redact(text)))
-        self.terminal.finished(self.faults[-1])
+        self.faults.append(self.gate.referee.broken(self.target.named("*"), redact(text)))
+        self.gate.terminal.finished(self.faults[-1])

@@ -1,12 +1,10 @@
-"""Take a suspect to a result: confirm it, set repeats aside, reduce it and publish it."""
+"""For each suspect, find its plainest failing test, and give that to the gate if it is new."""
 
 from __future__ import annotations
 
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from orchestrator.artifacts.publisher import Publisher
 from orchestrator.cache.store import Evidence
 from orchestrator.environments.facts import Environment
 from orchestrator.executors.executor import Attempt, Finding, ReductionOrder
@@ -16,25 +14,43 @@ from orchestrator.hunt.repeats import FAULT, needs_of, symptom_of
 from orchestrator.hunt.state import State
 from orchestrator.hunt.target import with_backend
 from orchestrator.planning.plan import Test
-from orchestrator.reports.terminal import Terminal
 from orchestrator.results import Result
+from orchestrator.run.gate import Gate
+from orchestrator.run.reductions import MOST_GUESSES, Reductions
 from orchestrator.shared.blame import SUBSYSTEM
-from orchestrator.shared.errors import InfrastructureError
-from orchestrator.verdicts.outcomes import Referee
+from orchestrator.shared.protocol import Job
+from orchestrator.spec import tables
+from orchestrator.verdicts.rules import covers
 
 CASES = "cases"
-MOST_GUESSES = 20
 CULPRIT_SECONDS = 40.0  # without its culprit, a cause would be found again and again
+
+
+class HuntReductions(Reductions):
+    """They end with the hunt, and start from the bugs of earlier hunts too."""
+
+    def __init__(self, budget: tables.Reduction, state: State) -> None:
+        super().__init__(budget)
+        self.state = state
+
+    def order(self, test: Test, evidence: Evidence, search: bool) -> ReductionOrder:
+        order, state = super().order(test, evidence, search), self.state
+        assert order.report.failure
+        symptom, bugs = symptom_of(order.report.failure.signature), state.corpus.bugs
+        like = [x.operators for x in (*bugs, *state.repeats.bugs) if x.example.symptom == symptom]
+        return replace(
+            order,
+            seconds=min(self.budget.seconds, state.clock.budget()),
+            known_bugs=tuple(filter(None, like))[-MOST_GUESSES:],
+            least_for_culprit=CULPRIT_SECONDS,
+        )
 
 
 @dataclass
 class Findings:
     state: State
     environment: Environment
-    referee: Referee
-    publisher: Publisher
-    terminal: Terminal
-    width: Callable[[], int]
+    gate: Gate
     results: dict[str, Result] = field(default_factory=dict)  # by cause
 
     def pursue(self, suspect: Suspect) -> None:
@@ -59,30 +75,38 @@ class Findings:
             return
         if confirmed and confirmed[0].symptom == bug.example.symptom:
             suspect, test, attempt = confirmed
-            result = self.referee.decide(test, self.environment, Evidence([attempt])).result
-            reason = self.accepted(bug)
-            if reason is None:
+            if not self._reported_as_known(bug, test, Evidence([attempt])):
                 self._report(suspect, test, attempt)
-            else:
-                known = {"outcome": "known", "blocking": False, "reason": reason or None}
-                known |= {"cause": bug.cause, "culprit": list(bug.culprit) or None}
-                self._publish(bug.cause, test, result.model_copy(update=known), Evidence([attempt]))
         else:
             state.forget(bug)
             state.suspects += [confirmed[0]] if confirmed else []
         state.corpus.bugs = [x for x in state.corpus.bugs if x is not bug]
 
     def accepted(self, bug: Bug) -> str | None:
-        """The reason that the pipeline gives for its cause."""
+        """The reason that the pipeline gives for its cause. Only a replay tells if that holds."""
         test = self.state.target.test(bug.example.group, bug.example.variant)
-        entries = self.referee.rules.known_failures(test, self.environment)
-        return next((entry.reason for entry in entries if entry.cause == bug.cause), None)
+        return next((entry.reason for entry in self._entries_for(bug, test)), None)
+
+    def _entries_for(self, bug: Bug, test: Test) -> list[tables.KnownFailure]:
+        entries = self.gate.referee.rules.known_failures(test, self.environment)
+        return [entry for entry in entries if entry.cause == bug.cause]
+
+    def _reported_as_known(self, bug: Bug, test: Test, evidence: Evidence) -> bool:
+        """Its cause is remembered, so it needs no reduction."""
+        result = self.gate.referee.decide(test, self.environment, evidence).result
+        result = result.but(cause=bug.cause, culprit=list(bug.culprit) or None)
+        for entry in self._entries_for(bug, test):
+            if covers(entry, result, evidence.attempts[0]):
+                known = result.but(outcome="known", blocking=False, reason=entry.reason or None)
+                self.gate.finish(self._publish(bug.cause, test, known, evidence))
+                return True
+        return False
 
     def _confirmed(self, suspect: Suspect) -> tuple[Suspect, Test, Attempt] | None:
         """In the plainest form that fails, on the backend as the pipeline has it."""
         for form in _forms(suspect):
             test = self.state.target.test(form.group, form.variant)
-            attempt = self.state.attempt(test, expect_failure=True)
+            attempt = self.state.attempt(test.with_trial(job=Job.CONFIRM))
             failure = attempt.report.failure
             if failure and not self.state.target.refuses(test, attempt):
                 return replace(form, symptom=symptom_of(failure.signature)), test, attempt
@@ -115,60 +139,33 @@ class Findings:
         return True
 
     def _report(self, suspect: Suspect, test: Test, attempt: Attempt) -> None:
-        state, evidence, started = self.state, Evidence([attempt]), self.state.clock.elapsed
-        verdict = self.referee.decide(test, self.environment, evidence)
-        if verdict.rerun:
-            again = replace(test.trial, stirred=verdict.result.kind == "compute")
-            evidence.attempts.append(state.attempt(replace(test, trial=again), expect_failure=True))
-            verdict = self.referee.decide(test, self.environment, evidence)
-        if verdict.reduce:
-            evidence.finding = self._reduced(test, evidence)
-            state.clock.reductions.append(state.clock.elapsed - started)
-        result = self.referee.decide(test, self.environment, evidence).result
-        if suspect.variant:
-            result.notes.append(f"it fails only with {suspect.variant} on its backend")
-        bug = _bug(suspect, result, evidence.finding)
-        state.repeats.learn(bug)
-        if bug.cause in self.results:
-            state.counts["repeats"] += 1
-        else:
-            self._publish(bug.cause, test, result, evidence)
+        state, started = self.state, self.state.clock.elapsed
 
-    def _reduced(self, test: Test, evidence: Evidence) -> Finding | None:
-        state, report = self.state, evidence.attempts[0].report
-        said = evidence.attempts[0].reports[0].failure
-        assert report.failure and said
-        bugs = (*state.corpus.bugs, *state.repeats.bugs)
-        like = [x.operators for x in bugs if x.example.symptom == symptom_of(said.signature)]
-        order = ReductionOrder(
-            replace(report, failure=replace(report.failure, signature=said.signature)),
-            min(self.referee.file.reduction.seconds, state.clock.budget()),
-            intermittent=not evidence.attempts[-1].report.failure,
-            known_bugs=tuple(filter(None, like))[-MOST_GUESSES:],
-            least_for_culprit=CULPRIT_SECONDS,
-        )
-        self.terminal.started(activity := f"reducing {test.id}")
-        try:
-            return state.unlocked(lambda: state.executor.reduce(test, order, self.width))
-        except InfrastructureError as error:
-            report.notes.append(str(error))
-            return None
-        finally:
-            self.terminal.ended(activity)
+        def bundle_if_new(test: Test, result: Result, evidence: Evidence) -> Result | None:
+            with state.lock:
+                if evidence.finding:
+                    state.clock.reductions.append(state.clock.elapsed - started)
+                state.repeats.learn(bug := _bug(suspect, result, evidence.finding))
+                if bug.cause in self.results:
+                    state.counts["repeats"] += 1
+                    return None
+                if suspect.variant:
+                    result.notes.append(f"it fails only with {suspect.variant} on its backend")
+                return self._publish(bug.cause, test, result, evidence)
 
-    def _publish(self, cause: str, test: Test, result: Result, evidence: Evidence) -> None:
+        # This thread already has its turn, so it waits for no step.
+        state.unlocked(lambda: list(self.gate.life_of(test, Evidence([attempt]), bundle_if_new)))
+
+    def _publish(self, cause: str, test: Test, result: Result, evidence: Evidence) -> Result:
         # The case goes first: it is by their cases that a later hunt knows findings to keep.
-        with self.publisher.artifacts.writing(name := f"{CASES}/{test.case}.py") as path:
+        with self.gate.publisher.artifacts.writing(name := f"{CASES}/{test.case}.py") as path:
             path.write_text(test.trial.case.text or "", encoding="utf-8")
-        result = self.publisher.publish(test, result, evidence, self.environment)
+        result = self.gate.bundle(test, result, evidence)
         result.files.append(name)
         result.metrics = {**result.metrics, "found_after": round(self.state.clock.elapsed)}
         self.results[cause] = result
         self.state.checkpoint()
-        self.terminal.finished(result)
-        for made in (*evidence.attempts, evidence.finding):
-            if made and made.folder:
-                shutil.rmtree(made.folder, ignore_errors=True)
+        return result
 
 
 def _forms(suspect: Suspect) -> Iterator[Suspect]:

@@ -41,8 +41,8 @@ class State:
         self.refusals: Counter[str] = Counter()  # by message
         self.lock = threading.Lock()
 
-    def attempt(self, test: Test, expect_failure: bool = False) -> Attempt:
-        attempt = self.unlocked(lambda: self.executor.attempt(test, expect_failure))
+    def attempt(self, test: Test) -> Attempt:
+        attempt = self.unlocked(lambda: self.executor.attempt(test))
         if attempt.report.skipped and not attempt.report.failure:
             raise Skipped(attempt.report.skipped)
         return attempt

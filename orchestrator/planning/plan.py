@@ -7,9 +7,11 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator.planning.trials import make_trial
+from orchestrator.planning.unhonoured import unhonoured
 from orchestrator.results import Coverage, PlanRecord, digest
 from orchestrator.shared.errors import InfrastructureError, UsageError, no_such
 from orchestrator.shared.protocol import CaseRef, Fault, Trial
+from orchestrator.shared.tests import Test
 from orchestrator.spec import tables
 from orchestrator.spec.cases import with_parameters
 from orchestrator.spec.links import injected_suites, names_case
@@ -20,27 +22,6 @@ MOST_GRAPHS_PER_SECOND = 10
 MOST_GONE = 20
 COMMAND = "command"  # the case that stands for a suite's command itself
 Lister = Callable[[str, str, dict[str, Any]], Sequence[str]]  # environment, source, options
-
-
-@dataclass(frozen=True)
-class Test:
-    __test__ = False
-    suite: str
-    case: str
-    backend: str
-    environment: str
-    trial: Trial
-    injection: str | None = None
-    optional: bool = False  # runs only while its suite's time budget lasts
-    broken: str | None = None  # why its source could not be listed; it then stands for them all
-
-    @property
-    def id(self) -> str:
-        plain = f"{self.suite}/{self.case}@{self.backend}"
-        return f"{plain}+{self.injection}" if self.injection else plain
-
-    def without_injection(self) -> Test:
-        return replace(self, injection=None, trial=replace(self.trial, fault=None))
 
 
 @dataclass(frozen=True)
@@ -79,6 +60,7 @@ class Plan:
     tests: list[Test]
     record: PlanRecord = field(default_factory=PlanRecord)
     unmatched: list[str] = field(default_factory=list)  # notes on entries and ids that name no test
+    problems: list[str] = field(default_factory=list)  # the checks among them, which nothing meets
 
 
 def make_plan(pipeline: Pipeline, selection: Selection, lister: Lister) -> Plan:
@@ -87,6 +69,7 @@ def make_plan(pipeline: Pipeline, selection: Selection, lister: Lister) -> Plan:
     mine = [name for name in environments if selection.environment in (None, name)]
     here = [pair for pair in pairs if pipeline.environment_of(pair[1]) in mine]
     everything = [test for pair in here for test in _tests(pipeline, *pair, lister)]
+    _refuse_unhonoured(pipeline, everything)
     tests = [test for test in everything if test.broken or selection.wants(test)]
     coverage: dict[str, Coverage | None] = dict.fromkeys(environments)
     for name in mine:
@@ -97,8 +80,14 @@ def make_plan(pipeline: Pipeline, selection: Selection, lister: Lister) -> Plan:
     whole = [pipeline.file.model_dump(), cases, pairs, sorted(selection.keywords)]
     lenient = [name for name in environments if not pipeline.file.environments[name].blocking]
     record = PlanRecord(digest=digest(whole), environments=coverage, not_blocking=lenient)
-    notes = list(_unmatched(pipeline, here, everything))
-    return Plan(tests, record, [*notes, *_gone(pipeline, selection, here, everything)])
+    plan = Plan(tests, record)
+    for entry, text in _unmatched(pipeline, here, everything):
+        if isinstance(entry, tables.Override) and _adds_checks(entry):
+            plan.problems.append(f"{text}, so its checks hold nothing")
+        else:
+            plan.unmatched.append(text)
+    plan.unmatched.extend(_gone(pipeline, selection, here, everything))
+    return plan
 
 
 def trial_digest(trial: Trial) -> str:
@@ -113,14 +102,45 @@ def with_case(pipeline: Pipeline, test: Test, name: str, case: CaseRef) -> Test:
     return replace(test, trial=make_trial(pipeline, suite, test.backend, overrides, case))
 
 
+def ignored_keys(pipeline: Pipeline, test: Test) -> list[str]:
+    """What the pipeline asks of the test in vain."""
+    if not (texts := list(unhonoured(test.trial))):
+        return texts
+    file = pipeline.file
+    others = (name for name in file.suites if name != test.suite and not file.suites[name].command)
+    if not any(test.backend in pipeline.backends_of(name) for name in others):
+        return texts
+    own = make_trial(pipeline, tables.Suite(), test.backend, (), test.trial.case)
+    return list(unhonoured(test.trial, own))
+
+
+def _refuse_unhonoured(pipeline: Pipeline, tests: list[Test]) -> None:
+    found: dict[tuple[str, str, str], str] = {}
+    for test in (*tests, *_graphs_with_overrides(pipeline, tests)):
+        for text in ignored_keys(pipeline, test):
+            found.setdefault((test.suite, test.backend, text), f"{test.id}: {text}")
+    if found:
+        advice = "Remove the key, or move it to a suite or backend that this test does not use."
+        raise UsageError("\n".join(f"{pipeline.path.name}: {x}. {advice}" for x in found.values()))
+
+
+def _graphs_with_overrides(pipeline: Pipeline, tests: list[Test]) -> Iterator[Test]:
+    """A command's graphs have no ids until it has run, so an override's pattern stands for one."""
+    for test in (test for test in tests if not test.trial.case.kind.is_listed):
+        for pattern in (pattern for x in pipeline.file.overrides for pattern in x.test):
+            suite, _, name = pattern.rpartition("@")[0].partition("/")
+            if suite == test.suite:
+                yield with_case(pipeline, test, name, test.trial.case)
+
+
 def _tests(pipeline: Pipeline, suite_name: str, backend: str, lister: Lister) -> Iterator[Test]:
     suite, environment = pipeline.file.suites[suite_name], pipeline.environment_of(backend)
-    trials: dict[tuple[int, ...], Trial] = {}
+    trials: dict[tuple[object, ...], Trial] = {}
 
     def with_settings(test: Test, case: CaseRef) -> Test:
         ids = {test.id, test.id.removesuffix(f"+{test.injection}")}
         overrides = [x for x in pipeline.file.overrides if any(matches(x.test, i) for i in ids)]
-        key = tuple(map(id, overrides))
+        key = case.format, *map(id, overrides)
         if key not in trials:
             trials[key] = make_trial(pipeline, suite, backend, overrides, case)
         return replace(test, trial=replace(trials[key], case=case, fault=test.trial.fault))
@@ -180,7 +200,7 @@ def matches(patterns: Sequence[str], test_id: str) -> bool:
 
 def _unmatched(
     pipeline: Pipeline, pairs: list[tuple[str, str]], tests: list[Test]
-) -> Iterator[str]:
+) -> Iterator[tuple[tables.KnownFailure | tables.Override, str]]:
     """A pattern may be meant for a suite or backend that this run left out."""
     file, ids = pipeline.file, {test.id for test in tests}
     unseen = _unseen(pipeline, pairs, tests)
@@ -189,11 +209,15 @@ def _unmatched(
         "override": file.overrides,
     }
     for what, entries in sections.items():
-        for pattern in (pattern for entry in entries for pattern in entry.test):
+        for entry, pattern in ((x, pattern) for x in entries for pattern in x.test):
             if pattern in ids or any(_may_name(pattern, *pair) for pair in unseen):
                 continue
             if not any(map(glob(pattern).fullmatch, ids)):
-                yield f'the {what} "{pattern}" matches no test'
+                yield entry, f'the {what} "{pattern}" matches no test'
+
+
+def _adds_checks(override: tables.Override) -> bool:
+    return bool(override.model_fields_set & {"stages", "limits", "budgets"})
 
 
 def _gone(
@@ -212,7 +236,7 @@ def _unseen(
     pipeline: Pipeline, pairs: list[tuple[str, str]], tests: list[Test]
 ) -> set[tuple[str, str]]:
     """The suites with their backends whose tests this run did not list."""
-    unlisted = (test for test in tests if test.broken or test.trial.case.format == "command")
+    unlisted = (test for test in tests if test.broken or not test.trial.case.kind.is_listed)
     listed = set(pairs) - {(test.suite, test.backend) for test in unlisted}
     return {(s, b) for s in pipeline.file.suites for b in pipeline.backends_of(s)} - listed
 

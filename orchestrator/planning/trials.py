@@ -31,8 +31,7 @@ def make_trial(
 ) -> protocol.Trial:
     backend = pipeline.file.backends[backend_name]
     layers = (backend, suite, *overrides)
-    # Nobody wrote these as tests, so nobody could mend one whose result proves nothing.
-    scalars: dict[str, Any] = {"trivial_reference": case.format in ("source", "command")}
+    scalars: dict[str, Any] = {"trivial_reference": case.kind.is_found}
     promises: dict[protocol.Promise, bool] = {}
     for layer in layers:
         scalars |= layer.model_dump(include=SCALARS, exclude_none=True)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from orchestrator.reports import figures, markdown_figures
+from orchestrator.reports.caveats import caveat_lines
 from orchestrator.reports.groups import Group, grouped, headline, said
 from orchestrator.reports.markdown_text import cell, code, fenced, folded, table
 from orchestrator.reports.text import and_more, origin_line, reduction_line, tally
@@ -30,6 +31,9 @@ def _blocks(results: Results) -> Iterator[str]:
     yield _listed([f"- {code(objection)}" for objection in results.objections()])
     blocking = [group for group in groups if group.standing == "blocking"]
     yield _listed([_entry(group, is_alone=len(blocking) == 1) for group in blocking])
+    if caveats := caveat_lines(results.results):
+        lines = [f"- {code(line, 1000)}" for line in caveats]
+        yield _folded("What weakens the verdict", lines, is_open=True)
     yield from markdown_figures.blocks(results.results)
     yield _table(results)
     for standing, heading in FOLDED.items():

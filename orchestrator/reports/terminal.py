@@ -15,6 +15,7 @@ from rich.live import Live
 from rich.text import Text
 
 from orchestrator.reports import figures
+from orchestrator.reports.caveats import caveat_lines
 from orchestrator.reports.groups import Group, cause_of, grouped, headline
 from orchestrator.reports.remedy import remedy_of
 from orchestrator.reports.text import (
@@ -32,6 +33,7 @@ from orchestrator.shared.recording import AS_SEEN, CALLED_AT
 HEARTBEAT_SECONDS = 30
 MOST_GREEN_LINES = 200  # in a longer run, only what needs a look gets a line
 MOST_RED_IN_SUMMARY = 30
+MOST_CAVEATS = 20
 MOST_TESTS_NAMED = 3
 INDENT = " " * 8
 
@@ -77,7 +79,6 @@ class Terminal:
             self.total <= MOST_GREEN_LINES
             or result.outcome not in ("passed", "known", "skipped")
             or result.reduction
-            or any(change.verdict == "undecided" for change in result.changes)
             or (has_loss and self.losses <= MOST_GREEN_LINES)
         ):
             self._print(Text("\n").join([_headline(result), *map(Text, self._details(result))]))
@@ -86,6 +87,11 @@ class Terminal:
         self._print(Text())
         for note in results.notes:
             self._print(Text(f"note: {one_line(note)}", "yellow"))
+        caveats = caveat_lines(results.results)
+        for line in caveats[:MOST_CAVEATS]:
+            self._print(Text(f"caveat: {line}", "yellow"))
+        if others := len(caveats[MOST_CAVEATS:]):
+            self._print(Text(f"and {counted(others, 'more caveat')}, in results.json", "yellow"))
         groups = grouped(results)
         self._list_causes(groups)
         for objection in results.objections():
@@ -160,7 +166,7 @@ def _headline(result: Result, limit: int = 400) -> Text:
     colour = "red" if result.blocking else "green" if result.outcome == "passed" else "yellow"
     line = Text.assemble((f"{result.outcome.upper().replace('_', ' '):<7} ", colour), result.id)
     if result.injection and result.outcome == "passed":
-        return line + Text(f"  caught as {result.kind}")
+        return line + Text(f"  the gate caught this planted bug ({result.kind})")
     said = one_line(result.message or result.reason or "", limit)
     took = "cached" if result.cached else f"{result.seconds:.1f} s"
     parts = [result.error_kind or result.kind, said] if said else [took]

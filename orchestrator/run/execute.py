@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,11 +15,11 @@ from typing import Any
 
 from orchestrator.artifacts.folder import Artifacts
 from orchestrator.artifacts.publisher import Publisher
+from orchestrator.budgets.keys import anchored
 from orchestrator.cache.store import Cache
+from orchestrator.capture import producer as capture
 from orchestrator.capture.command import Recording
-from orchestrator.capture.executor import Capturing
 from orchestrator.environments.facts import Environment
-from orchestrator.executors.budgets import Budgeting
 from orchestrator.executors.executor import Executor
 from orchestrator.executors.machine import Machine
 from orchestrator.executors.servers import Cancelled
@@ -27,14 +27,17 @@ from orchestrator.files.digests import file_digest
 from orchestrator.planning.plan import Plan, Selection, make_plan
 from orchestrator.planning.shards import shard_of
 from orchestrator.reports.terminal import Terminal
-from orchestrator.results import EnvironmentRecord, Result, Results, Shard
+from orchestrator.results import EnvironmentRecord, Results, Shard
 from orchestrator.run.gate import Gate
-from orchestrator.run.gpus import SharingGpus, pools_of
+from orchestrator.run.gpus import pools_of
+from orchestrator.run.judging import Judge
+from orchestrator.run.queueing import Queue
+from orchestrator.run.reductions import Reductions
 from orchestrator.run.scheduler import Scheduler
-from orchestrator.run.timing import Quiet
 from orchestrator.shared.errors import UsageError
+from orchestrator.shared.tests import Test
 from orchestrator.spec.pipeline import Pipeline
-from orchestrator.verdicts.budgets import open_questions
+from orchestrator.verdicts.baseline import Baseline
 from orchestrator.verdicts.outcomes import Referee
 
 
@@ -43,8 +46,7 @@ class Options:
     selection: Selection = field(default_factory=Selection)
     jobs: int | None = None
     shard: tuple[int, int] | None = None
-    baseline: Mapping[str, Result] = field(default_factory=dict)
-    notes: Sequence[str] = ()
+    baseline: Baseline | None = None
     durations: Mapping[str, float] = field(default_factory=dict)
     scheduler: str | None = None
     cache: bool = True
@@ -56,43 +58,73 @@ class Options:
 def execute(
     pipeline: Pipeline, options: Options, artifacts: Artifacts, terminal: Terminal
 ) -> Results:
-    started, file = time.monotonic(), pipeline.file
+    started = time.monotonic()
     options.selection.pairs(pipeline)
     results = begin(options, artifacts)
-    place, jobs = executor_for(pipeline, options, terminal)
-    measured = {test: result.measures for test, result in options.baseline.items()}
-    executor = Budgeting(Quiet(Capturing(place, pipeline, options.recordings)), pipeline, measured)
+    with open_gate(pipeline, options, artifacts, terminal) as gate:
+        queue = Queue(gate, pipeline.file.suites)
+        with suppress(Cancelled):
+            plan = plan_on(gate.executor, gate.cache, pipeline, options.selection)
+            tests = _produce(plan, pipeline, options, gate)
+            queue.submit(tests)
+            with terminal.running(sum(not test.optional for test in tests), gate.scheduler.jobs):
+                gate.scheduler.run(terminal.tick)
+            _gather(results, plan, tests, gate)
+            capture.conclude(results, tests, pipeline)
+        results.complete = not gate.scheduler.cancelled
+        results.seconds, results.bugs = round(time.monotonic() - started, 3), gate.publisher.bugs
+        results.environments = {
+            name: environment_record(found, pipeline.file.environments[name].blocking)
+            for name, found in sorted(queue.environments.items())
+        }
+        artifacts.write_reports(results)
+        gate.cache.close(results.results)
+    return results
+
+
+@contextmanager
+def open_gate(
+    pipeline: Pipeline, options: Options, artifacts: Artifacts, terminal: Terminal
+) -> Iterator[Gate]:
+    file = pipeline.file
+    executor, jobs = executor_for(pipeline, options, terminal)
     limits = {name: backend.jobs for name, backend in file.backends.items() if backend.jobs}
     # In a cluster, "cuda" is another GPU on each worker.
     scheduler = Scheduler(jobs, limits, () if options.scheduler else pools_of(file.backends))
     with closing(executor), interruptible(scheduler, executor):
-        cache = Cache(pipeline, executor.scratch, options.cache and not options.scheduler)
-        referee = Referee(file, options.baseline, options.reduce)
-        publisher = options.publisher(pipeline, artifacts)
-        gate = Gate(file, executor, scheduler, cache, referee, publisher, terminal)
-        with suppress(Cancelled):
-            plan = plan_on(executor, cache, pipeline, options.selection)
-            tests = plan.tests
-            if options.shard:
-                tests = shard_of(tests, options.shard, options.durations)
-            tests = list(map(executor.anchored, executor.expanded(tests, terminal.announce)))
-            gate.submit(tests)
-            with terminal.running(sum(not test.optional for test in tests), jobs):
-                scheduler.run(terminal.tick)
-            ran = (gate.results.get(t.id) or (not t.optional and referee.not_run(t)) for t in tests)
-            results.results = [result for result in ran if result]
-            results.plan, results.notes = plan.record, [*options.notes, *plan.unmatched]
-            executor.conclude(results)
-            results.notes += open_questions(results.results)
-        results.complete = not scheduler.cancelled
-        results.seconds, results.bugs = round(time.monotonic() - started, 3), gate.publisher.bugs
-        results.environments = {
-            name: environment_record(found, file.environments[name].blocking)
-            for name, found in sorted(gate.environments.items())
-        }
-        artifacts.write_reports(results)
-        cache.close(results.results)
-    return results
+        yield Gate(
+            executor,
+            scheduler,
+            Cache(pipeline, executor.scratch, options.cache and not options.scheduler),
+            Judge(pipeline, executor, scheduler.width),
+            Referee(file, options.baseline, options.reduce),
+            Reductions(file.reduction),
+            options.publisher(pipeline, artifacts),
+            terminal,
+        )
+
+
+def _produce(plan: Plan, pipeline: Pipeline, options: Options, gate: Gate) -> list[Test]:
+    """This shard's tests, with those that its commands turn out to have."""
+    tests = shard_of(plan.tests, options.shard, options.durations) if options.shard else plan.tests
+    recorder = capture.Recorder(
+        pipeline, gate.executor, gate.terminal.announce, lambda: gate.scheduler.cancelled
+    )
+    tests = [x for test in tests for x in recorder.tests_of(test, options.recordings)]
+    before = options.baseline.results if options.baseline else {}
+    clean = (before.get(test.without_injection().id) for test in tests)
+    return [anchored(x, old.measures) if old else x for x, old in zip(tests, clean, strict=True)]
+
+
+def _gather(results: Results, plan: Plan, tests: list[Test], gate: Gate) -> None:
+    for test in tests:
+        if test.id in gate.results:
+            results.results.append(gate.results[test.id])
+        elif not test.optional:
+            results.results.append(gate.referee.not_run(test))
+    baseline = gate.referee.baseline
+    results.plan, results.problems = plan.record, list(plan.problems)
+    results.notes = [*(baseline.notes if baseline else ()), *plan.unmatched]
 
 
 def begin(options: Options, artifacts: Artifacts) -> Results:
@@ -117,7 +149,7 @@ def plan_on(executor: Executor, cache: Cache, pipeline: Pipeline, selection: Sel
 
 def executor_for(pipeline: Pipeline, options: Options, terminal: Terminal) -> tuple[Executor, int]:
     if options.scheduler is None:
-        return SharingGpus(Machine(pipeline, terminal.announce)), options.jobs or _cores()
+        return Machine(pipeline, terminal.announce), options.jobs or _cores()
     for suite, _ in options.selection.pairs(pipeline):
         if pipeline.file.suites[suite].command:
             raise UsageError(

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 START = "(start)"
-INDUCTOR_CODE = ("torch/_dynamo", "torch/_functorch", "torch/_decomp", "torch/_inductor")
 
 
 @dataclass(frozen=True)
@@ -15,8 +14,8 @@ class BuiltIn:
     stages: tuple[str, ...]  # those that run by default
     keys: tuple[str, ...] = ()  # of a backend, which no other compiler takes
     packages: tuple[str, ...] = ()  # that its scripts need, besides torch
-    code: tuple[str, ...] = ()  # the folders of its Python, whose lines a hunt counts
     branches: dict[str, tuple[str, ...]] = field(default_factory=dict)  # where there is a choice
+    used_by: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the stages that read a key
 
     @property
     def order(self) -> dict[str, tuple[str, ...]]:
@@ -30,15 +29,22 @@ BUILT_IN = {
         "inductor.compiler:Inductor",
         ("dynamo", "aot", "inductor"),
         keys=("fullgraph", "dynamic", "torch_backend"),
-        code=INDUCTOR_CODE,
+        used_by={"options": ("inductor", "backend")},
     ),
-    "aoti": BuiltIn("inductor.aoti:AotInductor", ("export", "package", "load"), code=INDUCTOR_CODE),
+    "aoti": BuiltIn(
+        "inductor.aoti:AotInductor",
+        ("export", "package", "load"),
+        used_by={"options": ("package",)},
+    ),
     "tvm": BuiltIn(
         "tvm.compiler:Tvm",
         ("export", "import", "optimize", "build"),
         keys=("opt_level", "target", "passes"),
         packages=("apache-tvm", "apache-tvm-ffi"),
-        code=("tvm",),
+        used_by={
+            "passes": ("optimize",),
+            **dict.fromkeys(("target", "opt_level", "options"), ("build", "optimize")),
+        },
         branches={"import": ("optimize", "build")},
     ),
     "executorch": BuiltIn(
@@ -46,7 +52,6 @@ BUILT_IN = {
         ("export", "to_edge_transform_and_lower", "to_executorch", "serialize"),
         keys=("runner",),
         packages=("executorch", "torchao"),
-        code=("executorch",),
         branches={
             START: ("quantize", "export"),
             "quantize": ("export",),

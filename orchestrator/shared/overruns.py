@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.shared.measures import Change, Measure, Overrun
-from orchestrator.shared.protocol import Failure, Signature
+from orchestrator.shared.protocol import BUDGETS, Failure, Signature
 
-STAGE = "budgets"
 BASELINE = "baseline"
 FIGURES = ("bytes", "memory", "sqnr")
 TIMES = ("latency", "compile_seconds")
 MIN_SPEEDUP = "limits.min_speedup"
-UNCHECKED, UNDECIDED = "was not checked", "could not be decided"
 
 
 def figure_change(name: str, before: Measure, after: Measure, against: str | None) -> Change:
@@ -40,25 +38,27 @@ def failure_of(overruns: Sequence[Overrun]) -> Failure | None:
         return None
     first, *others = sorted(overruns, key=lambda x: (x.change.name != "latency", x.key))
     return Failure(
-        Signature("check", STAGE, first.key),
+        Signature("check", BUDGETS, first.key),
         "; ".join(told(x.key, x.change) for x in (first, *others)),
         reducible=first.change.name == "latency",
         overruns=(first, *others),
     )
 
 
-def unchecked(key: str, reason: str) -> str:
-    return f"{key} {UNCHECKED}: {reason}"
+def unchecked(key: str, reason: str) -> Failure:
+    """The pipeline asks for what this test cannot give."""
+    message = f"{key} cannot be checked: {reason}"
+    return Failure(Signature("parse", BUDGETS, f"{key} cannot be checked"), message)
 
 
-def undecided(key: str, change: Change) -> str:
-    return f"{key} {UNDECIDED} in {change.growth.samples} rounds: {_found(key, change)}"
-
-
-def left_open(notes: Iterable[str]) -> list[str]:
-    """The notes that `unchecked` and `undecided` wrote."""
-    mine = (note for note in notes if note.startswith(("budgets.", MIN_SPEEDUP)))
-    return [note for note in mine if note.partition(" ")[2].startswith((UNCHECKED, UNDECIDED))]
+def undecided(changes: Mapping[str, Change], advice: str) -> Failure | None:
+    """`changes` are by key. A time that may be over its budget is no pass."""
+    unsure = {key: change for key, change in changes.items() if change.verdict == "undecided"}
+    if not unsure:
+        return None
+    said = [f"{key} could not be decided: {told(key, change)}" for key, change in unsure.items()]
+    signature = Signature("check", BUDGETS, f"{min(unsure)} could not be decided")
+    return Failure(signature, f"{'; '.join(said)}. {advice}", reducible=False)
 
 
 def told(key: str, change: Change) -> str:

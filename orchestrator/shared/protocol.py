@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from orchestrator.shared.blame import Blame, Part
+from orchestrator.shared.formats import FORMATS, CaseFormat, Format
 from orchestrator.shared.measures import (
     Budgets,
     Change,
@@ -32,10 +34,11 @@ FaultName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang
 Promise = Literal[
     "mutation", "buffers", "aliasing", "strides", "gradients", "survival", "state", "types"
 ]
-CaseFormat = Literal["python", "exported", "relax", "fuzzer", "operator_list", "source", "command"]
+ERRORS = ("parse", "infrastructure")  # of the case or of regress, and never the compiler's
 
 FUNCTION = "function"  # what a server for compilers of the users' own warms up
 EVALUATE = "evaluate"  # the stage at which a compiled model is held against the float one
+BUDGETS = "budgets"  # the stage at which it is timed, and its figures are held to their budgets
 INTERMITTENT_TRIES = 6  # of a probe or a script, for a failure that comes and goes
 
 # Names inside a job's scratch folder.
@@ -114,8 +117,17 @@ class CaseRef:
     location: str  # a path; for a source, its name
     item: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
-    # Of an item that the host wrote itself. Bug ids hold the repr.
-    text: str | None = field(default=None, repr=False)
+    text: str | None = None  # of an item that the host wrote itself
+
+    @property
+    def kind(self) -> Format:
+        return FORMATS[self.format]
+
+    @property
+    def operator(self) -> str | None:
+        """Of an item of the source "operators", which is named OPERATOR-DTYPE-SAMPLE."""
+        is_sample = self.kind.is_built_in and self.location == "operators"
+        return self.item.rsplit("-", 2)[0] if is_sample and self.item else None
 
 
 @dataclass(frozen=True)
@@ -123,7 +135,7 @@ class Fault:
     fault: FaultName
     op: str
     native: bool = False
-    delay: float = field(default=0.0, repr=False)  # of a slowdown. Bug ids hold the repr
+    delay: float = 0.0  # of a slowdown
 
 
 @dataclass(frozen=True)
@@ -146,6 +158,25 @@ class Race:
     rival: Rival | None = None
     stand: str = ""  # the folder in which the rival stands by
     is_probe: bool = False  # a rough answer will do
+
+
+class Job(enum.Enum):
+    """Why a trial is run."""
+
+    JUDGE = "a test's first run"
+    JUDGE_FOR_CACHE = "the same, with all that it reads watched"
+    CONFIRM = "a run that is expected to fail"
+    CONFIRM_VALUES = "the same with unused memory filled, to learn if a wrong result comes from it"
+    PROBE = "a candidate of a reduction, which the whole model's limits are not meant for"
+    PROBE_LOSS = "a candidate for a broken limit"
+
+    @property
+    def is_first(self) -> bool:
+        return self in (Job.JUDGE, Job.JUDGE_FOR_CACHE)
+
+    @property
+    def is_probe(self) -> bool:
+        return self in (Job.PROBE, Job.PROBE_LOSS)
 
 
 @dataclass(frozen=True)
@@ -176,14 +207,15 @@ class Trial:
     autocast: str | None = None
     limits: Limits = field(default_factory=Limits)
     budgets: Budgets = field(default_factory=Budgets)
-    measured: bool = False  # record its figures, and hold them to `budgets`
     anchors: dict[str, Measure] = field(default_factory=dict)  # what the budgets grow from
     race: Race | None = None
-    # Against the float model. Finding the layers at fault is for a test's first run only.
-    accuracy: Literal["ignored", "measured", "explained"] = "explained"
     fault: Fault | None = None
-    lines: bool = False  # report which lines of the compiler run
-    stirred: bool = False  # fill unused memory, to learn whether a wrong result comes from it
+    job: Job = Job.JUDGE
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether to record its figures. A probe needs them only to hold them to a budget."""
+        return not self.fault and (bool(self.anchors) or not self.job.is_probe)
 
     def on_cores(self, cores: int) -> Trial:
         """A limit on memory or on compile time is meant for one tool at a time."""
@@ -239,6 +271,15 @@ class Failure:
         return self.signature.stage == EVALUATE or self.signature.cause == "budgets.sqnr"
 
     @property
+    def is_of_budgets(self) -> bool:
+        return self.signature.stage == BUDGETS
+
+    @property
+    def is_undecided(self) -> bool:
+        """A budget that was neither kept nor broken. There is no bug to reduce."""
+        return self.is_of_budgets and self.kind == "check" and not self.overruns
+
+    @property
     def told(self) -> str:
         return f"{self.message} ({self.origin})" if self.origin else self.message
 
@@ -269,10 +310,10 @@ class Report:
     layers: list[LayerError] = field(default_factory=list)
     keep_in_float: list[str] | None = None  # modules seen to bring the model within its limits
     parts: list[Part] = field(default_factory=list)  # if the backend is traced
-    lines: dict[str, list[int]] = field(default_factory=dict)  # by file, if the trial asks
     stage_seconds: dict[str, float] = field(default_factory=dict)
     reads: list[str] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)  # why `reads` may not be all that it read
+    disturbed: bool = False  # watching made one of its system calls fail, so it tells nothing
     callers: list[str] = field(default_factory=list)
 
 
@@ -293,7 +334,7 @@ class Reproducer:
 
     failure: Failure
     stage: str | None  # the first stage at fault
-    identity: str
+    identity: str  # all that tells this bug from another. Empty if no graph was cut
     evidence: str  # a regular expression that the script's output matches when it shows the bug
     unreduced_identity: str = ""
     constants: str = ""  # what the bug needs of its numbers, which released ids do not hold

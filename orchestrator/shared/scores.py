@@ -26,10 +26,10 @@ class Scores:
     def is_final(self, out_of_time: bool = False) -> bool:
         count = len(self.rounds)
         if self.is_probe:
-            return count >= MOST_PROBE_ROUNDS or (count > 0 and self._is_decided())
+            return count >= MOST_PROBE_ROUNDS or (count > 0 and self.is_decided())
         if count >= intervals.LOOKS[-1] or (out_of_time and count >= intervals.LOOKS[0]):
             return True
-        return count in intervals.LOOKS and self._is_decided() and self._makes_a_baseline()
+        return count in intervals.LOOKS and self.is_decided() and self._makes_a_baseline()
 
     def measures(self) -> dict[str, Measure]:
         found = {name: self._interval(self._seconds(name, "compiled")) for name in self.rounds[0]}
@@ -60,7 +60,7 @@ class Scores:
         change = Change(contest.name, contest.against, before, after, growth, anchor=contest.anchor)
         return held(change, contest.budget)
 
-    def _is_decided(self) -> bool:
+    def is_decided(self) -> bool:
         return all(change.verdict != "undecided" for change in self.changes().values())
 
     def _makes_a_baseline(self) -> bool:

@@ -92,7 +92,7 @@ def value_label(value: object) -> str:
 
 def _names(case: CaseRef) -> list[str]:
     path = Path(case.location)
-    parts = [*path.parts[:-1], path.name if case.format == "fuzzer" else path.stem]
+    parts = [*path.parts[:-1], path.name if case.kind.is_folder else path.stem]
     names = ["/".join(parts[-depth:]) for depth in range(1, len(parts) + 1)]
     return [printable(name) for name in (*names, path.name)]
 

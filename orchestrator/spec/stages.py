@@ -125,6 +125,14 @@ def check_compiler(backend: Backend) -> Iterator[Problem]:
     if backend.stages and backend.compiler in BUILT_IN:
         yield from _check_order(backend, backend.stages)
         yield from _check_options(backend, backend.stages)
+        yield from _check_keys_are_used(backend, backend.stages)
+
+
+def _check_keys_are_used(backend: Backend, stages: list[Stage]) -> Iterator[Problem]:
+    running = {stage.name for stage in stages if not stage.function}
+    for key, users in BUILT_IN[backend.compiler].used_by.items():
+        if key in backend.model_fields_set and running.isdisjoint(users):
+            yield Problem((key,), f'no stage takes this key. It is for "{users[0]}"')
 
 
 def _check_order(backend: Backend, stages: list[Stage]) -> Iterator[Problem]:

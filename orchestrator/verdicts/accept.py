@@ -14,16 +14,12 @@ from orchestrator.reports.text import one_line
 from orchestrator.results import EnvironmentRecord, Result, Results
 from orchestrator.shared.fingerprint import Fingerprint
 from orchestrator.shared.operator_names import short_operator
+from orchestrator.shared.protocol import ERRORS
 from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.tables import KnownFailure, When
-from orchestrator.verdicts.outcomes import ERRORS
-from orchestrator.verdicts.rules import HUNTED, expects, explains, holds
+from orchestrator.verdicts.rules import HUNTED, covers, expects, holds
 
-# Lists, and words with a digit, a path or a name from the graph, change from run to run.
-LIST = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
-INCIDENTAL = re.compile(LIST + r"|\S*[\d/%$]\S*|\b[pbcl]_\w+|\S*[^ -~]\S*")
-WRONG_ASPECT = re.compile(r"values differ|(?:shape|dtype|structure) is|aliases|strides are")
-LONGEST_MATCH, MOST_PHRASES, LONGEST_REASON = 100, 3, 140
+LONGEST_REASON = 140
 
 
 @dataclass
@@ -38,7 +34,7 @@ class Acceptance:
 
     def new_entries(self) -> list[dict[str, Any]]:
         """One for each cause. Failures that were not reduced share one if they read the same."""
-        groups: dict[tuple[str | None, ...], list[Result]] = defaultdict(list)
+        groups: dict[str, list[Result]] = defaultdict(list)
         hunted: dict[str, list[Result]] = defaultdict(list)
         for result in filter(self._is_unlisted_failure, self.by_id.values()):
             if result.cause and result.suite == HUNTED and HUNTED not in self.pipeline.file.suites:
@@ -46,9 +42,7 @@ class Acceptance:
                 continue
             said = result.message if result.kind == "compute" else result.signature
             cause = result.cause or result.bug or f"{result.backend} {said}"
-            # A fingerprint holds its test to a kind, so one entry can have several.
-            kind = None if result.fingerprint else result.kind
-            groups[cause, kind, _match(result)].append(result)
+            groups[cause].append(result)
         return [*map(_entry, groups.values()), *map(_entry_by_cause, hunted.values())]
 
     def revised(self, entry: KnownFailure) -> tuple[list[str], dict[str, Fingerprint]]:
@@ -100,7 +94,7 @@ class Acceptance:
         if not _is_acceptable(result):
             return None
         entries = self._entries_for(result)
-        fitting = [x for x in entries if self._applies(x, result) and _describes(x, result)]
+        fitting = [x for x in entries if self._applies(x, result) and covers(x, result)]
         if result.outcome != "known":
             return next(iter(fitting), None)
         chosen = [x for x in [*fitting, *entries] if x.reason == (result.reason or "")]
@@ -112,7 +106,7 @@ class Acceptance:
         if not (entry.strict and expects(entry, result.id) and self._applies(entry, result)):
             return False
         if result.outcome == "failed":
-            return _is_acceptable(result) and not _describes(entry, result)
+            return _is_acceptable(result) and not covers(entry, result)
         return result.outcome == "fixed"
 
     def _applies(self, entry: KnownFailure, result: Result) -> bool:
@@ -148,41 +142,11 @@ class Acceptance:
         return [test.id for test in plan.tests if not test.injection]
 
 
-def stable_match(result: Result) -> str | None:
-    """A regular expression for the words of the message that the next run will have too."""
-    line = (result.message or "").partition("\n")[0]
-    if result.kind == "compute":
-        return aspect[0] if (aspect := WRONG_ASPECT.search(line)) else None
-    if result.kind == "timeout":
-        return None
-    # The cut comes last, or half a path could pass for a word.
-    marked = INCIDENTAL.sub("\0", line)[:LONGEST_MATCH]
-    phrases = [text for part in marked.split("\0") if len(text := part.strip(" ,:;'\"(")) > 3]
-    escaped = [re.sub(r"[.^$*+?{}\[\]\\|()]", r"\\\g<0>", text) for text in phrases]
-    return ".*".join(escaped[:MOST_PHRASES]) or None
-
-
 def _is_acceptable(result: Result) -> bool:
     """Without a signature the test itself passed, and only a baseline objects to it."""
     failed = result.outcome in ("failed", "known") and result.kind not in (None, *ERRORS)
-    return failed and result.signature is not None
-
-
-def _describes(entry: KnownFailure, result: Result) -> bool:
-    texts = (result.message or "", result.log or "")
-    record = entry.fingerprints.get(result.id)
-    return (
-        entry.kind in (None, result.kind, result.error_kind)
-        and entry.bug in (None, result.bug)
-        and explains(entry, result)
-        and (entry.match is None or any(re.search(entry.match, text) for text in texts))
-        and (record is None or result.fingerprint is None or record.covers(result.fingerprint))
-    )
-
-
-def _match(result: Result) -> str | None:
-    """Only results of earlier releases, which have no fingerprint, need one."""
-    return None if result.fingerprint else stable_match(result)
+    is_undecided = any(change.verdict == "undecided" for change in result.changes)
+    return failed and result.signature is not None and not is_undecided
 
 
 def _entry(tests: list[Result]) -> dict[str, Any]:
@@ -190,7 +154,7 @@ def _entry(tests: list[Result]) -> dict[str, Any]:
     fields = {
         "test": sorted(_exact(test.id) for test in tests),
         "kind": first.kind if all(test.kind == first.kind for test in tests) else None,
-        "match": _match(first),
+        "bug": None if first.fingerprint else first.bug,
         "reason": _reason(first),
         "fingerprints": {test.id: test.fingerprint for test in tests if test.fingerprint},
     }

@@ -1,76 +1,91 @@
-"""Hold a result against the same test's in a baseline, so that only what is new blocks."""
+"""Hold a result against the same test's in an earlier run, so that only what is new blocks.
+
+`run` and `merge` both do this to a finished result, and so cannot disagree.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
 
-from orchestrator.results import Result, Results, is_red
-from orchestrator.shared.overruns import left_open
-from orchestrator.verdicts import budgets
+from orchestrator.budgets import baseline as budgets
+from orchestrator.migrations import upgraded
+from orchestrator.results import OUTCOMES, Result, Results, is_red, load_results
+from orchestrator.verdicts.rules import as_fixed, covers
 
-LIKE_SIZE = 4  # without fingerprints, two errors within this factor count as the same
-NO_BASELINE = "there are no earlier results to compare with, so every failure counts as new"
 AS_BEFORE = "fails the same way in the baseline"
 
 
-def hold(results: Results, baseline: list[Result]) -> None:
-    """For results that were reached without one, as by shards before their merge."""
-    before = {result.id: result for result in baseline}
-    for index, now in enumerate(results.results):
-        if (old := before.get(now.id)) is None or now.injection:
-            continue
-        changes = against(old, now)
-        fails_again = old.outcome in ("failed", "known") and now.outcome in ("failed", "flaky")
-        if fails_again and "outcome" not in changes and same_failure(old, now):
-            changes |= {"outcome": "known", "reason": AS_BEFORE}
-        if "outcome" in changes:
-            red = is_red(changes["outcome"], changes.pop("excused", False))
-            changes["blocking"] = red and now.environment not in results.plan.not_blocking
-        results.results[index] = now.model_copy(update=changes)
-    results.notes = [note for note in results.notes if not left_open([note])]
-    results.notes += budgets.open_questions(results.results)
-    if not baseline and NO_BASELINE not in results.notes:
-        results.notes.insert(0, NO_BASELINE)
+@dataclass(frozen=True)
+class Baseline:
+    results: dict[str, Result]
+    gap: str | None = None  # why it may lack tests that the base has
+
+    @classmethod
+    def load(cls, path: str) -> Baseline:
+        if Path(path).is_dir() and not any(Path(path).iterdir()):
+            return cls({}, f"the baseline {path} is an empty folder")
+        return cls.of(upgraded(load_results(path)))
+
+    @classmethod
+    def of(cls, run: Results) -> Baseline:
+        gap = next((f"the baseline is not whole: {text}" for text in run.objections()), None)
+        return cls({result.id: result for result in run.results}, gap)
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{self.gap}, so a test with no earlier results counts as new"] if self.gap else []
+
+    def applied_to(self, now: Result, counts: bool) -> Result:
+        """`counts` is false in an environment whose results never block."""
+        before, held = self.results.get(now.id), now
+        if before:
+            held = _with_outcome(before, now)
+        if before and not now.injection:
+            held = budgets.held_to(before, held)
+        if self.gap and held.awaiting and not (before and OUTCOMES[before.outcome].executed):
+            held = budgets.without_baseline(held, self.gap)
+        if (entry := now.awaiting_entry) and not held.awaiting:
+            if held.outcome != "failed":
+                return as_fixed(held, entry).but(blocking=counts and entry.strict)
+            if covers(entry, held):
+                return held.but(outcome="known", reason=entry.reason or None)
+        if held.outcome == now.outcome:
+            return held
+        return held.but(blocking=counts and is_red(held.outcome, excused=True))
 
 
-def against(before: Result | None, now: Result) -> dict[str, Any]:
-    """The fields of `now` that the baseline changes. `excused` says that a red outcome is not."""
-    if before is None or now.injection:
-        return {}
-    return _outcome(before, now) | budgets.against(before, now)
-
-
-def _outcome(before: Result, now: Result) -> dict[str, Any]:
+def _with_outcome(before: Result, now: Result) -> Result:
     passed_before = before.outcome in ("passed", "fixed")
     if now.outcome == "skipped" and now.kind and passed_before:
-        return {"outcome": "failed", "reason": f"passed in the baseline, and is now {now.kind}"}
+        return now.but(outcome="failed", reason=f"passed in the baseline, and is now {now.kind}")
+    if can_no_longer_run(before, now):
+        message = f"it ran in the baseline, and now cannot: {now.reason}"
+        return now.but(outcome="failed", kind="check", message=message, reason=None)
+    if now.injection:
+        return now
     if now.outcome == "passed" and delegates_less(before, now):
         message = f"delegates {_share(now)} operators, and {_share(before)} in the baseline"
-        return {"outcome": "failed", "kind": "check", "message": message}
+        return now.but(outcome="failed", kind="check", message=message)
     if now.outcome == "passed" and before.outcome == "failed":
-        return {"outcome": "fixed", "excused": True, "reason": "failed in the baseline"}
-    return {}
+        return now.but(outcome="fixed", reason="failed in the baseline")
+    fails_again = before.outcome in ("failed", "known") and now.outcome in ("failed", "flaky")
+    if not (fails_again and same_failure(before, now)):
+        return now
+    if before.fingerprint and now.fingerprint:
+        # This result may be the next baseline, and stray memory may agree twice.
+        now = now.but(fingerprint=now.fingerprint.varying_as(before.fingerprint))
+    return now.but(outcome="known", reason=AS_BEFORE)
+
+
+def can_no_longer_run(before: Result, now: Result) -> bool:
+    """As when the runner has lost its GPU. A skip by an error kind has a `kind`."""
+    return now.outcome == "skipped" and not now.kind and OUTCOMES[before.outcome].executed
 
 
 def same_failure(before: Result, now: Result) -> bool:
-    if budgets.grew_over_the_baseline(now.changes):
-        return False
-    if before.fingerprint and now.fingerprint:
-        return before.fingerprint.covers(now.fingerprint)
-    # Results of earlier releases have no fingerprint, and keep the meaning that they had.
-    if before.signature is None or before.signature != now.signature:
-        return False
-    if now.kind != "compute":
-        return True
-    old, new = _errors(before), _errors(now)
-    if not new:
-        # A wrong shape, dtype or alias has no size; its message names the output and both sides.
-        return before.message == now.message
-    return old.keys() == new.keys() and all(
-        max(pair) <= LIKE_SIZE * min(pair)
-        for name in new
-        for pair in zip(old[name], new[name], strict=True)
-    )
+    old, new = (result.fingerprint or result.recovered for result in (before, now))
+    return bool(old and new and old.covers(new)) and not budgets.is_always_new(now.changes)
 
 
 def delegates_less(before: Result, now: Result) -> bool:
@@ -79,11 +94,6 @@ def delegates_less(before: Result, now: Result) -> bool:
         return False
     old, new = before.metrics, now.metrics
     return new["undelegated"] > old["undelegated"] or new["delegated"] == 0 < old["delegated"]
-
-
-def _errors(result: Result) -> dict[str, tuple[float, float]]:
-    """How far off each wrong output is, and how much of it. NaN counts only in the second."""
-    return {x.output: (x.max_error, x.differing) for x in result.statistics if x.differing}
 
 
 def _share(result: Result) -> str:

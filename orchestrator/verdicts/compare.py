@@ -8,7 +8,7 @@ from typing import Literal
 from orchestrator.reports.groups import said
 from orchestrator.reports.text import one_line
 from orchestrator.results import Outcome, Result, Results
-from orchestrator.verdicts.baseline import delegates_less, same_failure
+from orchestrator.verdicts.baseline import can_no_longer_run, delegates_less, same_failure
 
 Section = Literal["new failures", "changed", "mended", "added", "removed", "packages", "drift"]
 SECTIONS: tuple[Section, ...] = (
@@ -48,7 +48,7 @@ class Comparison:
         was, is_now = STATE[before.outcome], STATE[now.outcome]
         line = f"{now.id}  {_told(before, 60)} -> {_told(now)}"
         lost_support = was == "passes" and is_now == "skipped" and now.kind
-        if (is_now == "fails" and was != "fails") or lost_support:
+        if (is_now == "fails" and was != "fails") or lost_support or can_no_longer_run(before, now):
             self._worse("new failures", line)
         elif is_now == "passes" and (was == "fails" or (was == "skipped" and before.kind)):
             self.sections["mended"].append(f"{now.id}  was {_told(before)}")

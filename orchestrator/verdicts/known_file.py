@@ -20,6 +20,7 @@ import tomli
 import tomlkit
 from tomlkit.items import InlineTable
 
+from orchestrator.shared.atomic import replacing
 from orchestrator.shared.fingerprint import Fingerprint
 from orchestrator.spec.pipeline import read_text
 from orchestrator.spec.tables import KnownFailure
@@ -91,10 +92,9 @@ class KnownFile:
         tomli.loads(text)  # a fault here must not cost anybody their pipeline
         path = self.path.resolve()
         marked = path.read_bytes().startswith(codecs.BOM_UTF8)
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(text.encode("utf-8-sig" if marked else "utf-8"))
-        shutil.copymode(path, partial)
-        partial.replace(path)
+        with replacing(path) as partial:
+            partial.write_bytes(text.encode("utf-8-sig" if marked else "utf-8"))
+            shutil.copymode(path, partial)
         return True
 
     def _replace(self, index: int, text: str) -> None:

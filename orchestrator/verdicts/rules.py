@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
@@ -56,7 +57,7 @@ class Rules:
                 and test.suite in (entry.suites or [test.suite])
                 and test.backend in (entry.backends or [test.backend])
                 and (not entry.stages or stage in entry.stages)
-                and mentions(attempt, entry.match)
+                and mentions(attempt.texts, entry.match)
             ):
                 return Classified(entry.base, name, entry.action, entry.reduce)
         return Classified(kind)
@@ -68,8 +69,29 @@ class Rules:
         return [entry for entry in entries if holds(entry.when, environment)]
 
 
-def describes(entry: tables.KnownFailure, classified: Classified, attempt: Attempt) -> bool:
-    return entry.kind in (None, classified.kind, classified.name) and mentions(attempt, entry.match)
+def covers(
+    entry: tables.KnownFailure,
+    result: Result,
+    attempt: Attempt | None = None,
+    earlier_ids: Collection[str] = (),
+) -> bool:
+    """Whether this failure is the one that the entry knows. A stored result has no `attempt`."""
+    texts = attempt.texts if attempt else [result.message or "", result.log or ""]
+    views = attempt.fingerprints if attempt else list(filter(None, [result.fingerprint]))
+    record = entry.fingerprints.get(result.id)
+    return (
+        entry.kind in (None, result.kind, result.error_kind)
+        and mentions(texts, entry.match)
+        and entry.bug in (None, result.bug, *earlier_ids)
+        and entry.cause in (None, result.cause, *earlier_ids)
+        and (entry.cause is None or _has_one_cause(entry, result))
+        and (record is None or not views or any(map(record.covers, views)))
+    )
+
+
+def as_fixed(result: Result, entry: tables.KnownFailure) -> Result:
+    reason = f"passes, but is a known failure: {entry.reason}".removesuffix(": ")
+    return result.but(outcome="fixed", reason=reason)
 
 
 def expects(entry: tables.KnownFailure, test_id: str) -> bool:
@@ -77,12 +99,8 @@ def expects(entry: tables.KnownFailure, test_id: str) -> bool:
     return entry.cause is None or test_id in entry.test
 
 
-def explains(entry: tables.KnownFailure, result: Result) -> bool:
-    """Whether the entry's cause, if it has one, is all that is wrong with the test."""
-    if entry.cause is None:
-        return True
-    if entry.cause != result.cause:
-        return False
+def _has_one_cause(entry: tables.KnownFailure, result: Result) -> bool:
+    """A reduction keeps one bug. This says whether that is all that is wrong with the test."""
     if result.culprit or result.id in entry.fingerprints or result.kind not in MAY_HIDE_ANOTHER:
         return True
     is_whole = result.reduction and result.reduction.ops_before == result.reduction.ops_after
@@ -90,13 +108,8 @@ def explains(entry: tables.KnownFailure, result: Result) -> bool:
     return bool(is_whole) or result.suite == HUNTED
 
 
-def mentions(attempt: Attempt, pattern: str | None) -> bool:
-    return pattern is None or any(
-        re.search(pattern, text)
-        for report in attempt.reports
-        if report.failure
-        for text in (report.failure.message, report.log, report.failure.traceback)
-    )
+def mentions(texts: Iterable[str], pattern: str | None) -> bool:
+    return pattern is None or any(re.search(pattern, text) for text in texts)
 
 
 def holds(when: tables.When, environment: Environment) -> bool:

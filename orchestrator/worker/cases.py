@@ -14,7 +14,7 @@ NOTES: list[str] = []  # on the cases that this process has opened, for its one 
 
 def case_file(trial: Trial, scratch: Path) -> Path:
     case = trial.case
-    if case.format != "source":
+    if not case.kind.is_built_in:
         return Path(trial.root, case.location)
     path = scratch / "source" / f"{str(case.item).replace('.', '_')}.py"
     if not path.exists():

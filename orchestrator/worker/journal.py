@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.shared.atomic import replacing
 from orchestrator.shared.blame import Part, merged
 from orchestrator.shared.protocol import Exit, Failure, Kind, Report, Signature, Trial, Variation
 from orchestrator.worker.failures import CannotRun, Failed, failure_from, native_cause
@@ -98,9 +99,8 @@ class Journal:
 
 def save(path: Path, value: object) -> None:
     """Readers see the whole value or none of it."""
-    partial = path.with_name(path.name + ".partial")
-    partial.write_bytes(pickle.dumps(value, protocol=4))
-    partial.replace(path)
+    with replacing(path) as partial:
+        partial.write_bytes(pickle.dumps(value, protocol=4))
 
 
 def current_stage(folder: Path) -> tuple[str | None, float, tuple[int, int, bool]]:

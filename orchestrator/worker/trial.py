@@ -12,13 +12,12 @@ from typing import Any
 import torch
 
 from orchestrator import diagnostics
-from orchestrator.shared.protocol import WRITTEN, Report, RunTrial, Trial
+from orchestrator.shared.protocol import WRITTEN, Job, Report, RunTrial, Trial
 from orchestrator.worker import cases, devices
 from orchestrator.worker.accuracy.limits import refuse_unchecked
 from orchestrator.worker.device_failures import reassigned
 from orchestrator.worker.failures import CannotRun, Failed, failure_from
 from orchestrator.worker.formats import format_of
-from orchestrator.worker.hunting import lines
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.measuring import race
 from orchestrator.worker.processes import heap
@@ -90,9 +89,8 @@ def _examine(trial: Trial, journal: Journal) -> None:
 
 def _judge(trial: Trial, journal: Journal) -> None:
     devices.open_device(trial.backend)
-    if trial.stirred:
-        heap.stir()
+    if trial.job is Job.CONFIRM_VALUES:
+        heap.fill_unused_memory()
     torch.set_num_threads(trial.backend.threads)
-    with lines.recording(trial.backend, journal.report.lines) if trial.lines else nullcontext():
-        format_of(trial).examine(trial, journal)
+    format_of(trial).examine(trial, journal)
     refuse_unchecked(trial, journal.report)

@@ -67,9 +67,24 @@ def test_an_accepted_overrun_covers_no_larger_one(warm):
     assert warm.run(*BASELINE)[TEST]["outcome"] == "failed"
 
 
-def test_a_figure_that_cannot_be_had_is_said(warm):
+def test_a_figure_that_cannot_be_had_is_red(warm):
     prepare(warm, "budgets = { bytes = 1.1 }", backends='[backends.new]\ncompiler="costly:closure"')
-    assert "budgets.bytes was not checked: this backend gives no such figure" in warm.run().output
+    run = warm.run()
+    assert run.status == 1 and "bytes cannot be checked: this backend gives no such" in run.output
+
+
+@pytest.mark.parametrize(("padding", "outcome"), [(WEIGHTS, "known"), (0, "fixed")])
+def test_a_merge_knows_an_accepted_overrun_as_a_run_does(warm, padding, outcome):
+    budget = "budgets = { bytes = 1.1 }"
+    prepare(warm, budget)
+    warm.run("--artifacts", "main")
+    prepare(warm, f'{budget}\n[[known_failures]]\ntest = "{TEST}"\nkind = "check"')
+    costs(warm, padding=padding)
+    run = warm.run(*BASELINE)
+    warm.run("--artifacts", "shard")
+    merged = warm.run("shard", "--baseline", "main", command="merge")
+    assert run[TEST]["outcome"] == merged[TEST]["outcome"] == outcome
+    assert run.status == merged.status
 
 
 def test_what_moved_is_told_without_a_budget(warm):

@@ -88,10 +88,26 @@ def test_a_model_that_breaks_when_called_often_is_red(warm):
     assert result["outcome"] == "failed" and "out of handles" in result["message"]
 
 
-def test_a_rival_that_breaks_leaves_the_budget_unchecked(warm):
+def test_a_rival_that_breaks_is_red(warm):
     prepare(warm, 'budgets = { latency = 2, against = "old" }', "", "calls = 0")
     run = warm.run()
-    assert "budgets.latency was not checked: old failed: RuntimeError: out of handles" in run.output
+    assert (
+        "budgets.latency cannot be checked: old failed: RuntimeError: out of handles" in run.output
+    )
+
+
+def test_a_time_that_stays_undecided_is_red_and_no_baseline_excuses_it(warm):
+    prepare(warm, "budgets = { latency = 2 }\ntimeout = 3", "seconds = 0.002")
+    warm.run("--artifacts", "main")
+    # As if the base had been timed on a very busy machine.
+    base = json.loads((warm.root / "main/results.json").read_text())
+    speedup = base["results"][0]["measures"]["speedup"]
+    speedup |= {"low": speedup["value"] / 100, "high": speedup["value"] * 100}
+    base["results"][0] |= {"outcome": "failed"}
+    warm.write("main/results.json", json.dumps(base))
+    run = warm.run("--baseline", "main")
+    assert (run.status, verdicts(run[TEST])) == (1, {"latency": "undecided"})
+    assert "budgets.latency could not be decided" in run.output and "timed twice" in run.output
 
 
 def test_a_planted_slowdown_is_caught_and_reduced(warm):

@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +6,6 @@ from samples import result, run_of, save, wrong
 from orchestrator.results import EnvironmentRecord
 from orchestrator.shared.fingerprint import Fingerprint, Wrong
 from orchestrator.spec.pipeline import load
-from orchestrator.verdicts.accept import stable_match
 
 BASE = """\
 environments.main.requires = []
@@ -22,7 +20,7 @@ ENTRY = """
 [[known_failures]]
 test = "m/a@x"
 kind = "compute"
-match = "values differ"
+bug = "3f9a1c"
 reason = "conv2d, softmax: output 0: 12 of 16 values differ (max error 0.41, SQNR 3 dB)"
 """
 
@@ -95,7 +93,7 @@ def test_what_no_entry_may_excuse_is_not_accepted(accept, command):
 
 def test_a_failure_of_another_kind_replaces_the_entry(accept):
     accept(f"version = 1\n{BASE}{ENTRY}", wrong("m/a@x", kind="crash", message="killed by SIGSEGV"))
-    assert [(entry.kind, entry.match) for entry in known()] == [("crash", "killed by SIGSEGV")]
+    assert [entry.kind for entry in known()] == ["crash"]
 
 
 @pytest.mark.parametrize(
@@ -126,35 +124,6 @@ def test_included_files_are_revised_and_can_take_the_new_entries(accept, command
     assert Path("known.toml").read_text() == "# bugs\n" + ENTRY.replace("m/a@x", "m/b@x")
     status, said = command("accept", "--into", "other.toml")
     assert status == 2 and "`include`" in said
-
-
-@pytest.mark.parametrize(
-    ("message", "again", "other"),
-    [
-        (
-            "AssertionError: Unsupported function types ['amax.default', 'sort']",
-            "AssertionError: Unsupported function types ['sort', 'amax.default']",
-            "AssertionError: bad rank",
-        ),
-        (
-            "Error: /tmp/ab/k.cpp:12:3: no match for f(x) + at 0x7f21",
-            "Error: /var/cd/j.cpp:9:1: no match for f(x) + at 0x55aa",
-            "Error: /tmp/ab/k.cpp:12:3: redeclared",
-        ),
-        (
-            "error 0x12: [pad.cpp:61] Check failed: padding is negative in [-1, 2]",
-            "error 0x12: [pad.cpp:61] Check failed: padding is negative in [0, -3]",
-            "error 0x12: [pad.cpp:70] Check failed: too many sizes in [1, 2]",
-        ),
-    ],
-)
-def test_a_match_fits_the_next_run_and_no_other_failure(message, again, other):
-    pattern = stable_match(result("m/a@x", "failed", kind="compile", message=message))
-    assert [bool(re.search(pattern, text)) for text in (message, again, other)] == [
-        True,
-        True,
-        False,
-    ]
 
 
 ODD = Fingerprint("compile", "lower", 'a "b" \\ \x1b\x7f \U0001f600', wrong=(Wrong("x", run=-1),))

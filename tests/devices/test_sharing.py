@@ -1,9 +1,15 @@
 import threading
+from contextlib import closing
 from types import SimpleNamespace
 
-from orchestrator.run.gpus import JOBS_PER_GPU, SharingGpus, pools_of
+from orchestrator.executors.machine import Machine
+from orchestrator.run.gpus import JOBS_PER_GPU, pools_of
 from orchestrator.run.scheduler import Pool, Scheduler
+from orchestrator.shared import protocol
 from orchestrator.shared.device_names import OUT_OF_MEMORY
+from orchestrator.shared.evidence import Attempt
+from orchestrator.shared.protocol import CaseRef, Failure, Report, Signature, Trial
+from orchestrator.shared.tests import Test
 from orchestrator.spec.tables import Backend
 
 
@@ -25,29 +31,31 @@ def test_a_full_gpu_leaves_the_other_cores_to_the_cpu():
     assert (scheduler.width("a"), scheduler.width("cpu")) == (2, 4)
 
 
-def test_a_test_that_found_no_room_runs_again_with_the_gpu_to_itself():
-    on_gpu, company, is_in, was_refused = [], [], threading.Event(), threading.Event()
+def test_a_test_that_found_no_room_runs_again_with_the_gpu_to_itself(tmp_path):
+    on_gpu, neighbours, is_in, was_refused = [], [], threading.Event(), threading.Event()
 
-    def attempt(test, expect_failure):
-        failure = None
-        if test.name == "neighbour":
-            on_gpu.append(test)
-            is_in.set()
-            was_refused.wait(60)
-            on_gpu.remove(test)
-        else:
-            company.append(len(on_gpu))
-            failure = SimpleNamespace(message=OUT_OF_MEMORY) if on_gpu else None
+    class Crowded(Machine):
+        def environment(self, name):
+            pass
+
+        def _attempt(self, test):
+            if test.case == "neighbour":
+                on_gpu.append(test)
+                is_in.set()
+                was_refused.wait(60)
+                on_gpu.remove(test)
+                return Attempt(Report())
+            neighbours.append(len(on_gpu))
+            failure = Failure(Signature("infrastructure", "run", OUT_OF_MEMORY), "")
             was_refused.set()
-        return SimpleNamespace(report=SimpleNamespace(failure=failure))
+            return Attempt(Report(failure if neighbours[-1] else None))
 
     def on(device, name):
-        return SimpleNamespace(
-            name=name, trial=SimpleNamespace(backend=Backend(compiler="inductor", device=device))
-        )
+        trial = Trial("", CaseRef("python", ""), protocol.Backend("inductor", device=device))
+        return Test("s", name, "b", "e", trial)
 
-    executor = SharingGpus(SimpleNamespace(attempt=attempt, scratch=None))
-    threading.Thread(target=executor.attempt, args=(on("cuda:0", "neighbour"), False)).start()
-    is_in.wait(60)
-    assert executor.attempt(on("cuda", "large"), False).report.failure is None
-    assert company == [1, 0]
+    with closing(Crowded(SimpleNamespace(root=tmp_path, state=tmp_path), print)) as machine:
+        threading.Thread(target=machine.attempt, args=(on("cuda:0", "neighbour"),)).start()
+        is_in.wait(60)
+        assert machine.attempt(on("cuda", "large")).failure is None
+    assert neighbours == [1, 0]

@@ -37,7 +37,7 @@ def test_all_five_faults_are_caught_reduced_and_verified(warm, tmp_path):
 
 
 def test_an_injection_that_proves_nothing_is_red_and_says_why(warm):
-    warm.case("hidden", "torch.relu(x) * 0")
+    warm.case("hidden", "torch.relu(x) * 0 + x")
     entries = [
         injection("absent", "accuracy", "conv2d", 'cases = "a"'),
         injection("masked", "accuracy", more='cases = "hidden"'),

@@ -9,7 +9,7 @@ import torch
 
 from orchestrator.shared.measures import Measure
 from orchestrator.shared.mismatch import Bound, Mismatch
-from orchestrator.shared.protocol import EVALUATE, Failure, Report, Signature, Trial
+from orchestrator.shared.protocol import EVALUATE, Failure, Job, Report, Signature, Trial
 from orchestrator.worker.accuracy.evaluation import Evaluation, stated_limits
 from orchestrator.worker.accuracy.explanation import explained
 from orchestrator.worker.accuracy.layers import clamped
@@ -43,7 +43,7 @@ def refuse_unchecked(trial: Trial, report: Report) -> None:
 
 def _needed(trial: Trial) -> dict[str, str]:
     """The figure that each stated key needs."""
-    if trial.accuracy == "ignored" or trial.fault:
+    if trial.job is Job.PROBE or trial.fault:
         return {}
     needed = {f"limits.{key}": FIGURE_OF[key] for key in stated_limits(trial)}
     return needed if trial.budgets.sqnr is None else needed | {"budgets.sqnr": "sqnr"}
@@ -52,7 +52,7 @@ def _needed(trial: Trial) -> dict[str, str]:
 def _broken_limits(examination: Examination, explains: bool) -> Failure | None:
     trial, report, needed = examination.trial, examination.report, _needed(examination.trial)
     is_quantized = examination.compiler.reference is not None
-    if trial.accuracy == "ignored" or trial.fault or not (needed or is_quantized):
+    if trial.job is Job.PROBE or trial.fault or not (needed or is_quantized):
         return None
     examination.journal.position = (0, 0)
     try:
@@ -70,7 +70,7 @@ def _broken_limits(examination: Examination, explains: bool) -> Failure | None:
     if "sqnr" in figures.lacking and not needed:
         report.caveats.append(f"the loss from quantizing is not known: {figures.lacking['sqnr']}")
     failure = _failure(figures, evaluation.limits)
-    if failure and explains and trial.accuracy == "explained":
+    if failure and explains and trial.job.is_first:
         return explained(failure, evaluation)
     return failure
 

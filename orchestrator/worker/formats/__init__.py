@@ -7,16 +7,9 @@ from typing import Any
 
 from orchestrator.shared.protocol import Trial
 
-MODULES = {
-    "relax": "relax",
-    "fuzzer": "relax",
-    "operator_list": "operator_list",
-    "command": "recorded",
-}
-
 
 def format_of(trial: Trial) -> Any:
-    return importlib.import_module(f"{__name__}.{MODULES.get(trial.case.format, 'pytorch')}")
+    return importlib.import_module(f"{__name__}.{trial.case.kind.module}")
 
 
 def warm_up(compiler: str) -> None:

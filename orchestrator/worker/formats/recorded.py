@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,9 @@ def examine(trial: Trial, journal: Journal) -> None:
     facts = RecordedCall.load(folder)
     promised = compiler_class("inductor").promised
     # A backward pass is not seen, so gradients are judged by compiling the case again.
-    aspects = judged_aspects(promised, trial.backend.promises) - {"gradients"}
+    backend = replace(trial.backend, options=facts.options, torch_backend=facts.backend)
+    waived = {"survival": False} if compiler_class("inductor")(backend).reuses_outputs() else {}
+    aspects = judged_aspects(promised, waived | backend.promises) - {"gradients"}
     journal.enter("load")
     try:
         case = _open(folder, facts)

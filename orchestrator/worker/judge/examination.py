@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 
-from orchestrator import diagnostics
 from orchestrator.shared.mismatch import ON_EAGER_STREAM, Mismatch
-from orchestrator.shared.protocol import Failure, Trial, Variation
+from orchestrator.shared.protocol import Failure, Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler, Function
@@ -33,10 +32,9 @@ from orchestrator.worker.judge.observe import (
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.reference import Made, Reference, seed_call
 from orchestrator.worker.judge.same_draws import draws_as_eager
-from orchestrator.worker.judge.varied import Domain
-from orchestrator.worker.judge.verdict import some_of, wrong_result
-from orchestrator.worker.portable.case import NO_AUTOGRAD, Call
-from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED, SIGNED, UNSEEN_RUNS
+from orchestrator.worker.judge.verdict import wrong_result
+from orchestrator.worker.portable.case import NO_AUTOGRAD, Call, Case
+from orchestrator.worker.portable.unseen import SIGNED, UNSEEN_RUNS
 
 IMPORTING = "import_compiler"
 PROVES_NOTHING = (
@@ -46,14 +44,14 @@ PROVES_NOTHING = (
 
 
 class Examination:
-    def __init__(self, trial: Trial, journal: Journal) -> None:
+    def __init__(self, trial: Trial, journal: Journal, case: Case | None = None) -> None:
         self.trial, self.journal, self.report = trial, journal, journal.report
         compiler = compiler_class(trial.backend.compiler)
         # A compiler's own module runs as it is imported, and may crash or hang there.
         journal.enter(IMPORTING if ":" in trial.backend.compiler else None)
         self.compiler = compiler(trial.backend, trial.fault)
         with journal.step("load", "parse"):
-            self.case = cases.open_case(trial, journal.folder, trial.backend.device)
+            self.case = case or cases.open_case(trial, journal.folder, trial.backend.device)
             self.case.autocast = trial.autocast
             self.spare_models = [self.case.model(), self.case.model()]
             self.shares_model = self.spare_models[0] is self.spare_models[1]
@@ -70,10 +68,10 @@ class Examination:
             self.judge_by.refuse_unknown_parts()
             theirs = judged_aspects(self.judge_by.promises(), other.promises)
             if unjudged := sorted(self.aspects - theirs):
-                self._caveat(f"its reference backend does not promise {', '.join(unjudged)}")
+                self.caveat(f"its reference backend does not promise {', '.join(unjudged)}")
             self.aspects &= theirs
         if trial.training and "gradients" not in self.aspects:
-            self._caveat("gradients were not judged, since the backend does not promise them")
+            self.caveat("gradients were not judged, since the backend does not promise them")
         if trial.raises:
             self.aspects.add(RAISES.name)
         if "gradients" in self.aspects:
@@ -85,67 +83,37 @@ class Examination:
         self.references: list[Reference] = []  # the first is of run 0
 
     def run(self) -> None:
-        """The case as it is written. A wrong result is kept for `wrong_result`."""
+        """The case as it is written. A wrong result is kept for `conclude`."""
         try:
-            with self._judging():
+            with self.going_on():
                 for run in range(self.trial.runs):
                     self.journal.position = (run, 0)
                     with self.journal.step("reference", "parse"):
                         eager = self._eager_run(run) if run else self._first_eager_run()
                     self._judge(eager)
                 if self.trial.variation.signed:
-                    self._judge_runs(self._after_example(SIGNED), new=SIGNED)
+                    self.judge_signed()
         finally:
             if planted := self.compiler.planted:
                 self.report.planted = planted.sites
 
-    def run_varied(self) -> None:
-        """With inputs of both signs, and with constant weights moved."""
-        trial = self.trial
-        # The test without its planted bug has had these runs.
-        if not trial.varied_runs or trial.raises or trial.fault or self.has_ended:
-            return
-        # From here on the test has its time limit anew, and a crash leaves what was varied.
-        self.journal.note_variation(Variation())
-        self.journal.position = (0, 0)
-        with self.journal.step("reference", "parse"):
-            domain = Domain(self.references[0], self.new_model)
-            varied = domain.variation(inputs_too=trial.unseen_inputs)
-            has_both = bool(varied.moved and varied.signed) and domain.holds(varied)
-        self.journal.note_variation(varied)
-        if domain.left_out:
-            names = some_of(domain.left_out)
-            self._note(f"not varied, since the model would leave its domain: {names}")
-        self.case.signed = varied.signed
-        with self._judging():
-            if varied.signed:
-                with self._unless_dropped():
-                    self._judge_runs(self._after_example(SIGNED), new=SIGNED)
-            if varied.moved:
-                runs = (MOVED, MOVED_AND_SIGNED) if has_both and self.has_one_call else (MOVED,)
-                with self._unless_dropped(), self._with_moved(varied.moved):
-                    self._judge_runs(runs)
-
-    def wrong_result(self) -> Failure | None:
-        if not self.found:
-            return None
-        self.journal.position = self.found[0].run, self.found[0].call
-        return wrong_result(self.found, self.outputs, self.case.has_sequence).failure
-
-    def weigh_reference(self) -> None:
-        """Says what a pass would not prove, and refuses one that would prove nothing."""
+    def conclude(self) -> Failure | None:
+        """The wrong result, if any. Raises for a reference with which none could have been."""
         first, seen = self.references[0], [x for y in self.references for x in y.observations]
         for text in blind_spots.blind_spots(seen):
-            self._caveat(text)
+            self.caveat(text)
         ends = ([first.observations[0], x.observations[-1]] for x in self.references)
         if self.tries_unseen and not any(map(blind_spots.differ, ends)):
-            self._caveat("no second input gave another result, so a constant would have passed")
+            self.caveat("no second input gave another result, so a constant would have passed")
+        if self.found:
+            self.journal.position = self.found[0].run, self.found[0].call
+            return wrong_result(self.found, self.outputs, self.case.has_sequence).failure
+        self.journal.position = (0, 0)
         has_effects = any(x.changes_state or x.changes_inputs for x in self.references)
-        if self.found or has_effects or self.trial.trivial_reference:
-            return
-        if result := blind_spots.proves_nothing(seen):
-            self.journal.position = (0, 0)
+        result = blind_spots.proves_nothing(seen)
+        if result and not (has_effects or self.trial.trivial_reference):
             raise Failed.because("parse", "reference", PROVES_NOTHING.format(result))
+        return None
 
     @property
     def has_one_call(self) -> bool:
@@ -156,7 +124,7 @@ class Examination:
         return self.trial.unseen_inputs and not self.trial.raises
 
     @contextmanager
-    def _judging(self) -> Iterator[None]:
+    def going_on(self) -> Iterator[None]:
         """Goes on after a wrong result, so that a known one hides no other."""
         try:
             with torch.set_grad_enabled(needs_autograd(self.aspects)):
@@ -170,44 +138,21 @@ class Examination:
                 Mismatch(later.kind, "a later call", later.signature.cause, *self.journal.position)
             )
 
-    @contextmanager
-    def _unless_dropped(self) -> Iterator[None]:
-        """Other values may take another branch, which the pipeline's checks were not meant for."""
+    def judge_signed(self) -> None:
+        # A model that must be compiled anew meets its example first, as it does in a script.
+        runs = (0, SIGNED) if self.has_one_call and not self.compiled else (SIGNED,)
+        before = len(self.found)
         try:
-            yield
-        except Failed as failed:
-            if failed.failure.kind not in ("parse", "check", "unsupported"):
-                raise
-            self._caveat(f"a varied run was dropped: {failed.failure.message:.200}")
-
-    @contextmanager
-    def _with_moved(self, names: tuple[str, ...]) -> Iterator[None]:
-        """Another compile. Dumps, golden files and figures stay those of the real weights."""
-        self.journal.enter("varied")
-        real = self.case, self.compiler, self.journal
-        self.case, self.journal = replace(self.case, moved=names), self.journal.aside()
-        self.compiler = type(self.compiler)(self.trial.backend.unchecked())
-        self.spare_models, self.compiled = [], {}
-        try:
-            with diagnostics.collect_when(diagnostics.never, nested=True):
-                yield
+            self.judge_runs(runs)
         finally:
-            real[2].position = self.journal.position
-            self.case, self.compiler, self.journal = real
+            self.found[before:] = [x for x in self.found[before:] if x.run == SIGNED]
 
-    def _after_example(self, run: int) -> tuple[int, ...]:
-        """A model that must be compiled anew meets its example first, as it does in a script."""
-        return (0, run) if self.has_one_call and not self.compiled else (run,)
-
-    def _judge_runs(self, runs: tuple[int, ...], new: int | None = None) -> None:
-        """With `new`, the other runs have been judged before."""
-        self.journal.position, before = (runs[-1], 0), len(self.found)
+    def judge_runs(self, runs: tuple[int, ...]) -> None:
+        """One after another, on one model."""
+        self.journal.position = (runs[-1], 0)
         with self.journal.step("reference", "parse"):
             eager = self._eager_run(*runs)
-        try:
-            self._judge(eager)
-        finally:
-            self.found[before:] = [x for x in self.found[before:] if new in (None, x.run)]
+        self._judge(eager)
 
     def _judge(self, eager: Reference) -> None:
         self.references.append(eager)
@@ -216,7 +161,7 @@ class Examination:
             self._hold_to(eager, eager_stream=True)
             random = {}
         for name, changes_form in random.items():
-            self._caveat(blind_spots.about_random(name, changes_form))
+            self.caveat(blind_spots.about_random(name, changes_form))
         if eager.changes_state or self.case.has_sequence:
             self.compiled.clear()
 
@@ -350,7 +295,7 @@ class Examination:
         fits = failure.kind == "run" or (failure.kind == "compile" and (is_tracing or is_alike))
         if not (expected.raised and fits):
             return False
-        self._note(f"eager raises {expected.raised}; {stage} raises {failure.message:.200}")
+        self.note(f"eager raises {expected.raised}; {stage} raises {failure.message:.200}")
         return True
 
     def _weigh(
@@ -362,11 +307,11 @@ class Examination:
                 message = f"{key[2]} differs between two runs of the reference"
                 raise Failed.because("parse", "reference", message)
         if eager_stream:
-            self._note("the model is random, so its values were judged" + ON_EAGER_STREAM)
+            self.note("the model is random, so its values were judged" + ON_EAGER_STREAM)
         for text in comparison.notes:
-            self._note(text)
+            self.note(text)
         for text in (*comparison.caveats, *oracle.caveats):
-            self._caveat(text)
+            self.caveat(text)
         if not self.found and (mismatches or not (oracle.runs[0] or eager_stream)):
             call = mismatches[0].call if mismatches else 0
             self.report.statistics = comparison.statistics.get(call, [])
@@ -399,10 +344,10 @@ class Examination:
             reference.take()
         return reference
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         if text not in self.report.notes:
             self.report.notes.append(text)
 
-    def _caveat(self, text: str) -> None:
+    def caveat(self, text: str) -> None:
         if text not in self.report.caveats:
             self.report.caveats.append(text)

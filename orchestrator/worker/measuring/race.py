@@ -10,47 +10,40 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.shared import overruns
-from orchestrator.shared.protocol import Race, Trial
+from orchestrator.shared.protocol import BUDGETS, Race, Trial
 from orchestrator.shared.scores import Round, Scores
 from orchestrator.worker.failures import CannotRun, Failed
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.measuring.contestant import Entry, stand_by
+from orchestrator.worker.measuring.idleness import wait_until_idle
 from orchestrator.worker.measuring.sides import DroppedOut, Side
 from orchestrator.worker.portable.stopwatch import take_turns
 
 # A round's processes are dear, so it samples for a share of the time that they took to start.
 SAMPLING_SHARE, LEAST_SECONDS, MOST_SECONDS = 0.2, 0.1, 3.0
 SHARE_OF_TIMEOUT = 1 / 3  # after which no round is added
+LONGEST_WAIT = 60
+TOO_NEAR = "It was timed twice, and lies too near its budget: widen that, or raise `timeout`"
+TOO_BUSY = "It was timed twice, and the machine stayed busy: run it again on a quieter one"
 
 
 def run(trial: Trial, journal: Journal) -> None:
     assert trial.race
     race, report = trial.race, journal.report
-    journal.enter(overruns.STAGE)
+    journal.enter(BUDGETS)
     if not race.contests:
         return stand_by(Path(race.stand))
-    try:
-        scores = _scores(trial, race, journal.folder)
-    except DroppedOut as reason:
-        if race.is_probe:
-            raise CannotRun(str(reason)) from None
-        if reason.role != "rival":
-            failed = Failed.because("check", overruns.STAGE, f"it cannot be timed: {reason}")
-            raise Failed(replace(failed.failure, reducible=False)) from None
-        report.notes += [
-            overruns.unchecked(x.key, str(reason)) for x in race.contests if x.has_rival
-        ]
-        if others := tuple(contest for contest in race.contests if not contest.has_rival):
-            run(replace(trial, race=replace(race, contests=others, rival=None)), journal)
-        return None
+    scores, advice = _scores(trial, race, journal.folder), TOO_NEAR
+    if not (race.is_probe or scores.overruns() or scores.is_decided()):
+        is_idle = wait_until_idle(min(SHARE_OF_TIMEOUT * race.patience, LONGEST_WAIT))
+        scores, advice = _scores(trial, race, journal.folder), TOO_NEAR if is_idle else TOO_BUSY
     changes = scores.changes()
     report.measures, report.changes = scores.measures(), list(changes.values())
-    unsure = [overruns.undecided(x.key, y) for x, y in changes.items() if y.verdict == "undecided"]
-    report.notes += unsure
-    if failure := overruns.failure_of(scores.overruns()):
-        raise Failed(failure)
-    if race.is_probe and unsure:
-        raise CannotRun(unsure[0])
+    unsure = overruns.undecided({x.key: change for x, change in changes.items()}, advice)
+    if broken := overruns.failure_of(scores.overruns()):
+        raise Failed(broken)
+    if unsure:
+        raise CannotRun(unsure.message) if race.is_probe else Failed(unsure)
     return None
 
 
@@ -59,7 +52,15 @@ def _scores(trial: Trial, race: Race, scratch: Path) -> Scores:
     deadline = time.monotonic() + SHARE_OF_TIMEOUT * race.patience
     while not scores.is_final(out_of_time=time.monotonic() > deadline):
         folder = tempfile.mkdtemp(dir=scratch)
-        scores.rounds.append(_round(trial, race, folder, len(scores.rounds)))
+        try:
+            scores.rounds.append(_round(trial, race, folder, len(scores.rounds)))
+        except DroppedOut as reason:
+            if race.is_probe:
+                raise CannotRun(str(reason)) from None
+            if reason.role == "rival":
+                raise Failed(overruns.unchecked(race.contests[0].key, str(reason))) from None
+            failure = Failed.because("check", BUDGETS, f"it cannot be timed: {reason}").failure
+            raise Failed(replace(failure, reducible=False)) from None
         shutil.rmtree(folder, ignore_errors=True)
     return scores
 

@@ -22,7 +22,7 @@ STAGE = "measure"
 
 def record(examination: Examination) -> None:
     trial, journal, compiler = examination.trial, examination.journal, examination.compiler
-    if not trial.measured or trial.raises:
+    if not trial.is_measured or trial.raises:
         return
     journal.enter(STAGE)
     report, found = journal.report, {}
@@ -43,7 +43,7 @@ def record(examination: Examination) -> None:
 
 
 def hold_to_budgets(trial: Trial, report: Report) -> None:
-    if not trial.measured:
+    if not trial.is_measured:
         return
     if failure := overruns.failure_of(list(_overruns(trial, report))):
         raise Failed(failure)
@@ -65,7 +65,7 @@ def _peak(examination: Examination) -> dict[str, float]:
     """It takes one more call, which the thousands of built-in cases make only if asked."""
     trial, case = examination.trial, examination.case
     is_asked = trial.budgets.memory is not None
-    if trial.case.format == "source" and not is_asked:
+    if trial.case.kind.is_built_in and not is_asked:
         return {}
     with case.casting():
         # The judge has not used it up, nor compiled another in its place.

@@ -68,6 +68,21 @@ def bytes_of(artifact: Any) -> bytes:
     return artifact if isinstance(artifact, bytes) else text_of(artifact).encode()
 
 
+def size_of(artifact: Any) -> int:
+    """In bytes. A graph has none of its own, so its text and its weights stand for them."""
+    size = len(bytes_of(artifact))
+    if hasattr(artifact, "buffer") or not modules_of(artifact):
+        return size
+    if hasattr(artifact, "exported_program"):
+        artifact = artifact.exported_program(min(artifact.methods))
+    weights = getattr(artifact, "state_dict", {})
+    weights = {
+        **(weights() if callable(weights) else weights),
+        **getattr(artifact, "constants", {}),
+    }
+    return size + sum(x.nbytes for x in weights.values() if isinstance(x, torch.Tensor))
+
+
 def name_of(node: Any) -> str:
     if isinstance(node.target, torch._ops.OpOverload | str):
         return str(node.target)
@@ -130,7 +145,7 @@ def broken_checks(
     if max_undelegated is not None and len(left := operators_of(artifact)) > max_undelegated:
         found = f"found {len(left)}: {_listed(left)}"
         yield Broken(f"max_undelegated = {max_undelegated}", found, True)
-    if max_bytes is not None and (size := len(bytes_of(artifact))) > max_bytes:
+    if max_bytes is not None and (size := size_of(artifact)) > max_bytes:
         yield Broken(f"max_bytes = {max_bytes}", f"found {size}", True)
 
 

@@ -9,7 +9,7 @@ M_PERTURB = -6
 FILL = 0x41  # as float32, freed memory then reads 12.08 and fresh memory -0.37
 
 
-def stir() -> None:
+def fill_unused_memory() -> None:
     """Two forks of one server share a heap, so a read out of bounds may well agree twice."""
     with suppress(AttributeError, OSError):  # only glibc can
         ctypes.CDLL(None).mallopt(M_PERTURB, FILL)

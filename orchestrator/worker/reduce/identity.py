@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from orchestrator.shared.bug_ids import spelled
 from orchestrator.shared.protocol import Signature, Trial
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.programs import tensors
@@ -20,9 +21,13 @@ AXIS_FIRST = {"select", "softmax", "log_softmax", "_softmax", "cumsum", "cumprod
 def identity(trial: Trial, signature: Signature, cut: Cutter | None) -> str:
     backend = trial.backend
     if cut is None:
-        return repr((backend.compiler, signature, trial.case))
+        return ""
+
+    def text(*parts: object) -> str:
+        return f"({', '.join([repr(backend.compiler), spelled(signature), *map(repr, parts)])})"
+
     if signature.kind != "compute":
-        return repr((backend.compiler, signature, sorted(cut.program.operators)))
+        return text(sorted(cut.program.operators))
     # A wrong result has no message to tell it from another, so all that it needs takes its place.
     described: dict[str, object] = {name: _leaf(leaf) for name, leaf in cut.program.leaves.items()}
     for op in cut.program.ops:
@@ -34,7 +39,7 @@ def identity(trial: Trial, signature: Signature, cut: Cutter | None) -> str:
     leaves = sorted(map(repr, map(_leaf, cut.program.leaves.values()))) if not graph else []
     # Without their places: a softmax over the wrong axis shows with two rows, or with two columns.
     sizes = sorted(n for leaf in cut.program.leaves.values() for n in leaf.first.shape if n != 1)
-    return repr((backend.compiler, signature, settings, cut.program.calls, graph, leaves, sizes))
+    return text(settings, cut.program.calls, graph, leaves, sizes)
 
 
 def _hash(*parts: object) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from orchestrator.shared.protocol import Reduce, Variation
+from orchestrator.shared.protocol import Job, Reduce, Variation
 from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED, SIGNED
 
 
@@ -19,8 +19,7 @@ def for_reduction(request: Reduce) -> Reduce:
     }.get(failure.run, (failure.run, Variation()))
     trial = replace(
         request.trial,
-        # Limits describe the whole model, and a part would break them before it showed the bug.
-        accuracy="measured" if failure.is_of_evaluation else "ignored",
+        job=Job.PROBE_LOSS if failure.is_of_evaluation else Job.PROBE,
         varied_runs=False,
         variation=variation,
         trivial_reference=True,

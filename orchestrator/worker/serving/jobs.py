@@ -13,6 +13,7 @@ from pathlib import Path
 
 from orchestrator.shared.protocol import (
     Exit,
+    Job,
     Listing,
     ListItems,
     MakeStubs,
@@ -41,11 +42,13 @@ def answer(request: Request, host: Connection) -> Report | Exit | Listing | Stub
             # To be watched takes time, and a time is never cached.
             return read_report(scratch, _supervise(request, host, trial.timeout), trial)
         case RunTrial(trial=trial):
-            tracer = reads.tracer_for(scratch)
+            tracer = reads.tracer_for(scratch) if trial.job is Job.JUDGE_FOR_CACHE else None
             ended = _supervise(request, host, trial.timeout, trial.memory, tracer)
             report = read_report(scratch, ended, trial)
             report.reads = reads.recorded(scratch, tracer)
-            report.unwatched += tracer.unwatched
+            if tracer:
+                report.unwatched += tracer.unwatched
+                report.disturbed = tracer.has_interrupted and ended.limit is None
             return report
         case Reduce():
             seconds = (request.seconds or 0) + REDUCTION_GRACE_SECONDS

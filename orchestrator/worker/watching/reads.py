@@ -84,11 +84,6 @@ def recorded(scratch: Path, tracer: Tracer | None = None) -> list[str]:
     return [found.encode() for _, found in sorted((seen | _loaded_by_server).items())]
 
 
-def opened_files(reads: Iterable[str]) -> set[str]:
-    opened = (found.path for found in map(Observation.decode, reads) if found.how == OPENED)
-    return set(map(os.path.normpath, opened))
-
-
 class _ModuleProbe:
     """An import lists whole folders, yet only a module of its own name can matter to it.
 

@@ -1,6 +1,7 @@
 """Have Linux pause a process, and all that it starts, at chosen system calls (seccomp_unotify(2)).
 
-This only observes: every call then goes on as it would have.
+Each call then goes on as it would have, unless a signal came while it was paused. Then it may fail
+with EINTR, which a program such as dash does not expect of `stat`. So those calls are counted.
 """
 
 from __future__ import annotations
@@ -100,6 +101,8 @@ def install() -> int:
 class Listener:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
+        self.last: int | None = None
+        self.lost = 0  # calls that a signal ended while they were paused
         self.buffer = ctypes.create_string_buffer(PAGE)
         self.local = (ctypes.c_size_t * 2)(ctypes.addressof(self.buffer), PAGE)
         self.remote = (ctypes.c_size_t * 2)()
@@ -117,11 +120,16 @@ class Listener:
             yield None
             return
         identity, pid, _, number, architecture, _, *arguments = NOTIFICATION.unpack(message)
+        # The kernel numbers the calls, so a gap is one that was gone before its turn.
+        self.lost += 0 if self.last is None else identity - self.last - 1
+        self.last = identity
         try:
             yield Call(NAMES[number] if architecture == ARCHITECTURE else FOREIGN, pid, arguments)
         finally:
-            with suppress(FileNotFoundError):
+            try:
                 fcntl.ioctl(self.descriptor, SEND, RESPONSE.pack(identity, 0, 0, CONTINUE))
+            except FileNotFoundError:
+                self.lost += 1
 
     def memory(self, pid: int, address: int, size: int) -> bytes:
         self.remote[:] = [address, size]

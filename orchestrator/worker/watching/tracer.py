@@ -44,7 +44,7 @@ class Tracer:
         self.openings: Counter[str] = Counter()
         self.own: set[str] = set()  # files and folders whose whole content the child wrote
         self.unwatched: dict[str, None] = {}
-        self.watched = False
+        self.watched = self.has_interrupted = False
         self.parent_end, self.child_end = socket.socketpair()
 
     def submit(self) -> None:
@@ -95,6 +95,7 @@ class Tracer:
                 except Exception as error:
                     self._doubt(f"one of its system calls could not be read: {error!r}")
         finally:
+            self.has_interrupted = listener.lost > 0
             os.close(descriptor)
             os.close(stopped)
 

@@ -1,12 +1,13 @@
 """PyTorch models as cases: a Python file, an exported program, or an item of a source."""
 
-from orchestrator.shared.protocol import Trial
+from orchestrator.shared.protocol import Job, Trial
 from orchestrator.worker.accuracy.float_layers import refuse_unknown_layers
 from orchestrator.worker.accuracy.limits import broken_limits, joined
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.formats.pytorch.reduction import PyTorchSubject
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge.examination import Examination
+from orchestrator.worker.judge.varied_runs import run_varied
 from orchestrator.worker.measuring import recording
 
 subject = PyTorchSubject
@@ -14,18 +15,16 @@ subject = PyTorchSubject
 
 def examine(trial: Trial, journal: Journal) -> None:
     examination = Examination(trial, journal)
-    if trial.accuracy != "ignored":
+    if trial.job is not Job.PROBE:
         refuse_unknown_layers(examination)
     examination.run()
     # Limits and figures are of the real weights, so they come before the varied runs.
     broken = broken_limits(examination)
     if not (examination.found or broken):
         recording.record(examination)
-    examination.run_varied()
-    examination.weigh_reference()
-    if wrong := examination.wrong_result():
+    run_varied(examination)
+    if wrong := examination.conclude():
         raise Failed(joined(wrong, broken) if broken else wrong)
-    journal.position = (0, 0)
     if broken:
         raise Failed(broken)
     recording.hold_to_budgets(trial, journal.report)

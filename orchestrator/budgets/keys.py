@@ -36,7 +36,7 @@ def rival_of(pipeline: Pipeline, test: Test) -> Test | None:
     other = replace(test, backend=name, environment=pipeline.environment_of(name))
     other = with_case(pipeline, other, test.case, test.trial.case)
     # With these budgets it measures the same things, and with no anchors it is held to none.
-    return replace(other, trial=replace(other.trial, budgets=test.trial.budgets))
+    return other.with_trial(budgets=test.trial.budgets, job=test.trial.job)
 
 
 def comparable(measures: Mapping[str, Measure]) -> dict[str, Measure]:
@@ -49,10 +49,11 @@ def comparable(measures: Mapping[str, Measure]) -> dict[str, Measure]:
     return found
 
 
-def anchors_in(measures: Mapping[str, Measure], test: Test) -> dict[str, Measure]:
+def anchored(test: Test, measures: Mapping[str, Measure]) -> Test:
+    """With the baseline's figures in its trial, and so in its key in the cache."""
     if test.trial.budgets.against or not (keys := stated_keys(test)):
-        return {}
-    return {name: found for name, found in comparable(measures).items() if name in keys}
+        return test
+    return test.with_trial(anchors={k: x for k, x in comparable(measures).items() if k in keys})
 
 
 def contests_of(test: Test, rival: Test | None) -> tuple[Contest, ...]:

@@ -1,0 +1,1 @@
+"""Size, memory and speed: what the keys ask for, measuring it, and holding it to a baseline."""

@@ -1,0 +1,76 @@
+"""What earlier releases stored, in today's terms. Nothing else knows of their formats."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from orchestrator.results import Result, Results
+from orchestrator.shared.bug_ids import bug_id, digest, spelled
+from orchestrator.shared.evidence import Evidence
+from orchestrator.shared.fingerprint import Fingerprint, Wrong
+from orchestrator.shared.tests import Test
+from orchestrator.shared.wording import without_figures, without_lists
+
+LIKE_SIZE = 4  # the first release took two errors within this factor for the same
+
+
+@dataclass(frozen=True)
+class CoarseFingerprint(Fingerprint):
+    """From the signature and the statistics, which were all that 35f4b4c kept of a failure."""
+
+    def covers(self, now: Fingerprint) -> bool:
+        if (self.kind, self.stage) != (now.kind, now.stage):
+            return False
+        if self.kind != "compute":
+            return now.cause in (self.cause, without_lists(self.cause, now.details))
+        if isinstance(now, CoarseFingerprint):
+            if now.cause != self.cause or not self.wrong:
+                return now == self
+        elif now.wrong[0].aspect != self.cause:
+            return False
+        elif not self.wrong:
+            return now.wrong[0].text in self.details  # a shape or a dtype, which has no size
+        # That release judged no further once a call was wrong.
+        first = {x.name: x for x in now.wrong if x.run == now.wrong[0].run}
+        return first.keys() == {x.name for x in self.wrong} and all(
+            max(pair) <= LIKE_SIZE * min(pair)
+            for old, new in ((x, first[x.name]) for x in self.wrong)
+            for pair in ((old.max_error, new.max_error), (old.differing, new.differing))
+        )
+
+
+def upgraded(run: Results) -> Results:
+    """Call it on loading results that are to be compared."""
+    for result in run.results:
+        if result.signature and not result.fingerprint and not result.injection:
+            result.recovered = _coarse_fingerprint(result)
+    return run
+
+
+def earlier_ids(test: Test, evidence: Evidence) -> set[str]:
+    """Under these a pipeline of an earlier release may cite the same bug or cause."""
+    attempt, finding = evidence.attempts[0], evidence.finding
+    said = attempt.reports[0].failure
+    if not (finding and said):
+        return set()
+    # Before 250128b, no id held a bug's constants. Until then, an unreduced one held no backend.
+    trial = attempt.shown_by or test.trial
+    case = spelled(trial.case, "format", "location", "item", "parameters")
+    unreduced = f"({trial.backend.compiler!r}, {spelled(said.signature)}, {case})"
+    ids = {bug_id(identity, test.trial.fault) for identity in (finding.record.identity, unreduced)}
+    if not test.is_planned:
+        ids.add(digest(unreduced.replace(os.path.dirname(trial.case.location), test.case))[:8])
+    return ids
+
+
+def _coarse_fingerprint(result: Result) -> CoarseFingerprint | None:
+    heading, _, cause = str(result.signature).partition(": ")
+    stage = heading.partition(" at ")[2]
+    wrong = tuple(
+        Wrong(x.output, differing=x.differing, max_error=x.max_error)
+        for x in result.statistics
+        if x.differing
+    )
+    message = without_figures(result.message or "")
+    return result.kind and CoarseFingerprint(result.kind, stage, cause, message, wrong=wrong)

@@ -1,1 +1,0 @@
-"""What a hunt asks of a worker, beyond a verdict."""

@@ -1,0 +1,69 @@
+"""Judge a case again with inputs of both signs, and with its constant weights moved."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from orchestrator import diagnostics
+from orchestrator.shared.protocol import Variation
+from orchestrator.worker.failures import Failed
+from orchestrator.worker.judge.domain import Domain
+from orchestrator.worker.judge.examination import Examination
+from orchestrator.worker.judge.verdict import some_of
+from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED
+
+
+def run_varied(examination: Examination) -> None:
+    trial, journal = examination.trial, examination.journal
+    # The test without its planted bug has had these runs.
+    if not trial.varied_runs or trial.raises or trial.fault or examination.has_ended:
+        return
+    # This starts the test's time limit anew, before the first eager run that we add.
+    journal.note_variation(Variation())
+    journal.position = (0, 0)
+    with journal.step("reference", "parse"):
+        domain = Domain(examination.references[0], examination.new_model)
+        varied = domain.variation(inputs_too=trial.unseen_inputs)
+        has_both = bool(varied.moved and varied.signed) and domain.holds(varied)
+    journal.note_variation(varied)
+    if domain.left_out:
+        names = some_of(domain.left_out)
+        examination.note(f"not varied, since the model would leave its domain: {names}")
+    examination.case.signed = varied.signed
+    with examination.going_on():
+        if varied.signed:
+            with _unless_dropped(examination):
+                examination.judge_signed()
+        if varied.moved:
+            runs = (MOVED, MOVED_AND_SIGNED) if has_both and examination.has_one_call else (MOVED,)
+            with _unless_dropped(examination), _with_moved(examination, varied.moved):
+                examination.judge_runs(runs)
+
+
+@contextmanager
+def _unless_dropped(examination: Examination) -> Iterator[None]:
+    """Other values may take another branch, which the pipeline's checks were not meant for."""
+    try:
+        yield
+    except Failed as failed:
+        if failed.failure.kind not in ("parse", "check", "unsupported"):
+            raise
+        examination.caveat(f"a varied run was dropped: {failed.failure.message:.200}")
+
+
+@contextmanager
+def _with_moved(examination: Examination, names: tuple[str, ...]) -> Iterator[None]:
+    """Another compile. Dumps, golden files and figures stay those of the real weights."""
+    case, compiler, journal = examination.case, examination.compiler, examination.journal
+    journal.enter("varied")
+    examination.case, examination.journal = replace(case, moved=names), journal.aside()
+    examination.compiler = type(compiler)(examination.trial.backend.unchecked())
+    examination.spare_models, examination.compiled = [], {}
+    try:
+        with diagnostics.collect_when(diagnostics.never, nested=True):
+            yield
+    finally:
+        journal.position = examination.journal.position
+        examination.case, examination.compiler, examination.journal = case, compiler, journal
