@@ -15,13 +15,13 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
-from orchestrator.environments import variables
-from orchestrator.environments.requirements import InstallInputs
+from orchestrator.environments import torch_builds, variables
+from orchestrator.environments.requirements import CREDENTIALS, InstallInputs
 from orchestrator.files.digests import Digests
 from orchestrator.files.folders import make_ignored_folder
 from orchestrator.results import digest
@@ -30,6 +30,17 @@ from orchestrator.spec import tables
 from orchestrator.spec.links import interpreter_path
 
 LOG_LINES = 25
+
+
+@dataclass
+class Install:
+    """What must be installed to bring an environment up to date."""
+
+    stamp: dict[str, str]  # all that it will then have been made of
+    projects: list[Path]  # its local requirements
+    from_scratch: bool
+    variables: dict[str, str]  # for the installer
+    calls: list[list[str]] = field(default_factory=list)  # the arguments of each `pip install`
 
 
 class Builder:
@@ -49,14 +60,19 @@ class Builder:
         make_ignored_folder(folder)
         with FileLock(folder / "building.lock"):
             in_use = self.held.enter_context((folder / "in-use.lock").open("w"))
-            order = self._order(spec, folder)
-            if order["installs"] or order["commands"] or order["fresh"]:
+            install = None if spec.interpreter else self._needed_install(spec, folder)
+            if install or spec.build:
                 try:
                     fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     text = f'the environment "{name}" must be rebuilt, but another run is using it'
                     raise InfrastructureError(text) from None
-                self._build(name, spec, folder, order)
+            if install:
+                self._install(name, spec, folder, install)
+            if spec.build:
+                self.announce(f"building in the environment {name}")
+                self._nox(f'the build of the environment "{name}"', spec, folder, [], spec.build)
+            # Other runs may use it too from here on, but none may rebuild it.
             fcntl.flock(in_use, fcntl.LOCK_SH)
         return self._interpreter(spec.interpreter or str(_python_in(folder)))
 
@@ -72,43 +88,41 @@ class Builder:
             return path
         raise InfrastructureError(f'the interpreter "{name}" is not there')
 
-    def _order(self, spec: tables.Environment, folder: Path) -> dict[str, Any]:
-        if spec.interpreter:
-            return {"fresh": False, "installs": [], "commands": spec.build}
+    def _needed_install(self, spec: tables.Environment, folder: Path) -> Install | None:
+        settings = {**variables.for_installs(), **spec.variables}
         with _digests_in(folder) as digests:
-            settings = {**variables.for_installs(), **spec.variables}
             inputs = InstallInputs(self.root, spec, settings, digests)
             packages = {" ".join(package.arguments): package for package in inputs.packages}
             stamp = {name: inputs.digest_of(package) for name, package in packages.items()}
-        stamp["recipe"], found = _recipe(spec, folder, inputs), _read_stamp(folder)
-        fresh = found.get("recipe") != stamp["recipe"] or not _python_in(folder).exists()
+        for_torch = {}
+        if not inputs.chooses_torch:
+            for_torch = torch_builds.installer_variables(spec.installer, settings)
+        stamp["recipe"], found = _recipe(spec, folder, inputs, for_torch), _read_stamp(folder)
+        from_scratch = found.get("recipe") != stamp["recipe"] or not _python_in(folder).exists()
         changed = [x for name, x in packages.items() if found.get(name) != stamp[name]]
-        installs = []
-        if fresh and spec.requires:
-            installs.append([*spec.install_args, *_arguments(spec.requires)])
-        elif changed:
+        if not (from_scratch or changed):
+            return None
+        install = Install(stamp, [x.path for x in inputs.packages], from_scratch, for_torch)
+        if not from_scratch:
             again = [argument for package in changed for argument in package.arguments]
-            installs.append([*spec.install_args, "--force-reinstall", "--no-deps", *again])
-            # The second install brings what the changed packages newly depend on.
-            installs.append([*spec.install_args, *_arguments(spec.requires)])
-        order = {"fresh": fresh, "installs": installs, "commands": spec.build, "stamp": stamp}
-        return order | {"projects": [package.path for package in inputs.packages]}
+            install.calls.append([*spec.install_args, "--force-reinstall", "--no-deps", *again])
+        # After a reinstall, this brings what the changed packages newly depend on.
+        if spec.requires:
+            install.calls.append([*spec.install_args, *_arguments(spec.requires)])
+        return install
 
-    def _build(self, name: str, spec: tables.Environment, folder: Path, order: dict) -> None:
-        if order["installs"] or order["fresh"]:
-            self.announce(f"installing the environment {name}")
-            # Until the stamp is back, the environment counts as half built.
-            (folder / "stamp.json").unlink(missing_ok=True)
-            if order["fresh"]:
-                shutil.rmtree(_python_in(folder).parents[1], ignore_errors=True)
-            with self._clean_setuptools_build(order["projects"], folder) as settings:
-                spec_now = spec.model_copy(update={"variables": settings | spec.variables})
-                what = f'installing the environment "{name}"'
-                self._nox(what, spec_now, folder, order["installs"], [])
-            (folder / "stamp.json").write_text(json.dumps(order["stamp"]))
-        if order["commands"]:
-            self.announce(f"building in the environment {name}")
-            self._nox(f'the build of the environment "{name}"', spec, folder, [], order["commands"])
+    def _install(self, name: str, spec: tables.Environment, folder: Path, install: Install) -> None:
+        self.announce(f"installing the environment {name}")
+        # Until the stamp is back, the environment counts as half built.
+        (folder / "stamp.json").unlink(missing_ok=True)
+        if install.from_scratch:
+            shutil.rmtree(_python_in(folder).parents[1], ignore_errors=True)
+        with self._clean_setuptools_build(install.projects, folder) as settings:
+            spec = spec.model_copy(
+                update={"variables": settings | install.variables | spec.variables}
+            )
+            self._nox(f'installing the environment "{name}"', spec, folder, install.calls, [])
+        (folder / "stamp.json").write_text(json.dumps(install.stamp))
 
     @contextmanager
     def _clean_setuptools_build(
@@ -164,10 +178,14 @@ class Builder:
             raise InfrastructureError(variables.redact(f"{what} failed: {_reason(log)}"))
 
 
-def _recipe(spec: tables.Environment, folder: Path, inputs: InstallInputs) -> str:
+def _recipe(
+    spec: tables.Environment, folder: Path, inputs: InstallInputs, for_torch: dict[str, str]
+) -> str:
     today = datetime.date.today()
     period = {"daily": today, "weekly": today.isocalendar()[:2], "always": uuid.uuid4()}
     recipe = [spec.requires, spec.python, spec.installer, spec.install_args, spec.variables]
+    if for_torch:
+        recipe.append(CREDENTIALS.sub("", repr(for_torch)))
     # The folder is part of it, since a virtual environment does not survive a move.
     return digest([recipe, inputs.recipe, str(folder), repr(period.get(spec.refresh))])
 

@@ -24,6 +24,14 @@ SOURCES = {"-f", "--find-links", "-i", "--index-url", "--extra-index-url", "--in
 SOURCES |= {"--default-index", "--config-file"}
 EDITABLE = {"-e", "--editable"}
 ARCHIVES = (".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+# As an option, a variable or a key of uv's settings.
+NAMES_SOURCE = re.compile(
+    r"^-[if]|\b(index|find-links|torch-backend|config-file|sources)\b", re.IGNORECASE
+)
+# torch==2.13.0+cu126, torch @ URL, or a wheel's own address.
+NAMES_TORCH_BUILD = re.compile(
+    r"(?<![\w-])torch\w*\s*(@|===|==\s*[\w.*]+\+)|\btorch-\d\S*\.whl", re.IGNORECASE
+)
 
 SWAYS_INSTALL = re.compile(
     r"(PIP|UV|CMAKE|SKBUILD|SETUPTOOLS)_.*|CC|CXX|(C|CXX|CPP|LD|RUST)FLAGS|CUDA_HOME"
@@ -63,9 +71,12 @@ class InstallInputs:
         self.packages: list[LocalPackage] = []
         self.paths: list[Path] = []  # every file and folder that is named
         self.visited: set[tuple[Path, bool]] = set()
+        self.chooses_torch = False  # it names an index or a build of torch, which then must win
         for entry in (*spec.requires, *_joined(spec.install_args)):
             self._entry(entry, root, installs=True)
+        own_options = set(map(_as_option, spec.variables))
         for option, value in self._settings(spec.installer):
+            self.chooses_torch |= _chooses_torch(option, value, option in own_options)
             self.recipe.append((option, CREDENTIALS.sub("", value)))
             for word in value.split():
                 self._option(option, word, root, installs=True)
@@ -87,7 +98,9 @@ class InstallInputs:
         return digest([self.digests.of_tree(top, keep), packages])
 
     def _entry(self, entry: str, folder: Path, installs: bool) -> None:
+        self.chooses_torch |= bool(NAMES_TORCH_BUILD.search(entry))
         if match := OPTION.fullmatch(entry):
+            self.chooses_torch |= bool(NAMES_SOURCE.search(match[1]))
             self._option(match[1], match[2], folder, installs)
         else:
             self._package(entry, installs, editable=False)
@@ -136,6 +149,9 @@ class InstallInputs:
         arguments = ("-e", requirement) if editable else (requirement,)
         package = LocalPackage(arguments, self.root / _as_path(text), editable)
         self.paths.append(package.path)
+        metadata = "\n".join(_text(package.path / name) for name in METADATA)
+        self.chooses_torch |= bool(NAMES_TORCH_BUILD.search(metadata))
+        self.chooses_torch |= bool(NAMES_SOURCE.search(_uv_tables(package.path)))
         if installs:
             self.packages.append(package)
         else:
@@ -147,7 +163,7 @@ class InstallInputs:
         """Variables and configuration files, as the options that they stand for."""
         for name, value in sorted(self.variables.items()):
             if SWAYS_INSTALL.fullmatch(name) and not SWAYS_NOTHING.fullmatch(name):
-                yield "--" + re.sub("^(PIP|UV)_", "", name).lower().replace("_", "-"), value
+                yield _as_option(name), value
         home = Path(self.variables.get("HOME", "/"))
         folders = [self.variables.get("XDG_CONFIG_HOME") or home / ".config", "/etc"]
         folders += self.variables.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep)
@@ -157,8 +173,7 @@ class InstallInputs:
             for folder in (*above, *(Path(folder, "uv") for folder in folders)):
                 yield "uv.toml", _text(folder / "uv.toml")
             for folder in above:
-                sections = re.split(r"\n(?=\[)", _text(folder / "pyproject.toml"))
-                yield "tool.uv", "".join(x for x in sections if re.match(r"\[+tool\.uv", x))
+                yield "tool.uv", _uv_tables(folder)
             return
         files = [Path(folder, "pip/pip.conf") for folder in folders]
         files += [home / ".pip/pip.conf", Path("/etc/pip.conf")]
@@ -168,6 +183,22 @@ class InstallInputs:
                 parser.read_string(_text(file))
             for section in parser.sections():
                 yield from ((f"--{x.replace('_', '-')}", y) for x, y in parser.items(section))
+
+
+def _as_option(variable: str) -> str:
+    return "--" + re.sub("^(PIP|UV)_", "", variable).lower().replace("_", "-")
+
+
+def _uv_tables(project: Path) -> str:
+    sections = re.split(r"\n(?=\[)", _text(project / "pyproject.toml"))
+    return "".join(x for x in sections if re.match(r"\[+tool\.uv", x))
+
+
+def _chooses_torch(option: str, value: str, is_own: bool) -> bool:
+    if option in ("uv.toml", "tool.uv"):
+        return bool(NAMES_SOURCE.search(value) or NAMES_TORCH_BUILD.search(value))
+    # A machine's own index is most often a mirror of PyPI, which is no choice of a build.
+    return bool(value and NAMES_SOURCE.search(option)) and (is_own or "torch" in option + value)
 
 
 def _joined(arguments: Sequence[str]) -> list[str]:

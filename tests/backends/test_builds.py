@@ -120,3 +120,20 @@ def test_an_editable_install_is_built_again_when_its_native_source_changes(proje
     assert (project.root / "built").read_text() == "2"
     found = facts.inspect(project.root, prepare.python, Environment())
     assert str(project.root / "tiny") in found.import_roots
+
+
+@pytest.mark.parametrize(
+    ("keys", "given"),
+    [
+        ({}, {"PIP_EXTRA_INDEX_URL": "https://download.pytorch.org/whl/cpu"}),
+        ({"installer": "uv"}, {"UV_TORCH_BACKEND": "cpu"}),
+        ({"installer": "uv", "install_args": ["--index", "https://mirror.invalid"]}, {}),
+        ({"install_args": ["--index-url", "https://mirror.invalid"]}, {}),
+    ],
+)
+def test_the_torch_that_a_recipe_prefers_is_only_a_default(tmp_path, monkeypatch, keys, given):
+    recipe = {"REGRESS_TORCH_BUILD": "cpu", "TORCH_CPU_INDEX": "", "HOME": str(tmp_path)}
+    monkeypatch.setattr(builds.variables, "for_installs", lambda: recipe)
+    builder = builds.Builder(tmp_path, tmp_path, print)
+    install = builder._needed_install(Environment(requires=["torch"], **keys), tmp_path)
+    assert install.variables == given

@@ -75,3 +75,37 @@ def test_the_index_counts_but_not_its_password(tmp_path):
     first = state(tmp_path, {}, PIP_INDEX_URL="https://me:1@one.invalid")
     assert first == state(tmp_path, {}, PIP_INDEX_URL="https://me:2@one.invalid", PIP_TIMEOUT="9")
     assert first != state(tmp_path, {}, PIP_INDEX_URL="https://me:1@two.invalid")
+
+
+CUDA, MIRROR = "https://mirror.invalid/pytorch/whl/cu126", "https://mirror.invalid/simple"
+UV = {"installer": "uv"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "files", "machine", "chooses"),
+    [
+        ({"requires": ["torch==2.13.0", "llama-index", "pytorch-ignite==1+x"]}, {}, {}, False),
+        ({"install_args": ["--pre", "-c", "pins.txt"]}, {"pins.txt": "torch<3"}, {}, False),
+        ({}, {}, {"PIP_INDEX_URL": MIRROR, "PIP_EXTRA_INDEX_URL": ""}, False),
+        (UV, {"pyproject.toml": "[project]\nname='index'\n[tool.uv]\nmanaged=true"}, {}, False),
+        ({"requires": ["torch == 2.13.0+cu126"]}, {}, {}, True),
+        ({"requires": [f"torch @ {MIRROR}/a.whl"]}, {}, {}, True),
+        ({"requires": ["-r r.txt"]}, {"r.txt": f"--extra-index-url {MIRROR}\ntorch"}, {}, True),
+        ({"requires": ["./a"]}, {"a/setup.py": "requires=['torch==2.13.0+cu126']"}, {}, True),
+        ({"install_args": ["-c", "pins.txt"]}, {"pins.txt": "torch==2.13.0+xpu"}, {}, True),
+        ({"install_args": ["-i", MIRROR]}, {}, {}, True),
+        ({"install_args": ["--no-index"]}, {}, {}, True),
+        ({"install_args": ["--torch-backend=cu126"], **UV}, {}, {}, True),
+        ({"variables": {"UV_DEFAULT_INDEX": MIRROR}, **UV}, {}, {}, True),
+        (UV, {"uv.toml": f"[[index]]\nurl = '{MIRROR}'"}, {}, True),
+        (UV, {"pyproject.toml": "[tool.uv.pip]\ntorch-backend = 'cu126'"}, {}, True),
+        (UV, {}, {"UV_TORCH_BACKEND": "cu126"}, True),
+        ({}, {}, {"PIP_EXTRA_INDEX_URL": CUDA}, True),
+    ],
+)
+def test_an_environment_may_choose_its_own_torch(project, keys, files, machine, chooses):
+    for name, text in files.items():
+        project.write(name, text)
+    spec = Environment(**keys)
+    variables = {"HOME": str(project.root), **machine, **spec.variables}
+    assert InstallInputs(project.root, spec, variables, Digests()).chooses_torch == chooses
