@@ -7,7 +7,6 @@ from pathlib import Path
 
 import jinja2
 
-from orchestrator.environments.torch_builds import INDEX
 from orchestrator.workflows.source import DISTRIBUTION, over_https
 
 PIPELINE, CASE = "pipeline.toml", "suites/models/mlp.py"
@@ -60,4 +59,4 @@ def _render(template: str, /, **values: str) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    return environment.get_template(f"{template}.jinja").render(values, torch_index=INDEX)
+    return environment.get_template(f"{template}.jinja").render(values)

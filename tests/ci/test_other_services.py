@@ -4,17 +4,12 @@ import re
 import shutil
 
 import yaml
-from ci.services import shell, with_a_bug, with_tools
+from ci.services import commit, gitlab_registry, merge_request, shell, with_a_bug, with_tools
 
 from orchestrator.results import load_results
 from orchestrator.workflows.scaffold import project_files
 
 SOURCE = "git+https://git.example/regress.git"
-# GitLab's registry of generic packages, as a folder. The last argument is the address.
-CURL = """
-for address; do :; done
-stored="$REGISTRY/$(printf %s "$address" | tr -c 'A-Za-z0-9' -)"
-if [ "$5" = --output ]; then cp "$stored" "$6"; else cp "$6" "$stored"; fi"""
 
 
 def outcomes(checkout):
@@ -25,7 +20,12 @@ def test_gitlab(project, tmp_path):
     with_a_bug(project)
     files = project_files(SOURCE, "gitlab", "main")
     parent, child = (yaml.safe_load(files[x]) for x in (".gitlab-ci.yml", ".gitlab/regress.yml"))
-    tools = with_tools(tmp_path / "tools", curl=CURL, git=":") | {"REGISTRY": str(tmp_path)}
+    for name, text in files.items():
+        if name.endswith(".yml"):
+            project.write(name, text)
+    base = commit(project.root)
+    # The recipe writes git's global settings.
+    tools = with_tools(tmp_path / "tools") | {"GIT_CONFIG_GLOBAL": str(tmp_path / "gitconfig")}
 
     def pipeline(name, **given):
         checkout, variables = shutil.copytree(project.root, tmp_path / name), tools | given
@@ -37,22 +37,38 @@ def test_gitlab(project, tmp_path):
         assert shell(child["gate"]["after_script"], checkout, variables)[0]
         return succeeded, outcomes(checkout)
 
-    assert pipeline("push", CI_COMMIT_BRANCH="main") == (False, ["passed", "failed"])
-    request = {"CI_MERGE_REQUEST_IID": "1", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main"}
-    assert pipeline("request", **request) == (True, ["passed", "known"])
+    with gitlab_registry() as (stored, job):
+        push = job | {"CI_COMMIT_BRANCH": "main", "CI_COMMIT_SHA": base}
+        assert pipeline("push", **push) == (False, ["passed", "failed"])
+        assert pipeline("request", **job, **merge_request(base)) == (True, ["passed", "known"])
+    assert stored and not any(b"import torch" in content for content in stored.values())
+
+
+def test_gitlab_keeps_what_its_token_built_from_forks():
+    child = yaml.safe_load(project_files(SOURCE, "gitlab", "main")[".gitlab/regress.yml"])
+    for job in (child[".shard"], child["gate"]):
+        assert "cache" not in child["default"] | job and job["artifacts"]["access"] == "developer"
+
+
+def test_jenkins_keeps_its_artifacts_and_agents_from_strangers():
+    text = project_files(SOURCE, "jenkins", "main")["Jenkinsfile"]
+    assert re.findall(r"copyArtifactPermission\((.*?)\)", text) == ['"/${project}/*"']
+    assert re.findall(r"^ *node\b(.{9})", text, re.MULTILINE) == ["(agentFor"] * 3
 
 
 def test_jenkins(project, tmp_path):
     with_a_bug(project)
     text = project_files(SOURCE, "jenkins", "main")["Jenkinsfile"]
-    plan, shard, gate = re.findall(r"'\.regress/host/bin/(regress .*?)'", text)
+    lines = re.findall(r"'([^'\n]*\.regress/host/bin/regress .*?)'", text)
+    fetch, plan, shard, gate = (line.replace(".regress/host/bin/", "") for line in lines)
     job = with_tools(tmp_path / "tools") | {"NAME": "here-1", "ENVIRONMENT": "here", "SHARD": "1/1"}
 
     def build(name, base=None, **given):
         checkout = shutil.copytree(project.root, tmp_path / name)
-        (checkout / ".regress/base").mkdir(parents=True)
+        (checkout / ".regress/copied").mkdir(parents=True)
         if base:
-            shutil.copy(base / "artifacts/results.json", checkout / ".regress/base")
+            shutil.copy(base / "artifacts/results.json", checkout / ".regress/copied")
+        assert shell([fetch], checkout, job | given)[0]
         assert '"here-1"' in shell([plan], checkout, job)[1]
         shell([shard], checkout, job | given)
         return shell([gate], checkout, job)[0], outcomes(checkout)
