@@ -36,6 +36,7 @@ class Blame:
     imported: str = ""  # where nothing can be switched off: the graph as the compiler read it
     python: str = ""  # the workaround, for use without regress
     cause: str = ""  # the same text for all bugs that one fix would mend
+    exact_cause: str = ""  # with this very symptom. Pipelines may cite an id that was made of it
     notes: tuple[str, ...] = ()
     probes: int = 0
     seconds: float = 0.0

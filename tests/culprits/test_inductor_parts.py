@@ -16,7 +16,13 @@ CASES = {
     "min": ("x.min()", BYTES),
     "amin": ("x.amin()", BYTES),
     "index_add": (WRITE.format("index_add_"), ROWS),
-    "index_copy": (WRITE.format("index_copy_"), ROWS),
+    # Only its input is wrong.
+    "index_copy": (WRITE.format("index_copy_") + ".isnan()", ROWS),
+    # It raises, since what it reads and what it writes overlap.
+    "overlap": (
+        "def forward(self, x, i):\n    return x.index_add_(0, i, x.clone())",
+        "[torch.arange(4), torch.arange(4).roll(1)]",
+    ),
 }
 
 
@@ -30,7 +36,11 @@ def run(shared_warm):
 
 @pytest.mark.parametrize(
     ("one", "other", "culprit"),
-    [("min", "amin", "vectorization"), ("index_add", "index_copy", "remove_noop_ops")],
+    [
+        ("min", "amin", "vectorization"),
+        ("index_add", "index_copy", "remove_noop_ops"),
+        ("overlap", "index_copy", "remove_noop_ops"),
+    ],
 )
 def test_bugs_that_one_fix_mends_have_one_cause(run, one, other, culprit):
     one, other = run[f"s/{one}@b"], run[f"s/{other}@b"]
@@ -39,6 +49,10 @@ def test_bugs_that_one_fix_mends_have_one_cause(run, one, other, culprit):
     assert one["culprit"] == other["culprit"] == [culprit]
     assert one["cause"] == other["cause"] and one["bug"] != other["bug"]
     assert one["blame"]["parts"][0]["where"].startswith("torch/_inductor/")
+
+
+def test_a_cause_keeps_the_id_that_pipelines_cite(run):
+    assert run["s/index_add@b"]["cause"] == "dd24165d"
 
 
 def test_a_later_stage_with_the_same_bug_is_found_on_the_reduced_case(warm):
