@@ -76,7 +76,7 @@ class Inductor(HasInductorParts):
     def reuses_outputs(self) -> bool:
         """A CUDA graph writes to the same memory each time that it is replayed."""
         backend, options = self.backend, _dotted(self.backend.options)
-        is_on = options.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs)
+        is_on = options.get("triton.cudagraphs", private.uses_cuda_graphs())
         return not is_cpu(backend.device) and bool(is_on or backend.torch_backend == "cudagraphs")
 
     def mark_dynamic(self, tensor: Any, axis: int) -> None:

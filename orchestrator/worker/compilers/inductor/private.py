@@ -31,6 +31,7 @@ NAMES = (
     *(f"{cache}._get_tmp_dir" for cache in GRAPH_CACHES),
     "torch._functorch.config:enable_remote_autograd_cache",
     "torch._inductor:config.fx_graph_remote_cache",
+    "torch._inductor:config.triton.cudagraphs",
     "torch._inductor.compile_fx:compile_fx",
     "torch._inductor.compile_fx:compile_fx_inner",
     "torch._inductor.compile_fx:_recursive_joint_graph_passes",
@@ -101,6 +102,10 @@ def relu_bug(device: str) -> str:
     name = f"config.{'cpp' if device == 'cpu' else 'triton'}.inject_relu_bug_TESTING_ONLY"
     require(f"torch._inductor:{name}")
     return f"torch._inductor.{name}"
+
+
+def uses_cuda_graphs() -> bool:
+    return bool(torch._inductor.config.triton.cudagraphs)
 
 
 def suppresses_errors() -> bool:

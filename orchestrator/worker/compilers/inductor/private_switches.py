@@ -21,6 +21,7 @@ from torch.utils import _pytree as pytree
 from orchestrator.shared.blame import LAST_RESORT, PASS, SUBSYSTEM
 from orchestrator.worker.literals import literal
 
+ASSIGNED_SETTING = re.compile(r"^(torch\.[\w.]*config\.\w+) \+?= ", re.MULTILINE)
 CACHE_TAG = "torch.compiler.config.cache_key_tag"
 OBSERVER = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
 PASSES_PACKAGE = "torch._inductor.fx_passes."
@@ -132,7 +133,7 @@ SWITCHES = {
     ),
 }
 SETTINGS = (
-    *re.findall(r"^(torch\.[\w.]+) = ", "\n".join(x.off for x in SWITCHES.values()), re.MULTILINE),
+    *ASSIGNED_SETTING.findall("\n".join(x.off for x in SWITCHES.values())),
     "torch._inductor.config.disabled_passes",
     CACHE_TAG,
 )
@@ -141,6 +142,18 @@ ASSIGNED = (
     f"{OBSERVER}._check_disable_pass",
     "torch._inductor.pattern_matcher:PatternMatcherPass.apply",
 )
+
+
+def for_all_threads(lines: Sequence[str]) -> list[str]:
+    """Newer releases keep an assignment to a setting for the thread that made it.
+
+    Every other thread reads the value that an environment variable would have given.
+    """
+    shared = ["# An assigned setting holds for this thread. These lines give it to all others."]
+    for setting in ASSIGNED_SETTING.findall("\n".join(lines)):
+        module, _, name = setting.rpartition(".")
+        shared.append(f"{module}._config[{literal(name)}].env_value_default = {setting}")
+    return [*lines, *shared]
 
 
 def without_passes(names: Sequence[str]) -> str:
@@ -286,6 +299,9 @@ class Snapshot:
             with suppress(AttributeError, ImportError):
                 owner, name = owner_of(reference)
                 self.values.append((owner, name, getattr(owner, name)))
+                if reference not in ASSIGNED:
+                    entry = owner._config[name]
+                    self.values.append((entry, "env_value_default", entry.env_value_default))
         self.operators = list(early_decomposed())
         tables = [decomposition.decompositions, decomposition.fast_random_decomps()]
         tables += [lowering.lowerings, *(x.py_kernels for x in self.operators)]

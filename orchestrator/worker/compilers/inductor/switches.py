@@ -69,8 +69,6 @@ def lines_for(names: Sequence[str]) -> list[str]:
     lines = [line for block in blocks for line in block.strip().splitlines()]
     imports = dict.fromkeys(line for line in lines if line.startswith(("import ", "from ")))
     tag = literal(f" without {', '.join(names)}")
-    return [
-        *imports,
-        *(line for line in lines if line not in imports),
-        f"{private.CACHE_TAG} += {tag}  # cached graphs were made with it",
-    ]
+    lines = [*imports, *(line for line in lines if line not in imports)]
+    lines.append(f"{private.CACHE_TAG} += {tag}  # cached graphs were made with it")
+    return private.for_all_threads(lines)
