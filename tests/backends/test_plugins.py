@@ -21,7 +21,16 @@ def link(parts):
 
 STAGES = [rewrite, assemble, link]
 TWICE = [rewrite, rewrite, link]
+
+def opaque(program):
+    return lambda x: program.module()(x)
+
+def boastful(program):
+    return program.module()
+
+boastful.promises = ["mutations"]
 """
+OPAQUE = '"staged:opaque"\nstages = [{{ name = "compile", {} }}]'
 
 
 def test_onnx_runtime_is_judged_injected_and_reduced(warm):
@@ -76,6 +85,12 @@ def test_the_first_stage_at_fault_is_named(warm):
         ('"staged:STAGES"\nstages = ["lnk"]', "It has export, rewrite, assemble, link"),
         ('"staged:TWICE"', "needs a name of its own for each stage"),
         ('"staged:STAGES"\noptions.too = "cos"', 'has no stage that takes the option "too"'),
+        ('"staged:STAGES"\nstages = ["assemble", "link"]\noptions.to = "cos"', 'option "to"'),
+        ('"staged:boastful"', 'Did you mean "mutation"?'),
+        (OPAQUE.format("max_graph_breaks = 0"), "no graph breaks to count"),
+        (OPAQUE.format('check_not = "relu"'), "no text to check"),
+        (OPAQUE.format("max_undelegated = 0"), "no text to check"),
+        (OPAQUE.format('max_bytes = "1KiB"'), "no bytes to count"),
     ],
 )
 def test_a_list_of_stages_may_stop_early_but_must_make_sense(warm, keys, said):

@@ -7,11 +7,12 @@ import sys
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
-from orchestrator.shared.protocol import Stage
+from orchestrator.shared.errors import no_such
+from orchestrator.shared.protocol import Promise, Stage
 from orchestrator.worker.compilers import plugin_parts
 from orchestrator.worker.compilers.base import Function
 from orchestrator.worker.compilers.excerpts import excerpt
@@ -35,19 +36,24 @@ class Plugin(StagedCompiler):
         if len(self.functions.keys() - {"", "export"}) < len(functions):
             raise self._misdeclared('needs a name of its own for each stage, other than "export"')
         self.promised = frozenset(getattr(functions[-1], "promises", ()))
+        for promise in self.promised - set(get_args(Promise)):
+            raise self._misdeclared(f"has {no_such('promise', str(promise), get_args(Promise))}")
         try:
             self.parts = {name: plugin_parts.parts_of(x) for name, x in self.functions.items()}
         except ValueError as error:
             raise self._misdeclared(str(error)) from None
-        taken = {name for x in functions for name in self._taken_by(x)}
-        for name in self.backend.options.keys() - taken:
-            raise self._misdeclared(f'has no stage that takes the option "{name}"')
         given = {stage.name: stage for stage in self.backend.stages}
         names = ["export", *self.functions]
         for name in (*given, *self.backend.checks):
             if name not in names:
                 raise self._misdeclared(f'has no stage "{name}". It has {", ".join(names)}')
         chosen = dict.fromkeys(["export", *(given or names)])
+        for name in self.backend.checks.keys() - chosen:
+            raise self._misdeclared(f'does not run its stage "{name}", which has checks')
+        running = (function for name, function in self.functions.items() if name in chosen)
+        taken = {name for function in running for name in self._taken_by(function)}
+        for name in self.backend.options.keys() - taken:
+            raise self._misdeclared(f'has no stage that takes the option "{name}"')
         return tuple(given.get(name) or Stage(name) for name in chosen)
 
     def known_parts(self) -> Collection[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from orchestrator.shared.fingerprint import HINT
 from orchestrator.shared.protocol import Stage
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.live import ANY_MODEL, LiveScript
-from orchestrator.worker.compilers.names import resolve, silent
+from orchestrator.worker.compilers.names import resolve
 from orchestrator.worker.compilers.planting import Definition
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.failures import CannotRun, Failed
@@ -27,7 +27,9 @@ from orchestrator.worker.portable import inspection
 from orchestrator.worker.portable.case import Call, Case, register_dataclasses
 
 BEFORE_LOWERING = ("quantize", "export")
-CHECKS_OF_TEXT = {"check_not", "check_count", "check_node_count", "max_undelegated"}
+CHECKS_OF_TEXT = {"check", "check_not", "check_count", "check_node_count", "max_undelegated"}
+# What str() makes of a function, a partial or an object that has no text of its own.
+DEFAULT_REPR = re.compile(r"(functools\.partial\()?<[^\n]* at 0x[0-9a-f]+>.*", re.DOTALL)
 # In the order of the exported program. `keywords` are those that it was exported with.
 FLAT_INPUTS = "tree_leaves((inputs, [given[name] for name in keywords]))"
 CACHE_CLASS = re.compile(r"\btransformers\.cache_utils\.|\w*Cache'>")
@@ -151,9 +153,10 @@ class StagedCompiler(Compiler):
             raise _with_advice(self.failed_while_compiling(error, self.journal), error) from error
 
     def inspect(self, stage: Stage, artifact: Any, journal: Journal, breaks: int = 0) -> None:
+        if problem := _cannot_be_checked(artifact, self.checks_of(stage).keys()):
+            message = f'the stage "{stage.name}" {problem}'
+            raise Failed.because("infrastructure", stage.name, message)
         super().inspect(stage, artifact, journal, breaks)
-        if CHECKS_OF_TEXT & self.checks_of(stage).keys() and not inspection.text_of(artifact):
-            raise silent(f'the stage "{stage.name}" gave no text to check', stage.name)
 
     def _define_all(self, script: Script) -> None:
         self.define_stages(script)
@@ -175,6 +178,23 @@ class StagedCompiler(Compiler):
             self.exported = artifact
         self.after_stage(stage, script, artifact)
         self.inspect(stage, artifact, self.journal)
+
+
+def _cannot_be_checked(artifact: Any, keys: Set[str]) -> str | None:
+    """Why one of these checks could never fail. A pass would then promise what nobody saw."""
+    if "max_graph_breaks" in keys:
+        return "has no graph breaks to count. Put max_graph_breaks on a torch.compile backend"
+    if not keys & {*CHECKS_OF_TEXT, "max_bytes"}:
+        return None
+    text = inspection.text_of(artifact)
+    if text and not DEFAULT_REPR.fullmatch(text):
+        return None
+    advice = "on a stage that gives a graph, a text or a file"
+    if of_text := sorted(keys & CHECKS_OF_TEXT):
+        return f"gave no text to check. Put {of_text[0]} {advice}"
+    if inspection.bytes_of(artifact) == text.encode():
+        return f"gave no bytes to count. Put max_bytes {advice}"
+    return None
 
 
 def _with_advice(failed: Failed, error: Exception) -> Failed:
