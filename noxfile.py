@@ -23,6 +23,7 @@ from orchestrator.sessions import add_sessions
 add_sessions("pipeline.toml")
 
 
+IN_PARALLEL = ["--numprocesses=auto", "--dist=loadfile", "--durations=10"]
 OLDEST_AND_NEWEST_TORCH = ["2.10.0", "2.14.1"]
 QUICK_TESTS = [
     "tests/backends/test_inductor.py",
@@ -45,9 +46,14 @@ def install(session: nox.Session, group: str, *more: str) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after -- go to pytest."""
     install(session, "tests")
-    session.run(
-        "pytest", *(session.posargs or ["--numprocesses=auto", "--dist=loadfile", "--durations=10"])
-    )
+    session.run("pytest", *(session.posargs or [*IN_PARALLEL, "-m", "not exhaustive"]))
+
+
+@nox.session(default=False, reuse_venv=True, venv_backend="venv")
+def exhaustive(session: nox.Session) -> None:
+    """Run the tests that are too slow for every push."""
+    install(session, "tests")
+    session.run("pytest", *IN_PARALLEL, "-m", "exhaustive", *session.posargs)
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")
@@ -55,7 +61,7 @@ def tests(session: nox.Session) -> None:
 def releases(session: nox.Session, torch: str) -> None:
     """Run a quick part of the tests on the oldest and the newest supported torch."""
     install(session, "releases", f"torch=={torch}")
-    session.run("pytest", "--numprocesses=auto", "--dist=loadfile", *session.posargs, *QUICK_TESTS)
+    session.run("pytest", *IN_PARALLEL, *session.posargs, *QUICK_TESTS)
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")

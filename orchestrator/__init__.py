@@ -1,3 +1,3 @@
 """regress: a regression gate for PyTorch models and the compilers that run them."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -12,7 +12,7 @@ from orchestrator.environments.variables import redact
 from orchestrator.executors.executor import Attempt
 from orchestrator.executors.redaction import attempt_from
 from orchestrator.shared.protocol import CaseRef, Failure, Kind, Report, Signature, Trial
-from orchestrator.shared.recording import AS_SEEN, CALLED_AT, CASE, NO_ERROR, SPELLED, RecordedCall
+from orchestrator.shared.recording import CASE, NO_ERROR, SPELLED, RecordedCall
 from orchestrator.shared.wording import normalise
 
 NOT_JUDGED = "not judged"
@@ -131,7 +131,7 @@ class Judging:
         is_vague = failure.kind == "crash" and not self.graph.recording.ended.status
         if only_eager_raises or is_vague or (call.tf32 and failure.kind == "compute"):
             return Judgement(_skipped(f"{failure.message}; {why}"))
-        self.notes.append(f"{AS_SEEN}: {why}{_left_out(call)}")
+        self.notes.append(f"the failure is kept as the program showed it: {why}{_left_out(call)}")
         return Judgement(seen, None if call.backend_obstacle else trial, call)
 
     def _plainest(self, found: Judgement) -> Judgement:
@@ -165,7 +165,7 @@ class Judging:
         return None
 
     def _noted(self, found: Judgement, call: RecordedCall) -> Judgement:
-        notes = [f"{CALLED_AT} {shown(call.caller, self.root)}", *self.notes]
+        notes = [f"called at {shown(call.caller, self.root)}", *self.notes]
         found.attempt.report.notes[:0] = map(redact, notes)
         found.attempt.report.caveats += map(redact, self.caveats)
         return found

@@ -32,6 +32,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     _flags.add_pipeline(parser)
     _flags.add_artifacts(parser)
     _flags.add_jobs(parser)
+    parser.epilog = (
+        "This is no gate: status 0 says that each failure now has a reproducer, or that nothing "
+        "failed. Status 1 says that a failure is left without one."
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -52,7 +56,8 @@ def _reduce_case(arguments: argparse.Namespace) -> int:
             results = execute(pipeline, Options(jobs=arguments.jobs), artifacts, Terminal(folder))
     for result in results.results:
         if result.bundle and result.reduction:
-            print(f"{result.id}: the reproducer is repro.py in {folder / result.bundle}")
+            zipped = result.private_bundle or folder / result.bundle
+            print(f"{result.id} has a bug: the reproducer is repro.py in {zipped}")
         elif (
             result.outcome == "passed" and result.id != f"{result.suite}/{COMMAND}@{result.backend}"
         ):

@@ -11,7 +11,7 @@ from orchestrator.planning.unhonoured import unhonoured
 from orchestrator.results import Coverage, PlanRecord, digest
 from orchestrator.shared.errors import InfrastructureError, UsageError, no_such
 from orchestrator.shared.protocol import CaseRef, Fault, Trial
-from orchestrator.shared.tests import Test
+from orchestrator.shared.tests import COMMAND, Test
 from orchestrator.spec import tables
 from orchestrator.spec.cases import with_parameters
 from orchestrator.spec.links import injected_suites, names_case
@@ -20,7 +20,7 @@ from orchestrator.spec.values import glob
 
 MOST_GRAPHS_PER_SECOND = 10
 MOST_GONE = 20
-COMMAND = "command"  # the case that stands for a suite's command itself
+
 Lister = Callable[[str, str, dict[str, Any]], Sequence[str]]  # environment, source, options
 
 

@@ -28,13 +28,14 @@ from orchestrator.reports.text import (
     tally,
 )
 from orchestrator.results import Result, Results
-from orchestrator.shared.recording import AS_SEEN, CALLED_AT
+from orchestrator.shared.protocol import ERRORS
+from orchestrator.shared.tests import COMMAND
 
 HEARTBEAT_SECONDS = 30
 MOST_GREEN_LINES = 200  # in a longer run, only what needs a look gets a line
 MOST_RED_IN_SUMMARY = 30
 MOST_CAVEATS = 20
-MOST_TESTS_NAMED = 3
+MOST_TESTS_NAMED = MOST_NOTES = 3
 INDENT = " " * 8
 
 
@@ -136,14 +137,15 @@ class Terminal:
             line = f"{reduction_line(result.reduction)}   {origin_line(result.reduction)}"
             yield INDENT + plain(line.rstrip())
         elif result.blocking:
-            notes = (note for note in result.notes if note.startswith((CALLED_AT, AS_SEEN)))
-            yield from (INDENT + one_line(note) for note in notes)
+            yield from (INDENT + one_line(note) for note in result.notes[:MOST_NOTES])
         yield from (INDENT + line for line in self._remedy(result))
         yield from (INDENT + one_line(line) for line in figures.lines(result))
         if result.kind == "infrastructure" and result.log and result.log not in self.shown:
             self.shown.add(result.log)
             yield from (f"{INDENT}| {line}" for line in plain(result.log).splitlines())
-        if result.bundle and result.kind and not (result.injection and not result.blocking):
+        # A case that does not run has no bug to replay, and a planted bug that was caught is none.
+        has_bug = result.kind not in (None, *ERRORS) and (result.blocking or not result.injection)
+        if result.bundle and has_bug:
             if result.private_bundle:
                 yield f"{INDENT}Only your own data shows this bug. The zip that has it stays here:"
             bundle = result.private_bundle or str(self.artifacts / result.bundle)
@@ -167,6 +169,9 @@ def _headline(result: Result, limit: int = 400) -> Text:
     line = Text.assemble((f"{result.outcome.upper().replace('_', ' '):<7} ", colour), result.id)
     if result.injection and result.outcome == "passed":
         return line + Text(f"  the gate caught this planted bug ({result.kind})")
+    if result.outcome == "passed" and result.case == COMMAND and result.file is None:
+        # It says nothing of the compiled calls, which have results of their own.
+        return Text.assemble(("RAN     ", "dim"), f"{result.id}  the program ended with status 0")
     said = one_line(result.message or result.reason or "", limit)
     took = "cached" if result.cached else f"{result.seconds:.1f} s"
     parts = [result.error_kind or result.kind, said] if said else [took]

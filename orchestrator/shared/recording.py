@@ -12,7 +12,7 @@ FOLDER_VARIABLE, TEST_VARIABLE = "REGRESS_CAPTURE", "PYTEST_CURRENT_TEST"
 FACTS, CASE, BEFORE, AFTER = "call.json", "captured.py", "before.pt", "after.pt"
 
 SPELLED = "spelled.py"  # the same case, with its data as source
-CALLED_AT, AS_SEEN = "called at", "the failure is kept as the program showed it"  # begin notes
+
 NO_ERROR = "raises"  # the cause of a failure where only eager raises
 
 State = Literal["saving", "running", "returned", "raised"]

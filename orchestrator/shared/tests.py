@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 from orchestrator.shared.evidence import Attempt, Finding, ReductionOrder
 from orchestrator.shared.protocol import Trial
 
+COMMAND = "command"  # the case that stands for a suite's command itself
+
 
 @dataclass(frozen=True)
 class Test:

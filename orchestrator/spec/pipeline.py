@@ -63,6 +63,11 @@ class Pipeline:
 
 def load(path: str | Path, needs_suites: bool = True) -> Pipeline:
     """Raises UsageError, with one line for each mistake."""
+    if not Path(path).exists():
+        raise UsageError(
+            f"{path}: no such file. `regress init` writes a pipeline for the models in this "
+            "folder, and `regress capture -- python train.py` checks a script without one."
+        )
     data, root = read_toml(Path(path)), Path(path).absolute().parent
     if type(version := data.get("version")) is int and version > tables.VERSION:
         raise UsageError(
