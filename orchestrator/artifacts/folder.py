@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ from orchestrator.artifacts.ownership import REPORTS, refuse_foreign_reports
 from orchestrator.files.digests import ARTIFACTS_MARK
 from orchestrator.files.folders import make_ignored_folder
 from orchestrator.results import Results
+from orchestrator.shared.atomic import replacing
 from orchestrator.shared.errors import InfrastructureError
 
 
@@ -68,7 +70,6 @@ class Artifacts:
     def writing(self, name: str) -> Iterator[Path]:
         """Yields a path to write to. It takes the name when the block ends well."""
         path = self.folder / name
-        partial = _partial(path)
         with _explained(path):
             # The ledger comes first, so that even what a killed run left is cleared.
             with self.lock, self.ledger.open("a") as ledger:
@@ -76,11 +77,8 @@ class Artifacts:
                     ledger.write(_line_for(name))
                     self.listed.add(name)
             path.parent.mkdir(parents=True, exist_ok=True)
-            try:
+            with replacing(path) as partial:
                 yield partial
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
 
     def write_reports(self, results: Results) -> None:
         """results.json goes last, so that it is never green beside a report that is missing."""
@@ -104,7 +102,8 @@ class Artifacts:
         path = self.folder / name
         # The ledger may come with a download, so it is not trusted to stay inside the folder.
         if path.parent.resolve().is_relative_to(self.folder.resolve()):
-            for file in (path, _partial(path)):
+            unfinished = path.parent.glob(f".{glob.escape(path.name)}.*partial")  # of a killed run
+            for file in (path, *unfinished):
                 file.unlink(missing_ok=True)
             for parent in Path(name).parents[:-1]:
                 with suppress(OSError):
@@ -119,10 +118,6 @@ def _name_in(line: bytes) -> str:
     with suppress(ValueError):
         return str(json.loads(line))
     return ""
-
-
-def _partial(path: Path) -> Path:
-    return path.with_name(f".{path.name}.partial")
 
 
 @contextmanager

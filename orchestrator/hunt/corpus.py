@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.files.folders import make_ignored_folder
 from orchestrator.generate.program import Program
+from orchestrator.shared.atomic import replacing
 
 MOST_BUGS, MOST_SUSPECTS, MOST_NEEDS = 400, 400, 20
 Group = tuple[Program, ...]  # the programs of one case
@@ -121,9 +122,8 @@ class CorpusFile:
             bugs=[replace(bug, needs=bug.needs[:MOST_NEEDS]) for bug in corpus.bugs[-MOST_BUGS:]],
             suspects=corpus.suspects[:MOST_SUSPECTS],
         )
-        partial = self.path.with_name(f".{self.path.name}.partial")
-        partial.write_bytes(_adapter().dump_json(bounded))
-        partial.replace(self.path)
+        with replacing(self.path) as partial:
+            partial.write_bytes(_adapter().dump_json(bounded))
 
 
 @cache

@@ -1,4 +1,4 @@
-"""One hunt: prepare, run its lanes until the time is up, and report."""
+"""One hunt: prepare, run its threads until the time is up, and report."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ class Hunt:
         try:
             with suppress(Cancelled):
                 self._prepare(results)
-                self._run_lanes()
+                self._run_threads()
         except InfrastructureError as error:
             results.environments.setdefault(name, execute.environment_record(str(error), blocking))
             self._broke(str(error))
@@ -136,12 +136,12 @@ class Hunt:
         )
         state.checkpoint = self.checkpoints.save
 
-    def _run_lanes(self) -> None:
+    def _run_threads(self) -> None:
         for _ in range(self.scheduler.jobs):
-            self.scheduler.submit((), self._lane, self.order.backend)
+            self.scheduler.submit((), self._work, self.order.backend)
         self.scheduler.run(self._tick)
 
-    def _lane(self) -> None:
+    def _work(self) -> None:
         def work() -> None:
             assert self.engine
             while not (self.faults or self.scheduler.cancelled) and self.engine.step():

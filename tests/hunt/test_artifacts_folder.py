@@ -67,3 +67,11 @@ def test_a_kept_file_is_still_cleared_by_a_later_run(tmp_path):
     assert (tmp_path / "cases/a.py").exists()
     run_in(tmp_path)
     assert not (tmp_path / "cases").exists()
+
+
+def test_a_file_that_a_killed_run_left_unfinished_is_cleared(tmp_path):
+    with Artifacts.open(tmp_path) as artifacts, artifacts.writing("dumps/a[0].txt") as unfinished:
+        unfinished.write_text("")
+    unfinished.write_text("half")
+    run_in(tmp_path)
+    assert not (tmp_path / "dumps").exists()

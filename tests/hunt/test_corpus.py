@@ -80,7 +80,7 @@ def engine_for(project):
     def engine_for(corpus, *reports):
         waiting = list(reports)
 
-        def attempt(test, expect_failure):
+        def attempt(test):
             if not waiting:
                 raise Cancelled
             return Attempt(waiting.pop(0))
