@@ -89,7 +89,7 @@ def engine_for(project):
         executor = SimpleNamespace(attempt=attempt)
         state = State(Target(pipeline, "toy"), executor, corpus, Clock(600), "1")
         referee = Referee(pipeline.file, {}, reduce=True)
-        return Engine(state, Findings(state, None, referee, None, None, lambda: 1))
+        return Engine(state, Findings(state, None, SimpleNamespace(referee=referee)))
 
     return engine_for
 
