@@ -59,6 +59,8 @@ def earlier_ids(test: Test, evidence: Evidence) -> set[str]:
     case = spelled(trial.case, "format", "location", "item", "parameters")
     unreduced = f"({trial.backend.compiler!r}, {spelled(said.signature)}, {case})"
     ids = {bug_id(identity, test.trial.fault) for identity in (finding.record.identity, unreduced)}
+    if (blame := finding.record.blame) and blame.exact_cause:
+        ids.add(digest(blame.exact_cause)[:8])  # 250128b told more causes apart
     if not test.is_planned:
         ids.add(digest(unreduced.replace(os.path.dirname(trial.case.location), test.case))[:8])
     return ids

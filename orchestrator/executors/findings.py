@@ -86,6 +86,7 @@ def blamed(found: Finding, smallest: Finding, scratch: Path, ended: Exit | None)
             diff=redact(blame.diff),
             imported=redact(blame.imported),
             cause=blame.cause and redact(blame.cause) + smallest.record.constants,
+            exact_cause=blame.exact_cause and redact(blame.exact_cause) + smallest.record.constants,
             notes=(),
         )
     if found.folder == smallest.folder and (scratch / DIAGNOSTICS).exists():
