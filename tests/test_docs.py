@@ -1,5 +1,7 @@
 """The manual's examples load, its links lead somewhere, and its reference is complete."""
 
+import argparse
+import importlib
 import re
 
 import nox.project
@@ -8,10 +10,16 @@ import tomli
 import tomlkit
 from support import REPOSITORY
 
+from orchestrator.cli import COMMANDS
 from orchestrator.spec.pipeline import load
 from orchestrator.spec.tables import PipelineFile
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+OTHER_PAGES = [
+    REPOSITORY / "CHANGELOG.md",
+    REPOSITORY / "artifacts/README.md",
+    *sorted(REPOSITORY.glob("examples/*/README.md")),
+]
 EXAMPLES = [
     pytest.param(text, id=f"{page.stem}-{number}")
     for page in PAGES
@@ -55,12 +63,43 @@ def test_an_example_loads(project, example):
     assert load(completed(example, project)).file.suites
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    """As GitHub makes them of the headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, *OTHER_PAGES], ids=lambda page: str(page.relative_to(REPOSITORY))
+)
 def test_links_lead_somewhere(page):
-    targets = re.findall(
-        r"\]\((?!http)([^)#]*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
-    )
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)]*)\)", prose_of(page))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    readme, *pages = PAGES
+    assert [page.name for page in pages if f"(docs/{page.name})" not in readme.read_text()] == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_and_flag_is_in_the_manual(command):
+    assert f"`regress {command}" in (REPOSITORY / "docs/reference.md").read_text()
+    parser = argparse.ArgumentParser()
+    importlib.import_module(f"orchestrator.commands.{command}").configure(parser)
+    flag = r"--[a-z][a-z-]*"
+    documented = {found for page in PAGES for found in re.findall(flag, page.read_text())}
+    assert set(re.findall(flag, parser.format_help())) <= documented
 
 
 def test_every_key_is_in_the_manual():
