@@ -4,12 +4,29 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import sys
+from codecs import BOM_UTF8
 from pathlib import Path
 
 from orchestrator.shared.errors import GREEN, UsageError
 from orchestrator.workflows import scaffold
+from orchestrator.workflows.discovery.cases import drafts_for
+from orchestrator.workflows.discovery.importing import packages_needed
+from orchestrator.workflows.discovery.project import Project
 from orchestrator.workflows.source import given_source, installed_source, is_reachable, main_branch
+
+HOW_TO_ADD = f"""To add a model, put a file such as this in {scaffold.CASES}/:
+
+    import torch
+    from my_package import MyModel
+
+    def get_model():
+        return MyModel()
+
+    def get_inputs():
+        return [torch.randn(2, 16)]
+"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +40,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    folder = arguments.folder
     source = given_source(arguments.source) if arguments.source else installed_source()
-    files = scaffold.project_files(source, arguments.ci, main_branch(arguments.folder))
-    if (arguments.folder / scaffold.PIPELINE).exists():
-        del files[scaffold.CASE]
-    written = [name for name, text in files.items() if _created(arguments.folder / name, text)]
+    advice = []
+    # A pipeline that exists has chosen its cases, and a new file could join them unasked.
+    if os.path.lexists(folder / scaffold.PIPELINE):
+        print(f"kept   {folder / scaffold.PIPELINE}")
+    else:
+        advice = _start_pipeline(folder)
+    files = scaffold.ci_files(source, arguments.ci, main_branch(folder))
+    written = [name for name, text in files.items() if _created(folder / name, text)]
+    _extend_gitignore(folder / ".gitignore")
     if not is_reachable(source) and any(source in files[name] for name in written):
         print(
             f"warning: a CI runner cannot install regress from {source}. Put its git URL in the "
@@ -35,8 +58,59 @@ def main(arguments: argparse.Namespace) -> int:
             file=sys.stderr,
         )
     required = 'the job "gate"' if arguments.ci == "github" else "the pipeline"
-    print(f"Next: `regress run`. Then push, and make {required} a required check.")
+    run = "regress run"
+    if folder != Path():
+        run += f" -f {shlex.quote(str(folder / scaffold.PIPELINE))}"
+    advice += [HOW_TO_ADD, f"Next: `{run}`. Then push, and make {required} a required check."]
+    print("", *advice, sep="\n")
     return GREEN
+
+
+def _start_pipeline(folder: Path) -> list[str]:
+    """Writes it and its cases. Returns what the user must know of them."""
+    project = Project(folder)
+    # What is in the folder of cases is a case already.
+    drafts = [x for x in drafts_for(project) if x.model.file.path.parent != Path(scaffold.CASES)]
+    files = scaffold.pipeline_files(drafts)
+    written = [name for name, text in files.items() if _created(folder / name, text)]
+    advice = [f"{path} is not valid Python, so it was not searched." for path in project.unreadable]
+    if not drafts:
+        advice.append(f"No model was found here, so {scaffold.SAMPLE_CASE} is a sample.")
+    for draft in drafts:
+        path, model = scaffold.case_path(draft), f"{draft.model.name} in {draft.model.file.path}"
+        if path not in written:
+            advice.append(f"{model} got no case, since {path} exists.")
+        elif not draft.is_complete:
+            advice.append(f"Finish {path}, the case of {model}. It fails until you do.")
+    needed = {name for x in drafts for name in packages_needed(x.model.file, project)}
+    if needed:
+        names = ", ".join(sorted(needed))
+        advice.append(
+            f"Your models import {names}: add the packages to `requires` in the pipeline."
+        )
+    return advice
+
+
+def _extend_gitignore(path: Path) -> None:
+    """In bytes, so that the file keeps its encoding and its kind of line ending."""
+    try:
+        content = path.read_bytes() if path.exists() else b""
+        present = {
+            line.strip().strip(b"/*") for line in content.removeprefix(BOM_UTF8).splitlines()
+        }
+        missing = [x for x in map(str.encode, scaffold.IGNORED) if x.strip(b"/") not in present]
+        # A link may lead to a file that other projects share.
+        if not missing or path.is_symlink():
+            print(f"kept   {path}")
+            return
+        newline = b"\r\n" if b"\r\n" in content else b"\n"
+        with path.open("ab") as file:
+            if content and not content.endswith(b"\n"):
+                file.write(newline)
+            file.writelines(line + newline for line in missing)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    print(f"added to {path}" if content else f"wrote  {path}")
 
 
 def _created(path: Path, text: str) -> bool:

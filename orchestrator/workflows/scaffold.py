@@ -7,18 +7,39 @@ from pathlib import Path
 
 import jinja2
 
+from orchestrator.workflows.discovery.cases import Draft
+from orchestrator.workflows.discovery.importing import quoted
 from orchestrator.workflows.source import DISTRIBUTION, over_https
 
-PIPELINE, CASE = "pipeline.toml", "suites/models/mlp.py"
+PIPELINE, CASES = "pipeline.toml", "suites/models"
+SAMPLE_CASE = f"{CASES}/mlp.py"
 SERVICES = ("github", "gitlab", "jenkins")
+IGNORED = ("/.regress/", "/artifacts/", "/.nox/", "__pycache__/")
 
 
-def project_files(source: str, service: str, branch: str) -> dict[str, str]:
-    files = {
-        PIPELINE: _render("pipeline.toml"),
-        CASE: _render("mlp.py"),
-        "noxfile.py": _render("noxfile.py", requirement=f"{DISTRIBUTION} @ {source}"),
-    }
+def pipeline_files(drafts: list[Draft]) -> dict[str, str]:
+    """A pipeline with a case for each model, or with a sample if there is none."""
+    cases = {case_path(draft): _case_text(draft) for draft in drafts}
+    pipeline = _render("pipeline.toml", has_sample=not cases)
+    return {PIPELINE: pipeline} | (cases or {SAMPLE_CASE: _render("mlp.py")})
+
+
+def case_path(draft: Draft) -> str:
+    return f"{CASES}/{draft.name}.py"
+
+
+def _case_text(draft: Draft) -> str:
+    imports = []
+    if any("importlib." in line for line in draft.imports):
+        imports.append("import importlib")
+    if draft.folders:
+        imports += ["import sys", "from pathlib import Path"]
+    path = case_path(draft)
+    return _render("case.py", case=draft, path=path, standard_imports=imports, quoted=quoted)
+
+
+def ci_files(source: str, service: str, branch: str) -> dict[str, str]:
+    files = {"noxfile.py": _render("noxfile.py", requirement=f"{DISTRIBUTION} @ {source}")}
     # An agent of Jenkins may have an SSH key. A hosted runner has none.
     install = f'"{DISTRIBUTION} @ {source if service == "jenkins" else over_https(source)}"'
     if service == "github":
@@ -49,7 +70,7 @@ def workflow(
     )
 
 
-def _render(template: str, /, **values: str) -> str:
+def _render(template: str, /, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("starter")),
         # Braces belong to the expressions of GitHub Actions.

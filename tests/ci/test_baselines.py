@@ -7,7 +7,7 @@ from ci.services import GH, commit, gitlab_registry, merge_request, with_tools
 from samples import result, run_of, save, wrong
 
 from orchestrator.results import load_results
-from orchestrator.workflows.scaffold import project_files
+from orchestrator.workflows.scaffold import ci_files
 
 RUNS = {
     "whole": run_of(wrong("s/whole@b", log="a private line")),
@@ -67,7 +67,7 @@ def test_github(fetch, tmp_path, newest_first, failing_call, expected):
 
 def test_gitlab(fetch, tmp_path):
     before_regress = commit(tmp_path)
-    Path("jobs.yml").write_text(project_files("x", "gitlab", "main")[".gitlab/regress.yml"])
+    Path("jobs.yml").write_text(ci_files("x", "gitlab", "main")[".gitlab/regress.yml"])
     commits = {name: commit(tmp_path) for name in (*RUNS, "lost")}
     with gitlab_registry() as (stored, job):
         assert fetch("gitlab", **job) is None

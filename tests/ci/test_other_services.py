@@ -7,7 +7,7 @@ import yaml
 from ci.services import commit, gitlab_registry, merge_request, shell, with_a_bug, with_tools
 
 from orchestrator.results import load_results
-from orchestrator.workflows.scaffold import project_files
+from orchestrator.workflows.scaffold import ci_files
 
 SOURCE = "git+https://git.example/regress.git"
 
@@ -18,7 +18,7 @@ def outcomes(checkout):
 
 def test_gitlab(project, tmp_path):
     with_a_bug(project)
-    files = project_files(SOURCE, "gitlab", "main")
+    files = ci_files(SOURCE, "gitlab", "main")
     parent, child = (yaml.safe_load(files[x]) for x in (".gitlab-ci.yml", ".gitlab/regress.yml"))
     for name, text in files.items():
         if name.endswith(".yml"):
@@ -45,20 +45,20 @@ def test_gitlab(project, tmp_path):
 
 
 def test_gitlab_keeps_what_its_token_built_from_forks():
-    child = yaml.safe_load(project_files(SOURCE, "gitlab", "main")[".gitlab/regress.yml"])
+    child = yaml.safe_load(ci_files(SOURCE, "gitlab", "main")[".gitlab/regress.yml"])
     for job in (child[".shard"], child["gate"]):
         assert "cache" not in child["default"] | job and job["artifacts"]["access"] == "developer"
 
 
 def test_jenkins_keeps_its_artifacts_and_agents_from_strangers():
-    text = project_files(SOURCE, "jenkins", "main")["Jenkinsfile"]
+    text = ci_files(SOURCE, "jenkins", "main")["Jenkinsfile"]
     assert re.findall(r"copyArtifactPermission\((.*?)\)", text) == ['"/${project}/*"']
     assert re.findall(r"^ *node\b(.{9})", text, re.MULTILINE) == ["(agentFor"] * 3
 
 
 def test_jenkins(project, tmp_path):
     with_a_bug(project)
-    text = project_files(SOURCE, "jenkins", "main")["Jenkinsfile"]
+    text = ci_files(SOURCE, "jenkins", "main")["Jenkinsfile"]
     lines = re.findall(r"'([^'\n]*\.regress/host/bin/regress .*?)'", text)
     fetch, plan, shard, gate = (line.replace(".regress/host/bin/", "") for line in lines)
     job = with_tools(tmp_path / "tools") | {"NAME": "here-1", "ENVIRONMENT": "here", "SHARD": "1/1"}
