@@ -82,6 +82,20 @@ INFERRED = {
         ),
         [(2, 12)],
     ),
+    "a table of positions": (
+        module(
+            "self.e = nn.Embedding(9, 4); self.at = nn.Parameter(0.1 * torch.randn(1, 12, 4))",
+            "return self.e(x) + self.at",
+        ),
+        [(2, 12)],
+    ),
+    "layers from a function": (
+        "def unit(a, b=4):\n    layers = [nn.Conv2d(a, b, 3)]\n    return nn.Sequential(*layers)\n"
+        + module(
+            "self.a = unit(3); self.b = nn.Linear(4, 2)", "return self.b(self.a(x).mean((2, 3)))"
+        ),
+        [(2, 3, 32, 32)],
+    ),
     "a Sequential": (
         "class Net(nn.Sequential):\n    def __init__(self):\n"
         "        super().__init__(nn.Conv1d(4, 2, 3), nn.ReLU())\n",
@@ -181,6 +195,12 @@ def test_models_are_found_in_any_layout_and_nowhere_else(init):
     assert [shapes_that_run(path) for path in cases.values()] == [[(2, 5)]] * len(cases)
     assert "broken.py is not valid Python" in said and "import einops:" in said
     assert "To add a model" in said and "regress run" in said.splitlines()[-1]
+
+
+def test_a_file_in_the_form_of_a_case_keeps_its_own_inputs(init):
+    own = "def get_inputs():\n    return [torch.ones(n)]\ndef get_init_inputs():\n    return [n]\n"
+    model = module("self.w = torch.ones(a)", "return x.dot(self.w)", "a", name="Model")
+    assert shapes_that_run(init({"model.py": f"n = 3\n{model}{own}"})[1]["model"]) == [(3,)]
 
 
 def test_source_that_refers_to_itself_ends(init):

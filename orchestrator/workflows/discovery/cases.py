@@ -72,7 +72,23 @@ def _draft(model: Class, project: Project) -> Draft:
             draft.folders.append(location.folder.as_posix())
         if line := importing.line_that_runs_on_import(one.file):
             draft.script_line = f"{one.file.path}:{line}"
+    _use_own_functions(draft, project)
     return draft
+
+
+def _use_own_functions(draft: Draft, project: Project) -> None:
+    """A file in the form of a case or of KernelBench says itself how its model is called."""
+    file, name = draft.model.file, draft.model.name
+    own = {x.name: x for x in file.tree.body if isinstance(x, ast.FunctionDef) and not x.args.args}
+    if name not in ("Model", "ModelNew") or "get_inputs" not in own:
+        return
+    location = importing.location_of(file, project)
+    draft.imports.append(location.import_line("get_inputs", alias="own_inputs"))
+    draft.inputs = "own_inputs()"
+    if function := own.get("get_init_inputs"):
+        draft.imports.append(location.import_line("get_init_inputs"))
+        gives_keywords = isinstance(getattr(function.body[-1], "value", None), ast.Dict)
+        draft.construction = f"{name}({'**' if gives_keywords else '*'}get_init_inputs())"
 
 
 def _required(owner: Class, method: str, project: Project) -> dict[str, ast.expr | None]:

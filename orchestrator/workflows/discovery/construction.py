@@ -6,7 +6,9 @@ A value that cannot be known from the source is None.
 from __future__ import annotations
 
 import ast
+import itertools
 import operator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +25,9 @@ ARITHMETIC = {
 BUILT_INS: dict[str, Any] = {"int": int, "len": len, "dict": dict, "list": list}
 BUILT_INS |= {"range": range, "zip": zip, "enumerate": enumerate, "collections.OrderedDict": dict}
 MOST_ROUNDS, MOST_DEPTH = 64, 8  # of a loop, and of constructors within constructors
+MOST_VALUES = 100_000  # worked out for one model, since loops within loops multiply
 Names = dict[str, Any]
+Parameters = dict[str, tuple[ast.expr | None, ast.expr | None]]  # annotation and default, by name
 
 
 @dataclass
@@ -55,11 +59,15 @@ class Scope:
     file: SourceFile
     names: Names = field(default_factory=dict)
     depth: int = 0
+    counter: Iterator[int] = field(default_factory=itertools.count)  # shared with inner scopes
+
+    def inner(self, file: SourceFile, names: Names) -> Scope:
+        return Scope(self.project, file, names, self.depth + 1, self.counter)
 
     def value(self, node: ast.AST | None) -> Any:
         # The operands are the user's, and may be unknown or not fit each other.
-        with suppress(TypeError, ValueError, LookupError, ArithmeticError):
-            return self._value(node)
+        with suppress(TypeError, ValueError, LookupError, ArithmeticError, RecursionError):
+            return self._value(node) if next(self.counter) < MOST_VALUES else None
         return None
 
     def run(self, statements: list[ast.stmt]) -> None:
@@ -75,6 +83,8 @@ class Scope:
                     for item in self.items(items):
                         self.assign(target, item)
                         self.run(body)
+                case ast.Return(value):
+                    self.names.setdefault("return", self.value(value))
                 case ast.Expr(ast.Call(ast.Attribute(owner, "append"), [item])):
                     if isinstance(listed := self.value(owner), list):
                         listed.append(self.value(item))
@@ -102,17 +112,26 @@ class Scope:
         return self._row(call.args), {x.arg: self.value(x.value) for x in call.keywords if x.arg}
 
     def enter(self, owner: Class, method: ast.FunctionDef, args: list[Any], named: Names) -> Scope:
-        """The scope of a call. `args` begins with `self`."""
-        scope = Scope(self.project, owner.file, {"__class__": owner}, self.depth + 1)
-        parameters = parameters_of(method)
+        """The scope of a method's call. `args` begins with `self`."""
+        known = {"__class__": owner, "self": args[0], **named}
+        return self._called(owner.file, parameters_of(method), args[1:], known)
+
+    def _called(
+        self, file: SourceFile, parameters: Parameters, args: list[Any], named: Names
+    ) -> Scope:
+        scope = self.inner(file, {})
         scope.names |= {name: scope.value(default) for name, (_, default) in parameters.items()}
-        scope.names |= dict(zip(["self", *parameters], args, strict=False)) | named
+        scope.names |= dict(zip(parameters, args, strict=False)) | named
         return scope
+
+    def _returned_by(self, function: ast.FunctionDef) -> Any:
+        self.run(function.body)
+        return self.names.get("return")
 
     def construct(self, made: Class, args: list[Any], keywords: Names) -> Instance:
         instance = Instance(made)
         for one in reversed(self.project.lineage(made)):
-            Scope(self.project, one.file, instance.attributes, self.depth + 1).run(one.node.body)
+            self.inner(one.file, instance.attributes).run(one.node.body)
         self._initialise(instance, made, args, keywords)
         return instance
 
@@ -150,7 +169,10 @@ class Scope:
             case ast.UnaryOp(ast.USub(), operand):
                 return -self.value(operand)
             case ast.BinOp(left, op, right):
-                return ARITHMETIC[type(op)](self.value(left), self.value(right))
+                operands = self.value(left), self.value(right)
+                # A tensor that is scaled keeps its shape, which is all that matters of it.
+                tensor = next((x for x in operands if isinstance(x, TorchCall)), None)
+                return tensor or ARITHMETIC[type(op)](*operands)
             case ast.ListComp(element, [loop]) | ast.GeneratorExp(element, [loop]):
                 return [self._element(element, loop.target, x) for x in self.items(loop.iter)]
             case ast.Call() if self.depth <= MOST_DEPTH:
@@ -161,6 +183,13 @@ class Scope:
         name, (args, keywords) = self.file.full_name(call.func), self.arguments(call)
         if made := self.project.class_named(call.func, self.file):
             return self.construct(made, args, keywords)
+        for function in self.file.tree.body:
+            if isinstance(function, ast.FunctionDef) and function.name == name:
+                parameters = parameters_of(function, is_method=False)
+                return self._called(self.file, parameters, args, keywords)._returned_by(function)
+        if name.startswith("self.") and isinstance(model := self.names.get("self"), Instance):
+            found = self.project.method(model.of, name.removeprefix("self."))
+            return found and self.enter(*found, [model, *args], keywords)._returned_by(found[1])
         if name in ("torch.nn.Sequential", "torch.nn.ModuleList"):
             # Either is known as the plain list of its layers.
             if args and isinstance(args[0], dict):
@@ -175,8 +204,7 @@ class Scope:
     def _global(self, name: str) -> Any:
         if self.depth > MOST_DEPTH:
             return None
-        outer = Scope(self.project, self.file, depth=self.depth + 1)
-        return outer.value(assigned(name, self.file.tree.body))
+        return self.inner(self.file, {}).value(assigned(name, self.file.tree.body))
 
     def _element(self, element: ast.AST, target: ast.AST, item: Any) -> Any:
         self.assign(target, item)
@@ -189,13 +217,14 @@ class Scope:
         return row
 
 
-def parameters_of(method: ast.FunctionDef) -> dict[str, tuple[ast.expr | None, ast.expr | None]]:
-    """The annotation and the default of each but `self`."""
-    given = method.args
+def parameters_of(function: ast.FunctionDef, is_method: bool = True) -> Parameters:
+    """Without `self`."""
+    given = function.args
     positional = [*given.posonlyargs, *given.args]
     defaults = [*[None] * (len(positional) - len(given.defaults)), *given.defaults]
     pairs = zip([*positional, *given.kwonlyargs], [*defaults, *given.kw_defaults], strict=True)
-    return {x.arg: (x.annotation, default) for x, default in list(pairs)[1:]}
+    taken = list(pairs)[1:] if is_method else pairs
+    return {x.arg: (x.annotation, default) for x, default in taken}
 
 
 def assigned(name: str, statements: list[ast.stmt]) -> ast.expr | None:

@@ -21,10 +21,11 @@ class Location:
     folder: Path  # that must be on sys.path, from the project's own
     module: str
 
-    def import_line(self, name: str) -> str:
-        if all(x.isidentifier() and not iskeyword(x) for x in self.module.split(".")):
-            return f"from {self.module} import {name}"
-        return f"{name} = importlib.import_module({quoted(self.module)}).{name}"
+    def import_line(self, name: str, alias: str = "") -> str:
+        if not all(x.isidentifier() and not iskeyword(x) for x in self.module.split(".")):
+            return f"{alias or name} = importlib.import_module({quoted(self.module)}).{name}"
+        line = f"from {self.module} import {name}"
+        return f"{line} as {alias}" if alias else line
 
 
 def quoted(text: str) -> str:

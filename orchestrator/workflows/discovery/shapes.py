@@ -29,6 +29,7 @@ OF_SEQUENCES = {
     "MultiheadAttention": (0, "embed_dim"),
     **dict.fromkeys(("TransformerEncoderLayer", "TransformerDecoderLayer"), (0, "d_model")),
 }
+OF_ATTENTION = ("scaled_dot_product_attention", "transpose", "permute")
 OF_IMAGES = re.compile(r"(?:Conv|ConvTranspose|BatchNorm|InstanceNorm)(\d)d")
 WINDOW = re.compile(r"(conv|max_?pool|avg_?pool)\dd", re.IGNORECASE)
 
@@ -41,7 +42,8 @@ def input_for(steps: list[TorchCall], side: int | None = None) -> str | None:
             continue
         if step.name in ("Embedding", "EmbeddingBag"):
             count = step.argument(0, "num_embeddings")
-            return f"torch.randint({count}, ({BATCH}, {LENGTH}))" if _is_size(count) else None
+            length = _fixed_length(steps[index:]) or LENGTH
+            return f"torch.randint({count}, ({BATCH}, {length}))" if _is_size(count) else None
         shape = _shape_for(step, steps[index + 1 :], rank, side)
         if shape and all(map(_is_size, shape)):
             return f"torch.randn({', '.join(map(str, shape))})"
@@ -59,7 +61,9 @@ def _shape_for(
         return None
     if step.name in LAST_AXIS:
         size = step.argument(*LAST_AXIS[step.name])
-        takes_sequences = any(later.name in OF_SEQUENCES for later in rest)
+        if length := _fixed_length(rest):
+            return [BATCH, length, size]
+        takes_sequences = any(later.name in (*OF_SEQUENCES, *OF_ATTENTION) for later in rest)
         return _rows_of(size if isinstance(size, list) else [size], rank or 2 + takes_sequences)
     if step.name in OF_SEQUENCES:
         return _rows_of([step.argument(*OF_SEQUENCES[step.name])], 3)
@@ -73,6 +77,12 @@ def _shape_for(
         linear = next((x for x in rest if not KEEPS_SHAPE.fullmatch(x.name)), step)
         return [BATCH, linear.argument(0, "in_features")] if linear.name == "Linear" else None
     return None
+
+
+def _fixed_length(steps: list[TorchCall]) -> int | None:
+    """That of a table of positions, which is added to the whole sequence."""
+    tables = (_sizes_of(step.args) for step in steps if step.name == "broadcast")
+    return next((x[-2] for x in tables if x[1:] and _is_size(x[-2]) and x[-2] > 1), None)
 
 
 def _side_for(steps: list[TorchCall], axes: int) -> int | None:
