@@ -7,10 +7,12 @@ import threading
 
 import nox
 
+# Popped, so that the commands that it starts do not inherit it.
 ORDER = json.loads(os.environ.pop("REGRESS_ORDER"))
 
 
 def end_with_host() -> None:
+    """The read returns only once the host has died and its end of the pipe is closed."""
     os.read(int(ORDER["lifeline"]), 1)
     os.killpg(0, signal.SIGKILL)
 

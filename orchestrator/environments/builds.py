@@ -58,6 +58,7 @@ class Builder:
             return self._interpreter(spec.interpreter)
         folder = self.state / "environments" / name
         make_ignored_folder(folder)
+        # One lock lets a single run build. The other is shared by the runs that use the result.
         with FileLock(folder / "building.lock"):
             in_use = self.held.enter_context((folder / "in-use.lock").open("w"))
             install = None if spec.interpreter else self._needed_install(spec, folder)
@@ -143,7 +144,7 @@ class Builder:
     def _nox(
         self, what: str, spec: tables.Environment, folder: Path, installs: list, commands: list
     ) -> None:
-        lifeline, keep_alive = os.pipe()
+        lifeline, keep_alive = os.pipe()  # nox ends itself when this closes, as after a SIGKILL
         order = {"root": str(self.root), "installs": installs, "commands": commands}
         order |= {"lifeline": str(lifeline), "python": spec.python or "", "backend": "none"}
         command = [sys.executable, "-m", "nox", "--nocolor", "--error-on-missing-interpreters"]
@@ -170,6 +171,7 @@ class Builder:
                 start_new_session=True,
             )
             self.running.add(process.pid)
+            # `close` may have run just before this process was on its list.
             if self.closed.is_set():
                 os.killpg(process.pid, signal.SIGKILL)
             status = process.wait()

@@ -157,11 +157,12 @@ def _facts(interpreter: str, settings: dict[str, str], root: Path) -> list:
 
 
 def _packages(folders: list[Path]) -> dict[str, str]:
+    """From the names of folders, since reading each package's metadata is far slower."""
     found: dict[str, str] = {}
     for folder in folders:
         for entry in folder.glob("*-*.dist-info"):
             name, _, version = entry.stem.partition("-")
-            found.setdefault(canonicalize_name(name), version)
+            found.setdefault(canonicalize_name(name), version)  # the first on sys.path wins
     return dict(sorted(found.items()))
 
 

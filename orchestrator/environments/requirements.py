@@ -17,11 +17,12 @@ from orchestrator.results import digest
 from orchestrator.spec import tables
 
 OPTION = re.compile(r"(--[\w-]+|-[a-z])[= ]*(.*)", re.DOTALL)
-LISTS = {"-r", "--requirement", "--requirements"}
-LIMITS = {"-c", "-b", "--constraint", "--constraints", "--override", "--overrides"}
-LIMITS |= {"--build-constraint", "--build-constraints"}
-SOURCES = {"-f", "--find-links", "-i", "--index-url", "--extra-index-url", "--index"}
-SOURCES |= {"--default-index", "--config-file"}
+# The installers' options, by what their value names.
+REQUIREMENT_FILES = {"-r", "--requirement", "--requirements"}
+CONSTRAINT_FILES = {"-c", "-b", "--constraint", "--constraints", "--override", "--overrides"}
+CONSTRAINT_FILES |= {"--build-constraint", "--build-constraints"}
+INDEXES = {"-f", "--find-links", "-i", "--index-url", "--extra-index-url", "--index"}
+INDEXES |= {"--default-index", "--config-file"}
 EDITABLE = {"-e", "--editable"}
 ARCHIVES = (".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 # As an option, a variable or a key of uv's settings.
@@ -33,11 +34,11 @@ NAMES_TORCH_BUILD = re.compile(
     r"(?<![\w-])torch\w*\s*(@|===|==\s*[\w.*]+\+)|\btorch-\d\S*\.whl", re.IGNORECASE
 )
 
-SWAYS_INSTALL = re.compile(
+AFFECTS_INSTALL = re.compile(
     r"(PIP|UV|CMAKE|SKBUILD|SETUPTOOLS)_.*|CC|CXX|(C|CXX|CPP|LD|RUST)FLAGS|CUDA_HOME"
     r"|TORCH_CUDA_ARCH_LIST"
 )
-SWAYS_NOTHING = re.compile(
+AFFECTS_NOTHING = re.compile(
     r".*(CACHE(_DIR)?|TIMEOUT|RETRIES|PROGRESS(_BAR)?|QUIET|VERBOSE|COLOR|VERSION_CHECK|PASSWORD"
     r"|USERNAME|TOKEN|PARALLEL_LEVEL|RECURSION_DEPTH)"
 )
@@ -108,15 +109,17 @@ class InstallInputs:
     def _option(self, option: str, value: str, folder: Path, installs: bool) -> None:
         if option in EDITABLE:
             self._package(value, installs, editable=True)
-        elif option in LISTS | LIMITS:
-            self._list(folder / _as_path(value), installs and option in LISTS)
-        elif option in SOURCES and value:
+        elif option in REQUIREMENT_FILES | CONSTRAINT_FILES:
+            self._requirement_file(
+                folder / _as_path(value), installs and option in REQUIREMENT_FILES
+            )
+        elif option in INDEXES and value:
             # pip looks beside the file that names it, and then where it runs.
             for path in dict.fromkeys(start / _as_path(value) for start in (folder, self.root)):
                 self.paths.append(path)
                 self.recipe.append(self.digests.of_tree(str(path), without_tools))
 
-    def _list(self, file: Path, installs: bool) -> None:
+    def _requirement_file(self, file: Path, installs: bool) -> None:
         if (visit := (Path(os.path.realpath(file)), installs)) in self.visited:
             return
         self.visited.add(visit)
@@ -162,7 +165,7 @@ class InstallInputs:
     def _settings(self, installer: str) -> Iterator[tuple[str, str]]:
         """Variables and configuration files, as the options that they stand for."""
         for name, value in sorted(self.variables.items()):
-            if SWAYS_INSTALL.fullmatch(name) and not SWAYS_NOTHING.fullmatch(name):
+            if AFFECTS_INSTALL.fullmatch(name) and not AFFECTS_NOTHING.fullmatch(name):
                 yield _as_option(name), value
         home = Path(self.variables.get("HOME", "/"))
         folders = [self.variables.get("XDG_CONFIG_HOME") or home / ".config", "/etc"]
@@ -205,7 +208,7 @@ def _joined(arguments: Sequence[str]) -> list[str]:
     """Each option that names a path in one entry with its value."""
     entries: list[str] = []
     for argument in arguments:
-        if entries and entries[-1] in LISTS | LIMITS | SOURCES | EDITABLE:
+        if entries and entries[-1] in REQUIREMENT_FILES | CONSTRAINT_FILES | INDEXES | EDITABLE:
             entries[-1] += f" {argument}"
         else:
             entries.append(argument)
@@ -221,6 +224,7 @@ def _text(file: Path) -> str:
         content = file.read_bytes()
     except OSError:
         return ""
+    # PowerShell writes `pip freeze > requirements.txt` as UTF-16, and pip reads that.
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
     return content.decode("utf-16" if is_wide else "utf-8-sig", "replace").replace("\r\n", "\n")
 

@@ -14,6 +14,8 @@ from orchestrator.shared import wording
 from orchestrator.shared.protocol import Failure, Kind, Signature
 
 LONGEST_MESSAGE, LONGEST_TRACEBACK = 1000, 32_000
+LONGEST_CHAIN = 20  # errors may name each other as their causes
+SCRIPT_FILE = "<compile_model"  # how the file name of the lines that the gate runs begins
 OPERATOR = re.compile(r"\b(?:aten|prims)(?:\.|::)\w+")
 LISTED_ITEM = re.compile(r"^[ \t]*(?:[-*][ \t]+)?([\w.:]+),?[ \t]*$", re.MULTILINE)
 COMPILER_DIAGNOSTIC = re.compile(r"\berror: .*")
@@ -50,13 +52,10 @@ class CannotRun(Exception):
 def failure_from(error: BaseException, kind: Kind, stage: str | None) -> Failure:
     root = root_cause(error)
     headline = _headline(root)
-    frames = traceback.extract_tb(root.__traceback__)
-    # A bare "IndexError: list index out of range" is told from another by who raised it.
-    raiser = f" in {frames[-1].name}" if frames else ""
     text = "".join(traceback.format_exception(error))
     if len(text) > LONGEST_TRACEBACK:
         text = f"{text[: LONGEST_TRACEBACK // 2]}\n[...]\n{text[-LONGEST_TRACEBACK // 2 :]}"
-    signature = Signature(kind, stage, normalise(headline) + raiser)
+    signature = Signature(kind, stage, normalise(headline) + _raiser(root, stage))
     failure = Failure(signature, headline, text, type(root).__name__, listed=_listed(root))
     return replace(failure, origin=_origin(error))
 
@@ -79,10 +78,19 @@ def native_cause(failure: Failure, log: str) -> Failure:
     return replace(failure, signature=signature, message=f"{failure.message}: {reason}")
 
 
+def _raiser(error: BaseException, stage: str | None) -> str:
+    """A bare "IndexError: list index out of range" is told from another by who raised it."""
+    if not (frames := traceback.extract_tb(error.__traceback__)):
+        return ""
+    # The lines that compile a model stand in no function, so their stage names them.
+    is_stage = frames[-1].name == "<module>" and frames[-1].filename.startswith(SCRIPT_FILE)
+    return f" in do_{stage}" if is_stage else f" in {frames[-1].name}"
+
+
 def _causes(error: BaseException) -> list[BaseException]:
     """The error, and all that it wraps."""
     chain = [error]
-    for _ in range(20):
+    for _ in range(LONGEST_CHAIN):
         wrapped = (getattr(chain[-1], name, None) for name in WORDING.wrapped_in)
         inner = next(filter(None, wrapped), chain[-1].__cause__)
         if not isinstance(inner, BaseException):
@@ -99,12 +107,14 @@ def _origin(error: BaseException) -> str:
     frames = list(traceback.walk_tb(root.__traceback__))
     if frames and not str(root).strip():
         frame, line = frames[-1]
+        # From the package's own folder, so that the place is the same on every machine.
         depth = frame.f_globals.get("__name__", "").count(".") + 1 + ("__path__" in frame.f_globals)
         told.append(f"at {'/'.join(Path(frame.f_code.co_filename).parts[-depth:])}:{line}")
     return ", ".join(told)
 
 
 def _listed(error: BaseException) -> str:
+    """The operators below the first line, which tell apart two errors with one headline."""
     first, _, rest = str(error).strip().partition("\n")
     items = LISTED_ITEM.findall(rest.partition("\n\n")[0]) if first.endswith(":") else []
     return " ".join(sorted({*items, *OPERATOR.findall(rest)}))

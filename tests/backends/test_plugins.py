@@ -2,7 +2,7 @@
 
 import pytest
 from backends.shipped import adopt, dumped
-from support import REPOSITORY, run_reproducer
+from support import REPOSITORY, case_text, run_reproducer
 
 STAGED = """
 import torch
@@ -120,3 +120,8 @@ def test_any_name_and_any_option_reaches_the_function(warm):
     backends = (f'[backends.{x}]\ncompiler = "{name}"\n{options}\n' for x, name in names.items())
     warm.pipeline(backends="".join(backends))
     assert list(warm.run("--no-reduce").column("outcome").values()) == ["passed"] * 2
+
+
+def test_an_error_in_a_stage_s_own_line_is_named_after_the_stage(examine):
+    report = examine(case_text(), "operator:add")
+    assert report.failure.signature.cause.endswith(" in do_compile")

@@ -11,7 +11,7 @@ from orchestrator.shared import picture
 from orchestrator.shared.protocol import DUMPS, Backend, Checks, Fault, Kind, Promise, Stage
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.compilers.graphs import picture_nodes
-from orchestrator.worker.compilers.names import missing, unknown
+from orchestrator.worker.compilers.names import missing_name, unknown
 from orchestrator.worker.compilers.planting import Planting
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.failures import Failed
@@ -122,14 +122,14 @@ class Compiler:
         return False
 
     def failed_while_running(self, error: Exception, journal: Journal) -> Failed:
-        return missing(error) or journal.failed(error, "run")
+        return missing_name(error) or journal.failed(error, "run")
 
     def failed_while_compiling(self, error: Exception, journal: Journal) -> Failed:
         kind: Kind = "unsupported" if self.is_unsupported(error) else "compile"
-        return missing(error) or journal.failed(error, kind)
+        return missing_name(error) or journal.failed(error, kind)
 
     def checks_of(self, stage: Stage) -> dict[str, Any]:
-        return _stated(self.backend, stage)
+        return _given_checks(self.backend, stage)
 
     def keep(self, stage: str, artifact: Any) -> None:
         self.artifacts[stage] = artifact
@@ -140,22 +140,24 @@ class Compiler:
         checks = self.checks_of(stage)
         if checks.pop("dump", False):
             _dump(stage.name, artifact, journal)
-        self.hold_to(stage, checks, artifact, breaks)
+        self.apply_checks(stage, checks, artifact, breaks)
 
-    def hold_to(self, stage: Stage, checks: dict[str, Any], artifact: Any, breaks: int) -> None:
+    def apply_checks(
+        self, stage: Stage, checks: dict[str, Any], artifact: Any, breaks: int
+    ) -> None:
         for broken in inspection.broken_checks(artifact, breaks, **checks):
             failed = Failed.because("check", stage.name, ": ".join(broken[:2]), broken.cause)
             raise Failed(replace(failed.failure, reducible=broken.too_much))
 
     def check_line(self, script: Script, stage: Stage, *arguments: str) -> list[str]:
-        checks = _stated(only_the_broken_check(self.backend, script.failure.signature), stage)
+        checks = _given_checks(only_the_broken_check(self.backend, script.failure.signature), stage)
         if not checks:
             return []
         script.use_portable("inspection", "assert_checks")
         return [call("assert_checks", *arguments, **checks)]
 
 
-def _stated(backend: Backend, stage: Stage) -> dict[str, Any]:
+def _given_checks(backend: Backend, stage: Stage) -> dict[str, Any]:
     checks = asdict(backend.checks.get(stage.name, stage.checks))
     return {key: value for key, value in checks.items() if value != getattr(Checks(), key)}
 

@@ -14,6 +14,12 @@ RELAX_PARAMETER = re.compile(r"(\w+): R\.Tensor\((.*?\"\w+\")\)")
 RELAX_BINDING = re.compile(r"^\s+(\w+)(?:: (.*?))? = (R\.[\w.]+|cls\.\w+)?(.*)$", re.MULTILINE)
 
 
+class Unquoted(str):
+    """Text that stands without quotes inside a list."""
+
+    __repr__ = str.__str__
+
+
 def type_text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(type_text, value))

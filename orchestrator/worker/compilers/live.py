@@ -12,8 +12,9 @@ import torch
 
 from orchestrator.shared.protocol import Failure, Signature
 from orchestrator.worker import portable
-from orchestrator.worker.compilers.names import LINES, resolve
+from orchestrator.worker.compilers.names import resolve
 from orchestrator.worker.compilers.script import Script, Traits
+from orchestrator.worker.failures import SCRIPT_FILE
 
 # The lines are those that the script of the unreduced case has.
 ANY_MODEL = Traits(True, True, True, True, True, original=True)
@@ -27,17 +28,17 @@ class LiveScript(Script):
     def __init__(self, traits: Traits = ANY_MODEL, **variables: Any) -> None:
         super().__init__(traits, NO_FAILURE)
         self.variables = {"__name__": "compile_model", "torch": torch, **variables}
-        self.file, self.done = f"{LINES} {next(_NUMBERS)}>", 0
-        self.frame = "load"  # what a traceback calls the next lines, and so part of a signature
+        self.file, self.done = f"{SCRIPT_FILE} {next(_NUMBERS)}>", 0
 
     def run(self) -> Any:
         """Runs the lines that have not run yet, and returns the artifact."""
         self.lines[self.done : self.done] = dict.fromkeys(self.imports)
         self.imports.clear()
+        # Blank lines keep the line numbers, so that a traceback and pdb show the whole script.
         source = "\n" * self.done + "\n".join(self.lines[self.done :])
         self.done = len(self.lines)
         linecache.cache[self.file] = (0, None, [f"{line}\n" for line in self.lines], self.file)
-        exec(compile(source, self.file, "exec").replace(co_name=self.frame), self.variables)
+        exec(compile(source, self.file, "exec"), self.variables)
         return self.variables.get(self.artifact)
 
     def given(self, name: str, expression: str, in_gate: Callable[[], Any]) -> None:

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.shared.errors import no_such
-from orchestrator.worker.failures import Failed, failure_from, root_cause
+from orchestrator.worker.failures import SCRIPT_FILE, Failed, failure_from, root_cause
 
-LINES = "<compile_model"  # how the file name of the lines that the gate runs begins
-OWN_CODE = (LINES, f"{Path(__file__).parents[1]}/")
+OWN_CODE = (SCRIPT_FILE, f"{Path(__file__).parents[1]}/")
 UNFIT = "regress cannot drive this version of the compiler"
 
 
@@ -22,7 +21,7 @@ def resolve(reference: str) -> Any:
     try:
         return pkgutil.resolve_name(reference)
     except Exception as error:
-        raise _broken(f'cannot load "{reference}"', error) from error
+        raise _infrastructure_failure(f'cannot load "{reference}"', error) from error
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> Failed:
@@ -36,14 +35,14 @@ def require(*references: str) -> None:
         try:
             pkgutil.resolve_name(reference)
         except (AttributeError, ImportError) as error:
-            raise _broken(f"{UNFIT}, which lacks {reference}", error) from error
+            raise _infrastructure_failure(f"{UNFIT}, which lacks {reference}", error) from error
 
 
-def silent(hook: str, stage: str) -> Failed:
+def hook_not_called(hook: str, stage: str) -> Failed:
     return Failed.because("infrastructure", stage, f"{UNFIT}: {hook}")
 
 
-def missing(error: Exception) -> Failed | None:
+def missing_name(error: Exception) -> Failed | None:
     """If regress's own code asked for a module, a member of one or a private name in vain."""
     cause = root_cause(error)
     frames = traceback.extract_tb(cause.__traceback__)
@@ -52,10 +51,10 @@ def missing(error: Exception) -> Failed | None:
         and (inspect.ismodule(cause.obj) or (cause.name or "").startswith("_"))
     )
     if is_name and frames and frames[-1].filename.startswith(OWN_CODE):
-        return _broken(UNFIT, error)
+        return _infrastructure_failure(UNFIT, error)
     return None
 
 
-def _broken(what: str, error: Exception) -> Failed:
+def _infrastructure_failure(what: str, error: Exception) -> Failed:
     failure = failure_from(error, "infrastructure", None)
     return Failed(replace(failure, message=f"{what}: {failure.message}"))

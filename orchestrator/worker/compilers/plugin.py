@@ -29,31 +29,35 @@ class Plugin(StagedCompiler):
         is_list = isinstance(self.found, list | tuple)
         functions = self.found if is_list else [self.found]
         if not functions or not all(map(callable, functions)):
-            raise self._misdeclared("is neither a function nor a list of functions")
+            raise self._declaration_error("is neither a function nor a list of functions")
         self.functions = {
             getattr(x, "__name__", "") if is_list else "compile": x for x in functions
         }
         if len(self.functions.keys() - {"", "export"}) < len(functions):
-            raise self._misdeclared('needs a name of its own for each stage, other than "export"')
+            raise self._declaration_error(
+                'needs a name of its own for each stage, other than "export"'
+            )
         self.promised = frozenset(getattr(functions[-1], "promises", ()))
         for promise in self.promised - set(get_args(Promise)):
-            raise self._misdeclared(f"has {no_such('promise', str(promise), get_args(Promise))}")
+            raise self._declaration_error(
+                f"has {no_such('promise', str(promise), get_args(Promise))}"
+            )
         try:
             self.parts = {name: plugin_parts.parts_of(x) for name, x in self.functions.items()}
         except ValueError as error:
-            raise self._misdeclared(str(error)) from None
+            raise self._declaration_error(str(error)) from None
         given = {stage.name: stage for stage in self.backend.stages}
         names = ["export", *self.functions]
         for name in (*given, *self.backend.checks):
             if name not in names:
-                raise self._misdeclared(f'has no stage "{name}". It has {", ".join(names)}')
+                raise self._declaration_error(f'has no stage "{name}". It has {", ".join(names)}')
         chosen = dict.fromkeys(["export", *(given or names)])
         for name in self.backend.checks.keys() - chosen:
-            raise self._misdeclared(f'does not run its stage "{name}", which has checks')
+            raise self._declaration_error(f'does not run its stage "{name}", which has checks')
         running = (function for name, function in self.functions.items() if name in chosen)
         taken = {name for function in running for name in self._taken_by(function)}
         for name in self.backend.options.keys() - taken:
-            raise self._misdeclared(f'has no stage that takes the option "{name}"')
+            raise self._declaration_error(f'has no stage that takes the option "{name}"')
         return tuple(given.get(name) or Stage(name) for name in chosen)
 
     def known_parts(self) -> Collection[str]:
@@ -61,7 +65,7 @@ class Plugin(StagedCompiler):
 
     def refuse_unknown_parts(self) -> None:
         if self.backend.disable and not self.known_parts():
-            raise self._misdeclared(
+            raise self._declaration_error(
                 f'declares no parts, so "{self.backend.disable[0]}" cannot be disabled.'
                 " List them in the attribute `parts` of its function"
             )
@@ -80,9 +84,6 @@ class Plugin(StagedCompiler):
 
     def is_unsupported(self, error: Exception) -> bool:
         return any(isinstance(x, NotImplementedError) for x in (error, root_cause(error)))
-
-    def frame_of(self, stage: Stage) -> str:
-        return "_do"
 
     def define_stage(self, stage: Stage, script: Script) -> None:
         if stage.function or stage.name == "export":
@@ -108,7 +109,7 @@ class Plugin(StagedCompiler):
 
     def define_call(self, script: Script) -> str:
         name, self.is_flat = script.artifact, self._is_flat(self.running[-1].name)
-        if not (self._is_whole() or name == "exported"):
+        if not (self._runs_last_stage() or name == "exported"):
             script.add(f"if isinstance({name}, torch.export.ExportedProgram):")
             script.add(f"    {name} = {name}.module()")
         if not self.is_flat:
@@ -122,13 +123,15 @@ class Plugin(StagedCompiler):
         return "compiled"
 
     def load(self, artifact: Any) -> None:
-        if self._is_whole() and isinstance(artifact, torch.export.ExportedProgram):
+        if self._runs_last_stage() and isinstance(artifact, torch.export.ExportedProgram):
             raise TypeError("the compiler must give a callable, such as program.module()")
-        if not (self._is_whole() or self.backend.stop or callable(artifact)):
-            raise self._misdeclared(f'has nothing to run after its stage "{self.stages[-1].name}"')
+        if not (self._runs_last_stage() or self.backend.stop or callable(artifact)):
+            raise self._declaration_error(
+                f'has nothing to run after its stage "{self.stages[-1].name}"'
+            )
         super().load(artifact)
 
-    def _is_whole(self) -> bool:
+    def _runs_last_stage(self) -> bool:
         return self.running[-1].name == list(self.functions)[-1]
 
     def _is_flat(self, stage: str) -> bool:
@@ -139,5 +142,5 @@ class Plugin(StagedCompiler):
         takes_all = function is self.found or inspect.getfullargspec(function).varkw
         return self.backend.options if takes_all else named_by(function, self.backend.options)
 
-    def _misdeclared(self, text: str) -> Failed:
+    def _declaration_error(self, text: str) -> Failed:
         return Failed.because("infrastructure", None, f'"{self.backend.compiler}" {text}')

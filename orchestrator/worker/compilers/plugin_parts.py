@@ -48,7 +48,7 @@ def traced(stage: Any, disabled: tuple[str, ...], journal: Journal) -> Iterator[
     before, pending = sys.getprofile(), ExitStack()
     for part in parts.values():
         pending.enter_context(journal.touching(part, str))  # which counts only after a crash
-    sys.setprofile(_Calls(journal, watched) if watched else before)
+    sys.setprofile(_PartProfiler(journal, watched) if watched else before)
     try:
         yield
     finally:
@@ -59,7 +59,7 @@ def traced(stage: Any, disabled: tuple[str, ...], journal: Journal) -> Iterator[
 
 
 @dataclass
-class _Calls:
+class _PartProfiler:
     """A profiler, since a stage may hold its parts where no patch would reach them."""
 
     journal: Journal

@@ -47,7 +47,7 @@ class StagedCompiler(Compiler):
     def compile(self, case: Case, model: Any, journal: Journal, eager_stream: bool) -> Function:
         self.case, self.journal, self.eager_stream = case, journal, eager_stream
         journal.report.methods = case.has_methods
-        if case.has_methods and (obstacle := self.obstacle_to_methods()):
+        if case.has_methods and (obstacle := self.why_not_several_methods()):
             raise CannotRun(f"the case has get_methods(), and this backend has {obstacle}")
         with journal.step("load", "parse"):
             register_dataclasses(journal.expected.classes)
@@ -74,7 +74,7 @@ class StagedCompiler(Compiler):
     def returns_list(self) -> bool:
         return self.is_flat
 
-    def obstacle_to_methods(self) -> str | None:
+    def why_not_several_methods(self) -> str | None:
         """Why it cannot make one program of several methods, with one state."""
         return "a compiler that takes one method"
 
@@ -87,9 +87,10 @@ class StagedCompiler(Compiler):
             define: Definition = partial(self.define_stage, stage)
             if self.planting and stage is lowering:
                 define = self.planting.around_stage(define)
-            with script.watched(partial(self._watching, stage)):
+            with script.watched(partial(self._in_stage, stage)):
                 define(script)
             script.add(*self.check_line(script, stage, script.artifact))
+            # The script of a broken budget measures these.
             if script.failure.signature.cause in ("budgets.bytes", "budgets.memory"):
                 script.add(f"ARTIFACTS.append({script.artifact})")
         if self.planting and not (lowering or self.backend.stop):
@@ -121,10 +122,6 @@ class StagedCompiler(Compiler):
     def variable_after(self, stage: str, script: Script) -> str:
         """What a script calls the artifact of a stage; its later lines go by that name."""
         return "exported" if stage == "export" else "compiled"
-
-    def frame_of(self, stage: Stage) -> str:
-        """What a traceback calls the stage's lines. Bug ids that pipelines pin hold these names."""
-        return "_do" if stage.function else f"do_{stage.name}"
 
     def before_stage(self, stage: Stage) -> None:
         """In the gate only, as are the methods below."""
@@ -168,12 +165,11 @@ class StagedCompiler(Compiler):
         script.finish(compiled)
 
     @contextmanager
-    def _watching(self, stage: Stage, script: LiveScript) -> Iterator[None]:
+    def _in_stage(self, stage: Stage, script: LiveScript) -> Iterator[None]:
         self.journal.enter(stage.name)
         self.before_stage(stage)
-        script.frame = self.frame_of(stage)
         yield
-        artifact, script.frame = script.variables[script.artifact], "load"
+        artifact = script.variables[script.artifact]
         if stage.name == "export":
             self.exported = artifact
         self.after_stage(stage, script, artifact)

@@ -26,15 +26,16 @@ from orchestrator.worker.compilers.executorch import (
 )
 from orchestrator.worker.compilers.executorch.kernels import kernels_of
 from orchestrator.worker.compilers.executorch.parts import PARTITIONING
-from orchestrator.worker.compilers.executorch.tracing import Tracer, graph_text
+from orchestrator.worker.compilers.executorch.tracing import PartRecorder, graph_text
 from orchestrator.worker.compilers.live import LiveScript
-from orchestrator.worker.compilers.names import missing, require
+from orchestrator.worker.compilers.names import missing_name, require
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.compilers.staged import StagedCompiler, flat_inputs
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.literals import call, literal
 from orchestrator.worker.portable import edge_passes, inspection
 
+# 0x14 is the runtime's code for a missing kernel.
 LACKS_OPERATOR = re.compile(r"not in Core ATen|not Aten Canonical|Missing out variants|0x:?14\b")
 VARIABLES = {"quantize": "model", "export": "exported", "to_executorch": "program"}
 
@@ -56,7 +57,7 @@ class ExecuTorch(StagedCompiler):
     def is_unsupported(self, error: Exception) -> bool:
         return bool(LACKS_OPERATOR.search(str(error)))
 
-    def obstacle_to_methods(self) -> str | None:
+    def why_not_several_methods(self) -> str | None:
         return "a planted fault" if self.planting else methods.obstacle(self.backend, self.running)
 
     def known_parts(self) -> Collection[str]:
@@ -66,19 +67,19 @@ class ExecuTorch(StagedCompiler):
         def define(script: Script) -> None:
             own = [name for name in names if name in self._own_passes()]
             script.add(*(f"# Leave {name} out of the passes that you run." for name in own))
-            parts.switch_off_for_good(script, names)
+            parts.switch_off_permanently(script, names)
 
         return excerpt(define)
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        tracing = Tracer(self.journal).watching() if self.backend.traced else nullcontext()
+        tracing = PartRecorder(self.journal).watching() if self.backend.traced else nullcontext()
         with super().compiling(), tracing:
             yield
 
     def define_start(self, script: Script) -> None:
         if not script.traits.methods:
-            runtime.define_arrangement(script)
+            runtime.define_input_layouts(script)
 
     def define_stage(self, stage: Stage, script: Script) -> None:
         with parts.switched_off(script, self.backend.disable, stage.name):
@@ -105,10 +106,12 @@ class ExecuTorch(StagedCompiler):
             line = call("run_pass", script.artifact, literal(one["name"]), **one["options"])
             script.assign(script.artifact, line)
 
-    def define_to_edge(self, script: Script, etrecord: bool) -> None:
+    def define_to_edge(self, script: Script, etrecord: bool = False) -> None:
         script.assign("edge", call("exir.to_edge", *_edge_arguments(script, etrecord)))
 
-    def define_partition(self, script: Script, partitioner: str, options: Options = None) -> None:
+    def define_partition(
+        self, script: Script, partitioner: str = "xnnpack", options: Options = None
+    ) -> None:
         if partitioner == "xnnpack":
             script.assign("edge", f"edge.to_backend({_xnnpack(script, options)})")
         elif partitioner != "none":
@@ -120,8 +123,8 @@ class ExecuTorch(StagedCompiler):
     def define_to_edge_transform_and_lower(
         self,
         script: Script,
-        etrecord: bool,
-        partitioner: str,
+        etrecord: bool = False,
+        partitioner: str = "xnnpack",
         options: Options = None,
         passes: Passes | None = None,
     ) -> None:
@@ -150,7 +153,7 @@ class ExecuTorch(StagedCompiler):
         script.add(f'passes = [{script.use_name(private.KEEP_STATE)}([""])] if mutated else []')
         script.assign("program", "edge.to_executorch(exir.ExecutorchBackendConfig(passes=passes))")
 
-    def define_serialize(self, script: Script, golden: bool) -> None:
+    def define_serialize(self, script: Script, golden: bool = False) -> None:
         """The program has its bytes already."""
 
     def define_call(self, script: Script) -> str:
@@ -164,7 +167,7 @@ class ExecuTorch(StagedCompiler):
         self.is_flat, data = not script.traits.methods, "program.buffer"
         if any(x.function for x in self.running if x.name in ("to_executorch", "serialize")):
             data = 'getattr(program, "buffer", program)'
-        with script.watched(self._starting):
+        with script.watched(self._loading_runtime):
             if script.traits.methods:
                 return methods.define_call(script, data, self.backend.threads)
             if runner := self.backend.runner:
@@ -181,10 +184,6 @@ class ExecuTorch(StagedCompiler):
         if stage in ("run_passes", "serialize"):
             return script.artifact
         return VARIABLES.get(stage, "edge")
-
-    def frame_of(self, stage: Stage) -> str:
-        frames = {"quantize": "quantize", **dict.fromkeys(PARTITIONING, "_partitioners")}
-        return "_do" if stage.function else frames.get(stage.name, f"do_{stage.name}")
 
     def before_stage(self, stage: Stage) -> None:
         require(*private.NAMES)
@@ -230,12 +229,11 @@ class ExecuTorch(StagedCompiler):
         return any(stage.options.get("partitioner") != "none" for stage in stages)
 
     @contextmanager
-    def _starting(self, script: LiveScript) -> Iterator[None]:
+    def _loading_runtime(self, script: LiveScript) -> Iterator[None]:
         journal, data = self.journal, inspection.bytes_of(script.run())
         journal.report.metrics["bytes"] = len(data)
         if self._asks_for("golden"):
             self._write_golden_files(data)
-        script.frame = "_runner" if self.backend.runner else "_method"
         if self.backend.runner:
             journal.enter("run")
         try:
@@ -243,7 +241,8 @@ class ExecuTorch(StagedCompiler):
         except Failed:
             raise
         except Exception as error:
-            if not self.backend.runner and (self.is_unsupported(error) or missing(error)):
+            # A kernel that the runtime lacks shows as it loads, and counts as unsupported.
+            if not self.backend.runner and (self.is_unsupported(error) or missing_name(error)):
                 raise
             journal.enter("run")
             raise journal.failed(error, "run") from error

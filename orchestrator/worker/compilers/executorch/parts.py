@@ -33,12 +33,12 @@ class Switch:
     def part(self) -> Part:
         return Part(self.owner.__name__, place_of(self.owner), self.breadth)
 
-    def stand_ins(self, script: Script) -> list[tuple[str, str, str]]:
+    def replacements(self, script: Script) -> list[tuple[str, str, str]]:
         """The class, a method and its stand-in, as the script names them."""
         script.use(self.owner.__module__, self.owner.__name__)
         if self.breadth == PASS:
             script.use_name(private.PASS_RESULT)
-        return [(self.owner.__name__, *x) for x in private.STAND_INS[self.breadth].items()]
+        return [(self.owner.__name__, *x) for x in private.REPLACEMENTS[self.breadth].items()]
 
 
 @functools.cache
@@ -64,18 +64,20 @@ def switched_off(script: Script, names: Iterable[str], stage: str) -> Iterator[N
         return
     script.use("unittest", "mock")
     patches = [
-        call("mock.patch.object", owner, literal(method), stand_in)
+        call("mock.patch.object", owner, literal(method), replacement)
         for switch in chosen
-        for owner, method, stand_in in switch.stand_ins(script)
+        for owner, method, replacement in switch.replacements(script)
     ]
     header = ["with (", *(f"    {patch}," for patch in patches), "):"]
     body = [f"    {line}".rstrip() for line in script.lines[start:]]
     script.lines[start:] = (header if patches[1:] else [f"with {patches[0]}:"]) + body
 
 
-def switch_off_for_good(script: Script, names: Iterable[str]) -> None:
+def switch_off_permanently(script: Script, names: Iterable[str]) -> None:
     for switch in _chosen(names):
-        script.add(*(f"{a}.{b} = {stand_in}" for a, b, stand_in in switch.stand_ins(script)))
+        script.add(
+            *(f"{a}.{b} = {replacement}" for a, b, replacement in switch.replacements(script))
+        )
 
 
 def _chosen(names: Iterable[str]) -> list[Switch]:

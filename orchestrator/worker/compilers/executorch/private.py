@@ -40,7 +40,7 @@ PART_NAMES = (
     "executorch.backends.xnnpack.partition.config:XNNPartitionerConfig.check_constraints",
 )
 # The methods through which each kind of part works, and what makes it do nothing.
-STAND_INS = {
+REPLACEMENTS = {
     RULE: {"check_constraints": "lambda *_: False"},
     PASS: {"__call__": "lambda _, graph: PassResult(graph, False)"},
     SUBSYSTEM: {MATCH_RULES: "lambda *_: []", "ops_to_not_decompose": "lambda *_: ([], None)"},

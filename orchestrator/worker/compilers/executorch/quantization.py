@@ -22,10 +22,10 @@ KERNELS = ("executorch.extension.pybindings.portable_lib", "executorch.kernels.q
 
 def define(
     script: Script,
-    quantizer: str,
-    dynamic: bool,
-    per_channel: bool,
-    calibration: int,
+    quantizer: str = "xnnpack",
+    dynamic: bool = False,
+    per_channel: bool = False,
+    calibration: int = 8,
     options: dict[str, Any] | None = None,
     keep_in_float: list[str] | None = None,
 ) -> None:
@@ -47,7 +47,7 @@ def define(
     if keep_in_float:
         script.use_portable("accuracy_modules", "keep_in_float")
         chosen = call("keep_in_float", chosen, literal(keep_in_float))
-    with script.watched(_blaming_the_pipeline):
+    with script.watched(_reporting_unknown_modules):
         script.add(f"prepared = prepare_pt2e(module, {chosen})")
     if script.traits.original:
         rows = f"case.calibration({calibration})"
@@ -87,7 +87,7 @@ def _checked(case: Case, runs: int) -> Iterator[Iterable[Call]]:
 
 
 @contextmanager
-def _blaming_the_pipeline(script: LiveScript) -> Iterator[None]:
+def _reporting_unknown_modules(script: LiveScript) -> Iterator[None]:
     try:
         yield
     except CannotKeep as error:

@@ -29,7 +29,7 @@ COPY_BACK = (
 )
 
 
-def define_arrangement(script: Script) -> None:
+def define_input_layouts(script: Script) -> None:
     """The runtime refuses any strides but those of two layouts."""
     if not script.traits.strided:
         return

@@ -18,7 +18,7 @@ from torch.fx.passes.infra.pass_base import PassBase
 
 from orchestrator.shared.blame import RULE, Part
 from orchestrator.worker.compilers.executorch import parts, private
-from orchestrator.worker.compilers.graphs import type_text
+from orchestrator.worker.compilers.graphs import Unquoted, type_text
 from orchestrator.worker.compilers.places import place, place_of
 from orchestrator.worker.failures import root_cause
 from orchestrator.worker.journal import Journal
@@ -28,7 +28,9 @@ CLAIMED = "  # handed to XNNPACK"
 
 
 @dataclass
-class Tracer:
+class PartRecorder:
+    """Wraps passes and the partitioner, and records each one that changes or claims a node."""
+
     journal: Journal
     own: dict[type, str] = field(default_factory=dict)  # the pipeline's passes, by their class
 
@@ -119,7 +121,7 @@ def graph_text(artifact: Any, claimed: Collection[Any] = ()) -> str:
         stem = target.split(".")[-2] if node.op == "call_function" and "." in target else target
         names[node] = f"{stem}_{seen[stem]}" if seen[stem] else stem
         seen[stem] += 1
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: _Bare(names[x]))
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: Unquoted(names[x]))
         listed = ", ".join([*map(repr, args), *(f"{k}={v!r}" for k, v in kwargs.items())])
         if node.op == "output":
             lines.append(f"return {listed}")
@@ -128,7 +130,3 @@ def graph_text(artifact: Any, claimed: Collection[Any] = ()) -> str:
         else:
             lines.append(f"{names[node]}: {type_text(node.meta.get('val'))}".removesuffix(": "))
     return "\n".join(lines)
-
-
-class _Bare(str):
-    __repr__ = str.__str__

@@ -56,7 +56,7 @@ class AotInductor(HasInductorParts, StagedCompiler):
         private.compile_in_this_process()
         # As in a script, where the switches stand after the export.
         if stage.name == "package":
-            self.take_turn(self.journal)
+            self.switch_and_trace(self.journal)
 
     def after_stage(self, stage: Stage, script: LiveScript, artifact: Any) -> None:
         if stage.name == "package" and not stage.function:

@@ -15,7 +15,7 @@ from orchestrator.shared.protocol import Backend
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.inductor import private, private_tracing, switches
 from orchestrator.worker.compilers.live import LiveScript
-from orchestrator.worker.compilers.names import missing, require, silent, unknown
+from orchestrator.worker.compilers.names import hook_not_called, missing_name, require, unknown
 from orchestrator.worker.compilers.planting import Planting
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.failures import Failed, failure_from, root_cause
@@ -44,7 +44,7 @@ class HasInductorParts(Compiler):
     def workaround(self, names: tuple[str, ...]) -> str:
         return switches.workaround(names)
 
-    def take_turn(self, journal: Journal) -> None:
+    def switch_and_trace(self, journal: Journal) -> None:
         """Before each piece of compiling, since a reference backend takes turns with this one."""
         private_tracing.report_to(journal if self.backend.traced else None, self.running[-1].name)
         switches.switch_off(self.backend.disable)
@@ -123,9 +123,9 @@ class Inductor(HasInductorParts):
         if name and ":" not in name and name not in (known := torch.compiler.list_backends(())):
             raise unknown("torch.compile backend", name, known)
         self.suppressing = self.suppressing or private.suppresses_errors()
-        self.swallowed: Exception | None = None
+        self.suppressed_error: Exception | None = None
         self.runs = self.breaks = 0
-        self.take_turn(journal)
+        self.switch_and_trace(journal)
         script = LiveScript(model=model, watched=self._watched)
         self.write(script, eager_stream)
         self.bare = compiled = script.run()
@@ -137,7 +137,7 @@ class Inductor(HasInductorParts):
         def run(*args: Any, **kwargs: Any) -> Any:
             # For each call, since a reference backend takes turns with this one.
             private.keep_graphs_in(cache)
-            self.take_turn(journal)
+            self.switch_and_trace(journal)
             journal.enter("dynamo")
             return compiled(*args, **kwargs)
 
@@ -148,8 +148,8 @@ class Inductor(HasInductorParts):
         # A recompile meets the same breaks again, so each call's are counted apart.
         breaks = recorder.graph_breaks - self.breaks
         metrics["graph_breaks"] = max(breaks, metrics.get("graph_breaks", 0))
-        if self.swallowed:
-            raise self._suppressed(self.swallowed, journal)
+        if self.suppressed_error:
+            raise self._suppressed(self.suppressed_error, journal)
         if recorder.runs == self.runs:
             raise _nothing_compiled(private.why_disabled() or private.why_nothing_was_compiled())
         for stage in self.running:
@@ -157,16 +157,17 @@ class Inductor(HasInductorParts):
             # With that option Inductor writes no code to show.
             has_code = stage.name != "inductor" or not self.backend.options.get("fx_wrapper")
             if stage.name in recorder.silent and (has_code or checks):
-                raise silent(f"it did not call {recorder.silent[stage.name]}", stage.name)
+                raise hook_not_called(f"it did not call {recorder.silent[stage.name]}", stage.name)
             if self.runs:
                 bans = {key: checks[key] for key in HOLD_FOR_RECOMPILES if key in checks}
-                self.hold_to(stage, bans, artifacts, breaks)
+                self.apply_checks(stage, bans, artifacts, breaks)
                 continue
             self.inspect(stage, artifacts, journal, breaks)
+            # A count of 0 is believed only once the counter has been seen to move.
             if "max_graph_breaks" in checks and not recorder.graph_breaks:
                 private.break_a_graph()
                 if not recorder.graph_breaks:
-                    raise silent("it did not count a graph break", stage.name)
+                    raise hook_not_called("it did not count a graph break", stage.name)
         self.runs, self.breaks = recorder.runs, recorder.graph_breaks
 
     def keep(self, stage: str, artifact: Any) -> None:
@@ -179,7 +180,7 @@ class Inductor(HasInductorParts):
     def after_error(self) -> None:
         if reason := private.why_disabled():
             raise _nothing_compiled(reason)
-        self.swallowed = None
+        self.suppressed_error = None
 
     def failed_while_running(self, error: Exception, journal: Journal) -> Failed:
         for stage, artifacts in self.recorder.artifacts.items():
@@ -189,6 +190,7 @@ class Inductor(HasInductorParts):
             return Failed.because("check", "dynamo", message)
         if journal.stage == "run" and not isinstance(error, private.DynamoError):
             return journal.failed(error, "run")
+        # An error of Dynamo's while a graph runs comes from compiling the code after a break.
         if journal.stage == "run":
             journal.enter("dynamo")
         if self.suppressing:
@@ -225,7 +227,7 @@ class Inductor(HasInductorParts):
             except private.NOT_ERRORS:
                 raise
             except Exception as error:
-                self.swallowed = error
+                self.suppressed_error = error  # Dynamo may catch it and fall back to eager
                 raise
 
             def run(*arguments: Any) -> Any:
@@ -239,7 +241,7 @@ class Inductor(HasInductorParts):
     def _suppressed(self, error: Exception, journal: Journal) -> Failed:
         failure = failure_from(error, "check", journal.stage)
         message = f"a compile error is suppressed, so the model runs in eager: {failure.message}"
-        return missing(error) or Failed(replace(failure, message=message, reducible=False))
+        return missing_name(error) or Failed(replace(failure, message=message, reducible=False))
 
 
 def _nothing_compiled(reason: str) -> Failed:

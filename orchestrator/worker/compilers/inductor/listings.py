@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.worker.compilers.graphs import type_text
+from orchestrator.worker.compilers.graphs import Unquoted, type_text
 from orchestrator.worker.portable.inspection import name_of
 
 # A C++ or Triton kernel, or the body of the function that calls them.
@@ -18,25 +18,19 @@ CODE = re.compile(
 NOISE = re.compile(r"\s*([{}]|#.*|assert_\w+\(.*|del \w+|args\.clear\(\)|)")
 
 
-class Bare(str):
-    """Text that stands without quotes inside a list."""
-
-    __repr__ = str.__str__
-
-
 def listing(nodes: Iterable[Any]) -> str:
     return "".join(f"{_line(node)}\n" for node in nodes if node.op != "placeholder")
 
 
 def call_text(name: object, args: Any, kwargs: Any) -> str:
     def shown(value: Any) -> Any:
-        return Bare(type_text(value)) if isinstance(value, torch.Tensor) else value
+        return Unquoted(type_text(value)) if isinstance(value, torch.Tensor) else value
 
     args, kwargs = torch.fx.node.map_aggregate((tuple(args), dict(kwargs)), shown)
     return f"{name}({', '.join([*map(repr, args), *(f'{k}={v!r}' for k, v in kwargs.items())])})"
 
 
-def gist_of(code: str) -> str:
+def essential_lines(code: str) -> str:
     lines = "\n".join(map("".join, CODE.findall(code))).splitlines()
     return "".join(f"{line.strip()}\n" for line in lines if not NOISE.fullmatch(line))
 

@@ -17,28 +17,29 @@ from torch.fx.experimental import proxy_tensor
 
 from orchestrator.shared.blame import DETOUR, PASS, PRODUCT, RULE, SUBSYSTEM, Part
 from orchestrator.worker.compilers.inductor import private_switches as private
-from orchestrator.worker.compilers.inductor.listings import call_text, gist_of, listing
+from orchestrator.worker.compilers.inductor.listings import call_text, essential_lines, listing
 from orchestrator.worker.compilers.inductor.switches import DECOMPOSITION, LOWERING
 from orchestrator.worker.compilers.places import place, place_of
 from orchestrator.worker.journal import Journal
 
 Function = Callable[..., Any]
-PLUMBING = {"get_index", "load", "store", "store_reduction", "constant", "to_dtype"}
+LOADS_AND_STORES = {"get_index", "load", "store", "store_reduction", "constant", "to_dtype"}
 
 
 def report_to(journal: Journal | None, last_stage: str) -> None:
     """The hooks stay for the rest of the process, and are idle without a journal."""
-    if journal and not TRACER.is_installed:
-        TRACER.install()
-    TRACER.journal, TRACER.ends_at_dynamo = journal, last_stage == "dynamo"
+    if journal and not PART_HOOKS.is_installed:
+        PART_HOOKS.install()
+    PART_HOOKS.journal, PART_HOOKS.ends_at_dynamo = journal, last_stage == "dynamo"
 
 
-class Tracer:
+class PartHooks:
+    """Each method takes the place of one of Inductor's functions, and gets that as `run`."""
+
     def __init__(self) -> None:
         self.journal: Any = None
         self.is_installed = self.ends_at_dynamo = False
-        self.shown: set[str] = set()
-        self.code = ""
+        self.shown: set[str] = set()  # parts whose work is recorded once, however often they run
 
     def install(self) -> None:
         self.is_installed = True
@@ -59,7 +60,7 @@ class Tracer:
             for key in operator.py_kernels.keys() & private.EARLY_KEYS:
                 hook = functools.partial(self.decompose_early, operator)
                 operator.py_kernels[key] = self._around(operator.py_kernels[key], hook)
-            operator._dispatch_cache.clear()
+            operator._dispatch_cache.clear()  # or it would go on calling the unhooked kernel
 
     def run_pass(self, run: Function, observer: Any, function: Function) -> Any:
         # Its patterns speak for themselves.
@@ -71,6 +72,7 @@ class Tracer:
 
     def run_patterns(self, run: Function, patterns: Any, target: Any) -> Any:
         graph, watched = getattr(target, "graph", target), copy.copy(patterns)
+        # Only patterns that could match are copied, since there are thousands.
         present = {(node.op, node.target) for node in graph.nodes}
         watched.patterns = defaultdict(list, patterns.patterns)
         for key in [key for key in patterns.patterns if key in present or key[0] == "call_module"]:
@@ -110,12 +112,12 @@ class Tracer:
     def generate(self, run: Function, graph: Any) -> Any:
         result = run(graph)
         code = str(getattr(result[0], "value", result[0]))
-        self.journal.touched(Part(PRODUCT, after=gist_of(code), optional=False))
+        self.journal.touched(Part(PRODUCT, after=essential_lines(code), optional=False))
         return result
 
     def capture(self, run: Function, *arguments: Any, **keywords: Any) -> Any:
         """Nothing of Dynamo can be switched off, but its caller here is what handles a call."""
-        frame: Any = sys._getframe(2)
+        frame: Any = sys._getframe(2)  # past the wrapper that `_around` made
         code = frame.f_code
         if self.ends_at_dynamo:
             name = getattr(code, "co_qualname", code.co_name)
@@ -195,7 +197,7 @@ def _loop_text(functions: list[Any]) -> str:
     nodes = [node for block in blocks for node in block.graph.nodes if node.op == "call_method"]
     work = {node.args[3] if node.target == "reduction" else node.target for node in nodes}
     dtypes = sorted(map(str, cpp_utils._get_dtype_from_loopbodies(bodies)))
-    return f"{', '.join(sorted(work - PLUMBING)) or 'copy'} of {', '.join(dtypes)}"
+    return f"{', '.join(sorted(work - LOADS_AND_STORES)) or 'copy'} of {', '.join(dtypes)}"
 
 
-TRACER = Tracer()
+PART_HOOKS = PartHooks()

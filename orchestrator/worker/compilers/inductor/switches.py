@@ -12,11 +12,11 @@ from orchestrator.worker.literals import literal
 DECOMPOSITION, LOWERING = "decomposition:", "lowering:"
 
 
-class _Process:
+class _SwitchedOff:
     """Switches hold for a whole process, where a reference backend takes turns with the other."""
 
     names: tuple[str, ...] = ()
-    untouched: private.Snapshot | None = None
+    untouched: private.Snapshot | None = None  # Inductor as it was with every part on
 
 
 def known_parts(asked: Collection[str]) -> Collection[str]:
@@ -29,11 +29,11 @@ def known_parts(asked: Collection[str]) -> Collection[str]:
 
 def switch_off(names: tuple[str, ...]) -> None:
     """These and no others, from now on."""
-    if names == _Process.names:
+    if names == _SwitchedOff.names:
         return
-    if _Process.untouched:
-        _Process.untouched.restore()
-    _Process.names, _Process.untouched = names, private.Snapshot() if names else None
+    if _SwitchedOff.untouched:
+        _SwitchedOff.untouched.restore()
+    _SwitchedOff.names, _SwitchedOff.untouched = names, private.Snapshot() if names else None
     script = LiveScript()
     script.add(*lines_for(names))
     script.run()

@@ -41,6 +41,7 @@ LEVELS = (
     (*CLEAN_UP, *LEGALIZE, "FoldConstant", *FUSE),
     (*CLEAN_UP, *REORDER, *LEGALIZE, "FoldConstant", *FUSE),
 )
+UP_TO_EXPORT, UP_TO_IMPORT = 1, 2  # as numbers of stages
 LACKS_OPERATOR = re.compile(r"unsupported|not supported|not implemented|only supports?", re.I)
 
 # Without these, checks would be held to the repr of an artifact.
@@ -88,10 +89,10 @@ class Tvm(StagedCompiler):
         """A module runs only once it is built, so the passes are left out, not stopped after."""
         if self.optimizes() and shows(replace(self.backend, passes=(), opt_level=0)) is False:
             return "optimize"
-        if shows(replace(self.backend, stop=1)):
+        if shows(replace(self.backend, stop=UP_TO_EXPORT)):
             return "export"
         # However an import is wrong, it is so before anything is built.
-        shown = shows(replace(self.backend, stop=2), anyhow=True)
+        shown = shows(replace(self.backend, stop=UP_TO_IMPORT), anyhow=True)
         return None if shown is None else "import" if shown else self.stages[-1].name
 
     def known_parts(self) -> Collection[str]:
@@ -129,7 +130,7 @@ class Tvm(StagedCompiler):
     def define_build(self, script: Script) -> None:
         _use_tvm(script)
         line = f"executable = relax.build(module, {self._target()})"
-        if self._tuned() or self._traces(script):
+        if self._context_settings() or self._traces(script):
             script.add(f"with {self._context(script, tracing.in_build)}:", f"    {line}")
         else:
             script.add(line)
@@ -191,7 +192,7 @@ class Tvm(StagedCompiler):
             for name in self.passes():
                 make_pass(name)
             # Wrong settings fail at this stage, even if it has no pass to run.
-            tvm.transform.PassContext(**self._tuned())
+            tvm.transform.PassContext(**self._context_settings())
             tvm.target.Target(self.backend.target)
 
     def after_stage(self, stage: Stage, script: LiveScript, artifact: Any) -> None:
@@ -214,7 +215,7 @@ class Tvm(StagedCompiler):
         return any(x.name == "import" and not x.function for x in self.running[1:])
 
     def _ends_at_import(self) -> bool:
-        return self.backend.stop == 2 and self._imports()
+        return self.backend.stop == UP_TO_IMPORT and self._imports()
 
     def _flat(self, call: Call) -> list[Any]:
         return flat_inputs(self.exported, self.example, call)
@@ -227,9 +228,9 @@ class Tvm(StagedCompiler):
         return tracing.listed(self.journal, [(x, _find_pass(x)) for x in self.passes()])
 
     def _traces(self, script: Script) -> bool:
-        return script.is_live and bool(self.handlers and not self.handlers.is_beyond_passes)
+        return script.is_live and bool(self.handlers and not self.handlers.is_wrong_as_imported)
 
-    def _tuned(self) -> dict[str, Any]:
+    def _context_settings(self) -> dict[str, Any]:
         known = tracing.build_passes() if self.backend.disable else {}
         disabled = [known[name] for name in self.backend.disable if name in known]
         settings = {
@@ -241,9 +242,9 @@ class Tvm(StagedCompiler):
 
     def _context(self, script: Script, parts: Callable[[], dict[str, list[Part]]]) -> str:
         if not self._traces(script):
-            return call("tvm.transform.PassContext", **self._tuned())
-        script.given("tracer", "", lambda: tracing.PassTracer(self.journal, parts()))
-        return call("tvm.transform.PassContext", "instruments=[tracer]", **self._tuned())
+            return call("tvm.transform.PassContext", **self._context_settings())
+        script.given("tracer", "", lambda: tracing.PassInstrument(self.journal, parts()))
+        return call("tvm.transform.PassContext", "instruments=[tracer]", **self._context_settings())
 
     def _target(self) -> str:
         return call("tvm.target.Target", literal(self.backend.target))

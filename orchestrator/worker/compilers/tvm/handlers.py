@@ -21,7 +21,7 @@ class Handlers:
     example: Callable[[], list[Any]]  # its flat inputs
     imported: str = ""
     has_faulty: bool = False
-    is_beyond_passes: bool = False  # an output is wrong as imported, so no pass need be tried
+    is_wrong_as_imported: bool = False  # an output is wrong as imported, so no pass need be tried
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -37,7 +37,7 @@ class Handlers:
     def after_import(self, module: Any) -> None:
         self.imported = tracing.text_of(module)
         if self.converters:
-            self.is_beyond_passes = self.audit(self.example()).is_output
+            self.is_wrong_as_imported = self.audit(self.example()).is_output
         self._name(*tracing.legalisations_of(module))
 
     def audit(self, inputs: list[Any]) -> Audit:

@@ -36,7 +36,7 @@ def text_of(module: Any) -> str:
 
 
 @tvm.instrument.pass_instrument
-class PassTracer:
+class PassInstrument:
     """`parts` are the passes to report, by the names that they give a PassContext."""
 
     def __init__(self, journal: Journal, parts: dict[str, list[Part]]) -> None:
