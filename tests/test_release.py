@@ -1,4 +1,4 @@
-"""What users stored with release 35f4b4c still opens and matches. That release made each file."""
+"""What users stored with earlier releases still opens and matches. Those releases made the files."""
 
 import hashlib
 import json
@@ -11,48 +11,70 @@ from support import FIXTURES
 from orchestrator.results import load_results
 from orchestrator.worker.sources import generated
 
-RELEASE = FIXTURES / "release"
-BUGS = {"s/wrong@toy": "382a9339", "s/refused@picky": "b46b4196"}
+RELEASES = FIXTURES / "releases"
+BUGS = {
+    "35f4b4c": {"s/wrong@toy": "382a9339", "s/refused@picky": "b46b4196"},
+    "250128b": {"s/normed@toy": "8be46f9b", "s/refused@picky": "b46b4196"},
+}
+each_release = pytest.mark.parametrize("release", BUGS)
 
 
-def restore(project, known_failures=True):
-    shutil.copytree(RELEASE / "cases", project.root / "cases")
-    text = (RELEASE / "pipeline.toml").read_text().replace('"PYTHON"', json.dumps(sys.executable))
-    project.write("pipeline.toml", text if known_failures else text.partition("[[known")[0])
+def restore(project, release, known_failures=None):
+    """With other `known_failures` in place of its own, if they are given."""
+    shutil.copytree(RELEASES / release / "cases", project.root / "cases")
+    text = (RELEASES / release / "pipeline.toml").read_text()
+    if known_failures is not None:
+        text = text.partition("[[known")[0] + known_failures
+    project.write("pipeline.toml", text.replace('"PYTHON"', json.dumps(sys.executable)))
 
 
-def test_its_results_are_read_and_merged(project):
-    results = load_results(RELEASE)
-    assert {x.id: x.bug for x in results.results if x.bug} == BUGS
-    merged = project.regress("merge", RELEASE / "results.json")
-    assert merged.status == 1 and merged.column("bug").items() >= BUGS.items()
+@each_release
+def test_its_results_are_read_and_merged(project, release):
+    results = load_results(RELEASES / release)
+    assert {x.id: x.bug for x in results.results if x.bug} == BUGS[release]
+    merged = project.regress("merge", RELEASES / release / "results.json")
+    assert merged.status == 1 and merged.column("bug").items() >= BUGS[release].items()
 
 
-def test_its_results_are_a_baseline(warm):
-    restore(warm, known_failures=False)
-    run = warm.run("--baseline", RELEASE, "--no-reduce")
-    assert (run.status, {run[test]["outcome"] for test in BUGS}) == (0, {"known"})
-    assert warm.regress("compare", RELEASE, "artifacts").status == 0
+@each_release
+def test_its_results_are_a_baseline(warm, release):
+    restore(warm, release, known_failures="")
+    run = warm.run("--baseline", RELEASES / release, "--no-reduce")
+    assert (run.status, {run[test]["outcome"] for test in BUGS[release]}) == (0, {"known"})
+    assert warm.regress("compare", RELEASES / release, "artifacts").status == 0
 
 
-def test_its_pinned_bugs_match_before_and_after_they_are_tightened(warm):
-    restore(warm)
+def test_pinned_bugs_match_before_and_after_they_are_tightened(warm):
+    restore(warm, "35f4b4c")
     for said in ("tightened s/wrong@toy", "Nothing to change"):
         run = warm.run()
-        assert run.status == 0
-        assert {x["id"]: x["bug"] for x in run.results.values() if x["outcome"] == "known"} == BUGS
+        known = {x["id"]: x["bug"] for x in run.results.values() if x["outcome"] == "known"}
+        assert (run.status, known) == (0, BUGS["35f4b4c"])
         assert said in warm.regress("accept").output
 
 
-def test_its_zip_is_replayed(project):
-    restore(project)
-    replayed = project.regress("replay", RELEASE / "382a9339.zip")
+def test_fingerprints_from_before_the_varied_runs_still_match(warm):
+    restore(warm, "250128b")
+    run = warm.run()
+    assert run.status == 0 and run["s/normed@toy"]["outcome"] == "known"
+
+
+def test_the_id_of_an_unreduced_bug_from_before_it_held_the_backend_still_matches(warm):
+    restore(warm, "250128b", '[[known_failures]]\ntest = "s/refused@picky"\nbug = "a89553eb"')
+    assert warm.run("-k", "refused@picky")["s/refused@picky"]["outcome"] == "known"
+
+
+@each_release
+def test_its_zip_is_replayed(project, release):
+    restore(project, release)
+    (bundle,) = (RELEASES / release).glob("*.zip")
+    replayed = project.regress("replay", bundle)
     assert replayed.status == 1 and "AssertionError" in replayed.output
 
 
 @pytest.mark.parametrize("item", ["size12-seed7", "size12-seed43", "size30-seed1"])
 def test_its_generated_items_are_the_same_graphs(item):
-    assert generated.case_text(item) == (RELEASE / "generated" / f"{item}.txt").read_text()
+    assert generated.case_text(item) == (RELEASES / f"35f4b4c/generated/{item}.txt").read_text()
 
 
 def test_its_whole_generated_suite_is_the_same():
