@@ -26,6 +26,7 @@ USUAL_VALUES = {
     IMAGE_SIDE.pattern: 32,
     r"(n|num|d)_\w+|\w*(dim|size|features|channels?|planes|classes|width|hidden|len|length)": WIDTH,
 }
+SETTINGS_PARAMETERS = ("config", "conf", "cfg", "c", "args", "params")
 NO_NUMBER = re.compile(r"list|tuple|sequence|dict|str|bool|tensor|module", re.IGNORECASE)
 
 
@@ -131,8 +132,8 @@ def _settings_class(
     if annotation:
         return project.class_named(annotation, owner.file)
     own = [x for alike in project.classes.values() for x in alike if x.file is owner.file]
-    named = [x for x in own if x.name.endswith("Config")]
-    return named[0] if name in ("config", "cfg") and len(named) == 1 else None
+    named = [x for x in own if x.name.endswith(("Config", "Args"))]
+    return named[0] if name in SETTINGS_PARAMETERS and len(named) == 1 else None
 
 
 def _as_inputs(call: ast.Call | None, draft: Draft) -> str | None:
