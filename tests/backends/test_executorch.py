@@ -179,3 +179,12 @@ def test_a_name_that_leads_nowhere_is_an_error_and_no_finding(edge):
     assert run.status == 3
     assert 'no pass named "NoSuchPass"' in run["s/net@a"]["message"]
     assert 'cannot load "own:Missing"' in run["s/net@b"]["message"]
+
+
+@pytest.mark.parametrize(("operator", "is_said"), [("relu", False), ("erf", True)])
+def test_a_pass_says_if_nothing_was_delegated(warm, operator, is_said):
+    warm.case("net", f"x.{operator}()")
+    warm.pipeline(backends='[backends.b]\ncompiler = "executorch"')
+    result = warm.run()["s/net@b"]
+    assert result["outcome"] == "passed"
+    assert any("nothing was delegated" in text for text in result["caveats"]) == is_said

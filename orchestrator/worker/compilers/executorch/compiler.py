@@ -37,6 +37,7 @@ from orchestrator.worker.portable import edge_passes, inspection
 
 # 0x14 is the runtime's code for a missing kernel.
 LACKS_OPERATOR = re.compile(r"not in Core ATen|not Aten Canonical|Missing out variants|0x:?14\b")
+NOTHING_DELEGATED = "nothing was delegated, so only portable kernels were judged"
 VARIABLES = {"quantize": "model", "export": "exported", "to_executorch": "program"}
 
 Options = dict[str, Any] | None
@@ -204,6 +205,10 @@ class ExecuTorch(StagedCompiler):
         if isinstance(artifact, exir.EdgeProgramManager):
             metrics["delegated"] = inspection.delegated_in(artifact)
             metrics["undelegated"] = len(inspection.operators_of(artifact))
+            if _partitions(stage) and not (stage.function or metrics["delegated"]):
+                caveats = self.journal.report.caveats
+                if NOTHING_DELEGATED not in caveats:  # a varied run compiles again
+                    caveats.append(NOTHING_DELEGATED)
         if stage.name == "to_executorch" and self.backend.traced:
             for kernel in kernels_of(artifact, graph_text(artifact)):
                 self.journal.touched(kernel)
@@ -225,8 +230,7 @@ class ExecuTorch(StagedCompiler):
         """A delegate runs only on the runtime."""
         if self.backend.stop and isinstance(script, LiveScript):
             return bool(inspection.delegated_in(script.run()))
-        stages = (x for x in self.running if x.name in PARTITIONING)
-        return any(stage.options.get("partitioner") != "none" for stage in stages)
+        return any(map(_partitions, self.running))
 
     @contextmanager
     def _loading_runtime(self, script: LiveScript) -> Iterator[None]:
@@ -268,6 +272,10 @@ class ExecuTorch(StagedCompiler):
     def _dumps(self) -> Path:
         (self.journal.folder / DUMPS).mkdir(exist_ok=True)
         return self.journal.folder / DUMPS
+
+
+def _partitions(stage: Stage) -> bool:
+    return stage.name in PARTITIONING and stage.options.get("partitioner") != "none"
 
 
 def _edge_arguments(script: Script, etrecord: bool) -> list[str]:
