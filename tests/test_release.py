@@ -1,4 +1,4 @@
-"""What users stored with earlier releases still opens and matches. Those releases made the files."""
+"""What users stored with earlier releases still opens and matches. They made these files."""
 
 import hashlib
 import json

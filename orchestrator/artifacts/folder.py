@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import json
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from orchestrator.results import Results
 from orchestrator.shared.atomic import replacing
 from orchestrator.shared.errors import InfrastructureError
 
+HUNTED_CASES, ZIPS = "cases", "diagnostics/"
+
 
 class Artifacts:
     def __init__(self, folder: Path) -> None:
@@ -25,7 +27,6 @@ class Artifacts:
         self.ledger = folder / ARTIFACTS_MARK
         self.lock = threading.Lock()
         self.listed: set[str] = set()  # what this run has put in the ledger
-        self.kept: set[str] = set()
 
     @classmethod
     @contextmanager
@@ -52,19 +53,19 @@ class Artifacts:
             lines = self.ledger.read_bytes().splitlines() if self.ledger.exists() else []
         return [name for name in map(_name_in, lines) if name]
 
-    def keep(self, names: Iterable[str]) -> None:
-        """This run's `clear` leaves these files. That of a later run does not."""
-        self.kept.update(names)
-
     def clear(self) -> None:
-        """Removes what earlier runs wrote, the verdicts first."""
+        """Removes what earlier runs wrote, the verdicts first. A hunt's findings stay."""
         with _explained(self.folder):
             refuse_foreign_reports(self.folder)
-            for name in (*REPORTS, *self.written()):
-                if name not in self.kept:
+            names, kept = self.written(), []
+            # No later run can be relied on to find them again. From here on they are the user's.
+            if any(name.startswith(f"{HUNTED_CASES}/") for name in names):
+                kept = [name for name in names if name.startswith((f"{HUNTED_CASES}/", ZIPS))]
+            for name in (*REPORTS, *names):
+                if name not in kept:
                     self._remove(name)
-            self.listed = set(self.kept)
-            self.ledger.write_text("".join(map(_line_for, sorted(self.kept))))
+            self.listed = set()
+            self.ledger.write_text("")
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:

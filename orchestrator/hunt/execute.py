@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.artifacts.folder import Artifacts
-from orchestrator.artifacts.ownership import REPORTS
 from orchestrator.environments.variables import redact
 from orchestrator.executors.servers import Cancelled
 from orchestrator.hunt import summary
@@ -16,7 +15,7 @@ from orchestrator.hunt.checkpoints import Checkpoints
 from orchestrator.hunt.clock import Clock
 from orchestrator.hunt.corpus import CorpusFile
 from orchestrator.hunt.engine import Engine
-from orchestrator.hunt.findings import CASES, Findings, HuntReductions
+from orchestrator.hunt.findings import Findings, HuntReductions
 from orchestrator.hunt.state import State
 from orchestrator.hunt.target import Target
 from orchestrator.planning.plan import Selection, trial_digest
@@ -54,19 +53,11 @@ def hunt(
     options = execute.Options(
         selection, order.jobs, order.shard, scheduler=order.scheduler, cache=False
     )
-    _keep_earlier_findings(artifacts)
     results = execute.begin(options, artifacts)
     with execute.open_gate(pipeline, options, artifacts, terminal) as gate:
         Hunt(pipeline, order, gate).run(results)
         artifacts.write_reports(results)
     return results
-
-
-def _keep_earlier_findings(artifacts: Artifacts) -> None:
-    """This hunt may not meet them again: it may be shorter, or search another backend."""
-    written = artifacts.written()
-    if any(name.startswith(f"{CASES}/") for name in written):
-        artifacts.keep(name for name in written if name not in REPORTS)
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from orchestrator.artifacts.folder import HUNTED_CASES
 from orchestrator.cache.store import Evidence
 from orchestrator.environments.facts import Environment
 from orchestrator.executors.executor import Attempt, Finding, ReductionOrder
@@ -22,7 +23,6 @@ from orchestrator.shared.protocol import Job
 from orchestrator.spec import tables
 from orchestrator.verdicts.rules import covers
 
-CASES = "cases"
 CULPRIT_SECONDS = 40.0  # without its culprit, a cause would be found again and again
 
 
@@ -157,8 +157,9 @@ class Findings:
         state.unlocked(lambda: list(self.gate.life_of(test, Evidence([attempt]), bundle_if_new)))
 
     def _publish(self, cause: str, test: Test, result: Result, evidence: Evidence) -> Result:
-        # The case goes first: it is by their cases that a later hunt knows findings to keep.
-        with self.gate.publisher.artifacts.writing(name := f"{CASES}/{test.case}.py") as path:
+        # The case goes first: it is by their cases that a later run knows findings to keep.
+        name = f"{HUNTED_CASES}/{test.case}.py"
+        with self.gate.publisher.artifacts.writing(name) as path:
             path.write_text(test.trial.case.text or "", encoding="utf-8")
         result = self.gate.bundle(test, result, evidence)
         result.files.append(name)

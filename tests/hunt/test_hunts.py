@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -98,6 +99,16 @@ def test_a_finding_is_reduced_and_stands_alone(hunted, tmp_path):
         assert "aten.add.Tensor" in finding["reduction"]["operators"]
     assert min(x["reduction"]["ops_after"] for x in findings) == 1
     assert run_reproducer(run.bundle(findings[0]["id"]), tmp_path).returncode == 1
+
+
+def test_a_run_in_the_same_folder_leaves_the_findings(hunted, warm):
+    shutil.copytree(hunted[1].artifacts, warm.root / "artifacts")
+    finding = with_outcome(hunted[1], "failed")[0]
+    warm.case("a")
+    warm.pipeline()
+    for _ in range(2):
+        folder = warm.run().artifacts
+        assert all((folder / name).exists() for name in (finding["bundle"], *finding["files"]))
 
 
 def test_a_finding_replays_as_a_case_file(hunted, warm):

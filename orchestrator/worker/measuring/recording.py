@@ -45,6 +45,8 @@ def record(examination: Examination) -> None:
 def hold_to_budgets(trial: Trial, report: Report) -> None:
     if not trial.is_measured:
         return
+    if trial.budgets.memory and report.metrics.get("delegated"):
+        report.caveats.append("budgets.memory does not see the memory of a delegate")
     if failure := overruns.failure_of(list(_overruns(trial, report))):
         raise Failed(failure)
 
