@@ -50,6 +50,11 @@ def opened_files(reads: Iterable[str]) -> set[str]:
     return set(map(os.path.normpath, opened))
 
 
+def is_built_in(case: CaseRef) -> bool:
+    """Its values are drawn, or those of a public model."""
+    return case.format == "source"
+
+
 def is_captured(case: CaseRef) -> bool:
     """Whether it is a saved call of a program, or the case that was written of one."""
     return case.format == "command" or (Path(case.location).parent / FACTS).exists()
@@ -57,6 +62,6 @@ def is_captured(case: CaseRef) -> bool:
 
 def may_have_read_data(trial: Trial, report: Report) -> bool:
     """For a test that was not reduced. What its compiler read counts too."""
-    if trial.case.format == "source":
+    if is_built_in(trial.case):
         return False
     return is_captured(trial.case) or bool(data_among(opened_files(report.reads)))

@@ -106,7 +106,7 @@ def test_no_secret_is_in_the_source_or_the_data_of_a_zip(faulty):
             yield from contents(zipfile.ZipFile(io.BytesIO(data))) if data[:2] == b"PK" else [data]
 
     everything = b"".join(contents(faulty.bundle(faulty.of("elusive")["id"])))
-    assert b"def signed" in everything
+    assert b'"local/before.pt", "repro.py"]' in everything  # as kept back
     assert SECRET.encode() not in everything
     assert SECRET not in (faulty.artifacts / "results.json").read_text()
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.shared.observations import OPENED, Observation
+from orchestrator.shared.syntax_trees import number
 from orchestrator.worker.programs.code.effects import import_effects, operator_contracts
 from orchestrator.worker.programs.code.printing import printed
-from orchestrator.worker.programs.code.syntax import number
 from orchestrator.worker.scripts.inlining import CannotInline, Inliner
 from orchestrator.worker.scripts.project_files import ProjectFiles
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from orchestrator.worker.reduce.steadiness import MORE_RUNS
+from orchestrator.worker.reduce.flakiness import MORE_RUNS
 
 
 def chain(length, special):

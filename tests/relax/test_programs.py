@@ -10,7 +10,7 @@ from orchestrator.worker.formats.relax import inference
 from orchestrator.worker.formats.relax.case import RelaxCase
 from orchestrator.worker.formats.relax.loading import load
 from orchestrator.worker.formats.relax.reading import read_program
-from orchestrator.worker.formats.relax.tracing import Tracer
+from orchestrator.worker.formats.relax.tracing import UnoptimizedValues
 from orchestrator.worker.formats.relax.writing import Source
 
 TIDY = """@I.ir_module
@@ -37,8 +37,8 @@ def test_tidy_text_is_written_back_as_it_was(program):
 
 
 def test_the_tracer_gives_real_values(program, tmp_path):
-    tracer = Tracer(Trial("", CaseRef("relax", ""), Backend("tvm")), tmp_path)
-    values = tracer.values(program, inference.infer(program))
+    unoptimized = UnoptimizedValues(Trial("", CaseRef("relax", ""), Backend("tvm")))
+    values = unoptimized.values(program, inference.infer(program))
     torch.testing.assert_close(values["last"], values["x"][3, 2:] - 3)
 
 

@@ -176,3 +176,18 @@ def test_an_exported_program_is_held_to_another_backend(run, tmp_path):
     ended = run_reproducer(run.bundle(result["id"]), tmp_path)
     assert "AssertionError" in ended.stderr
     assert "compile_reference" in (tmp_path / "repro.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("keys", "outcome"), [("", "error"), ("trivial_reference = true", "passed")]
+)
+def test_a_reference_that_is_all_nan_proves_nothing(warm, keys, outcome):
+    module = """
+        @R.function
+        def main(x: R.Tensor((2,), "float32")):
+            return R.sqrt(R.negative(R.exp(x)))
+    """
+    warm.write("cases/nan.relax", module)
+    suites = '[suites.s]\ncases = ["cases/nan.relax"]'
+    warm.pipeline(keys, '[backends.b]\ncompiler = "tvm"', suites)
+    assert warm.run()["s/nan@b"]["outcome"] == outcome

@@ -19,7 +19,7 @@ from orchestrator.shared.plain_values import literals_in
 from orchestrator.shared.recording import BEFORE
 from orchestrator.worker.formats.pytorch.case_reads import captured_values
 from orchestrator.worker.literals import call, literal
-from orchestrator.worker.programs import spelling
+from orchestrator.worker.programs import spelling, tensors
 from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.recording import origins
 from orchestrator.worker.recording.definitions import constant
@@ -52,16 +52,16 @@ def spelled_case(case: Any, folder: Path) -> str:
     later = sorted(folder.glob("call_*.pt"), key=lambda path: (len(path.name), path.name))
     inputs = [case.saved(name)["inputs"] for name in (BEFORE, *(x.name for x in later))]
     held = [case.saved()["held"]]
-    functions = [Speller(case, privacy).function("get_model", "return Captured({})", held)]
+    functions = [ValueWriter(case, privacy).function("get_model", "return Captured({})", held)]
     name, line = ("get_calls", "yield {}") if later else ("get_inputs", "return {}")
-    functions.append(Speller(case, privacy).function(name, line, inputs))
+    functions.append(ValueWriter(case, privacy).function(name, line, inputs))
     if sum(map(len, functions)) > LONGEST_TEXT:
         raise CannotSpell("its data is too long")
     helpers = [REBUILT] if "rebuilt(" in "".join(functions) else []
     return text[: text.rindex(DATA)] + "\n\n\n".join([*helpers, model, *functions]) + "\n"
 
 
-class Speller:
+class ValueWriter:
     def __init__(self, case: ModuleType, privacy: Privacy) -> None:
         self.privacy, self.file = privacy, case.__file__
         self.known = {id(x): name for name, x in vars(case).items() if callable(x)}
@@ -155,7 +155,7 @@ class Speller:
         raise CannotSpell(f"{name} has no name to go by")
 
     def _tensor(self, x: torch.Tensor) -> str:
-        if x.layout != torch.strided or x.is_nested or x.is_quantized or x.is_meta:
+        if not tensors.is_dense(x) or x.is_meta:
             raise CannotSpell("it holds a special tensor")
         text = spelling.alike(x.detach(), self.privacy)
         if x.is_contiguous() or 0 in x.stride():

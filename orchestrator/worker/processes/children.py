@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import faulthandler
 import os
+import pickle
 import select
 import signal
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Literal, NoReturn
+from typing import Literal, NoReturn, TypeVar
 
 from orchestrator.shared.protocol import Exit
 from orchestrator.worker.processes import tree
 
 LOG_END_BYTES = 64 * 1024
 POLL_SECONDS = 0.05
+T = TypeVar("T")
 
 
 class BoundedLog:
@@ -49,7 +52,7 @@ class Child:
         self.started = self.weighed = time.monotonic()
         self.deadline = self.started + timeout
         self.output, writer = os.pipe()
-        _flush()
+        _flush()  # or the child would write what is buffered a second time
         self.pid = os.fork()
         if self.pid == 0:
             _become_child(work, writer)
@@ -58,9 +61,12 @@ class Child:
         self.output_open = True
 
     def poll(self) -> Exit | None:
-        self._read(chunks=16)
+        self._read(
+            chunks=16
+        )  # no more, or a child that never stops printing would escape its limits
         pid, status = os.waitpid(self.pid, os.WNOHANG)
         if pid:
+            # What it left running would hold its output open.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
             return self._ended(status, None)
@@ -100,6 +106,22 @@ class Child:
         os.close(self.output)
         seconds = time.monotonic() - self.started
         return Exit(os.waitstatus_to_exitcode(status), self.log.text(), seconds, limit)
+
+
+def result_of(work: Callable[[], T], timeout: float, memory: int | None) -> tuple[T | None, Exit]:
+    """For work that may crash, hang or change this process. None if it fails, in whatever way."""
+    # A file, since a pipe would fill up while nobody reads it.
+    with tempfile.TemporaryFile() as answer:
+
+        def send() -> None:
+            pickle.dump(work(), answer)
+            answer.flush()
+
+        ended = Child(send, timeout, memory).wait()
+        answer.seek(0)
+        # The work may also have ended its process with status 0.
+        data = b"" if ended.status else answer.read()
+        return pickle.loads(data) if data else None, ended
 
 
 def pause(children: Sequence[Child], also: Sequence[int] = ()) -> bool:

@@ -70,7 +70,7 @@ class Privacy:
 
 def is_plain(x: torch.Tensor) -> bool:
     """One of the reducer's own patterns, or a handful of one-digit numbers, NaN and infinities."""
-    if x.layout != torch.strided or x.is_quantized or x.is_nested:
+    if not tensors.is_dense(x):
         return False
     x = x.detach()
     if tensors.grade(x) <= tensors.COUNTING or torch.equal(x, tensors.small_whole_numbers(x)):
@@ -82,7 +82,7 @@ def is_plain(x: torch.Tensor) -> bool:
 
 def _has_plain_storage(x: torch.Tensor) -> bool:
     """torch.save writes a view's whole storage, and `as_strided` in a script spells its gaps."""
-    if x.layout != torch.strided or x.is_quantized or x.is_nested:
+    if not tensors.is_dense(x):
         return False
     x = x.detach()
     whole = x.as_strided((x.untyped_storage().nbytes() // x.element_size(),), (1,), 0)

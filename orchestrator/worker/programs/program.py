@@ -67,10 +67,10 @@ class Leaf:
         return facts, [tensors.fingerprint(x) for x in self.values]
 
     @cached_property
-    def oddness(self) -> int:
+    def complexity(self) -> int:
         extras = int(self.requires_grad and self.role == "input") + len(self.dynamic)
         extras += 1 if self.path else 0
-        return extras + sum(map(tensors.oddness, self.values))
+        return extras + sum(map(tensors.complexity, self.values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,11 +219,11 @@ class Program:
         ops, passes = self.every_op, self.passes or ()
         extras = len(self.outputs) + sum(len(op.kwargs) for op in ops)
         extras += sum(len(body.parameters) + len(body.outputs) for body in self.bodies)
-        oddness = sum(leaf.oddness for leaf in self.leaves.values())
-        oddness += sum(len(op.negative_options) for op in self.ops)
+        complexity = sum(leaf.complexity for leaf in self.leaves.values())
+        complexity += sum(len(op.negative_options) for op in self.ops)
         # By depth, since unrolling a loop multiplies the control flow inside it.
         nesting = tuple(_depths(self.ops))
-        return nesting, len(ops), len(passes), self.calls, self.elements, extras, oddness
+        return nesting, len(ops), len(passes), self.calls, self.elements, extras, complexity
 
     @cached_property
     def key(self) -> str:

@@ -11,15 +11,16 @@ from orchestrator.worker.literals import call, literal
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.programs.privacy import Privacy, is_plain
 
-MOST_LITERAL_ELEMENTS = 64
+MOST_LITERAL_ELEMENTS, MOST_NUMPY_ELEMENTS = 64, 16
 
 
 def exactly(x: torch.Tensor, device: str = "cpu") -> str | None:
     """With the same values and strides. None if it is too large or too odd for a literal."""
-    if x.layout != torch.strided or x.is_quantized or x.is_conj() or x.is_neg():
+    if not tensors.is_dense(x) or x.is_conj() or x.is_neg():
         return None
     if tensors.is_packed(x):
         return _dense(x, device)
+    # A transposed tensor is a permutation of a packed one. Only gaps and overlaps need strides.
     order = sorted(range(x.dim()), key=lambda axis: (-x.stride(axis), x.shape[axis] == 1))
     if tensors.is_packed(x.permute(order)):
         back = ", ".join(str(order.index(axis)) for axis in range(x.dim()))
@@ -60,6 +61,19 @@ def alike(x: torch.Tensor, privacy: Privacy) -> str:
     if privacy.reads_data and (text := _in_its_range(x)):
         return text + (".requires_grad_()" if "requires_grad" in options else "")
     return call("torch.randn" if x.is_floating_point() else "torch.ones", shape, **options)
+
+
+def in_numpy(x: torch.Tensor) -> str | None:
+    """With the same values, for a script that has no torch. None if it is too large."""
+    shape, grade = tuple(x.shape), tensors.grade(x)
+    dtype = literal(str(x.dtype).removeprefix("torch."))
+    if grade == tensors.UNIFORM:
+        return f"np.{'ones' if x.any() else 'zeros'}({shape}, {dtype})"
+    if x.numel() <= MOST_NUMPY_ELEMENTS:
+        return f"np.array({literal(x)}, {dtype})"
+    if grade == tensors.COUNTING:
+        return f"np.arange(1, {x.numel() + 1}).astype({dtype}).reshape{shape}"
+    return None
 
 
 def options_of(x: torch.Tensor) -> dict[str, Any]:

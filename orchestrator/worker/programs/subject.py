@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from orchestrator.shared.protocol import Backend, Failure, Node, Trial
 from orchestrator.worker.programs.code.code import Code
@@ -13,25 +14,15 @@ from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.programs.program import Flow, Program
 
 
-class Subject(Protocol):
-    operators: int | None  # in the case, once a program of it was made
-    notes: list[str]
+class Subject(ABC):
+    """As it stands, a case that has no graph and no source to cut, and gets only its script."""
 
-    @property
-    def privacy(self) -> Privacy: ...
+    def __init__(self) -> None:
+        self.operators: int | None = None  # in the case, once a program of it was made
+        self.notes: list[str] = []
+        self.privacy = Privacy()
 
-    def programs(self) -> Iterator[Program]:
-        """Whole graphs of the case that may show the bug, the likeliest first."""
-
-    def flow(self, program: Program) -> Flow | None:
-        """Every value, as torch tensors. None if the program is invalid."""
-
-    def refitted(self, program: Program) -> Program | None:
-        """The program with its arguments fitted to its leaves' shapes. None if it is invalid."""
-
-    def trial(self, program: Program, folder: Path) -> Trial:
-        """Writes the program as a case into the folder, and returns the trial that runs it."""
-
+    @abstractmethod
     def write_reproducer(
         self, program: Program | None, failure: Failure, folder: Path
     ) -> list[str]:
@@ -40,8 +31,44 @@ class Subject(Protocol):
         For a program, the folder has what `trial` wrote.
         """
 
+    def programs(self) -> Iterator[Program]:
+        """Whole graphs of the case that may show the bug, the likeliest first."""
+        return iter(())
+
+    def flow(self, program: Program) -> Flow | None:
+        """Every value, as torch tensors. None if the program is invalid."""
+        return None
+
+    def refitted(self, program: Program) -> Program | None:
+        """The program with its arguments fitted to its leaves' shapes. None if it is invalid."""
+        return None
+
+    def trial(self, program: Program, folder: Path) -> Trial:
+        """Writes the program as a case into the folder, and returns the trial that runs it."""
+        raise TypeError("this case has no programs")
+
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
         """The first stage at fault in a failure at run time."""
+        return None
+
+    def quicker_backend(self) -> Backend | None:
+        """One that is likely to have the same bug, and on which probes cost less."""
+        return None
+
+    def shorter_backends(self) -> list[Backend]:
+        """With fewer stages that may still show the failure, the shortest first."""
+        return []
+
+    def whole_code(self) -> CodeSubject | None:
+        return None
+
+    def needing_code(self, program: Program, folder: Path) -> Any:
+        """What `around` takes, which must pickle. None if the graph needs none of the code."""
+        return None
+
+    def around(self, graph: Any) -> CodeSubject | None:
+        """A reduced graph with the settings and operators that the case's code puts around it."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -67,6 +94,9 @@ class CodeSubject(Protocol):
 
     backend: Backend  # that `trial` names
 
+    def start(self) -> Code:
+        """Raises CannotInline, as `write_reproducer` may."""
+
     def flow(self, code: Code) -> EagerRun | None:
         """None if the code is invalid."""
 
@@ -80,25 +110,4 @@ class CodeSubject(Protocol):
     def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> list[str]: ...
 
 
-class UncutSubject:
-    """A case with no graph to search. A subclass adds `write_reproducer`."""
-
-    def __init__(self) -> None:
-        self.operators: int | None = None
-        self.notes: list[str] = []
-        self.privacy = Privacy()
-
-    def programs(self) -> Iterator[Program]:
-        return iter(())
-
-    def flow(self, program: Program) -> Flow | None:
-        return None
-
-    def refitted(self, program: Program) -> Program | None:
-        return None
-
-    def trial(self, program: Program, folder: Path) -> Trial:
-        raise TypeError("this case has no programs")
-
-    def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
-        return None
+UncutSubject = Subject

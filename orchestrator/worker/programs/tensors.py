@@ -10,7 +10,15 @@ SAMPLED_ABOVE = 2**16
 MOST_TO_GRADE = 4096
 EXACT_DTYPES = (torch.int64, torch.bool)  # usual too, but less so than float32
 USUAL_DTYPES = (torch.float32, torch.complex64, *EXACT_DTYPES)
+# Grades of values: all 0 or all 1; 1, 2, 3 and so on; one digit; two digits; any.
 UNIFORM, COUNTING, WHOLE, ROUNDED, ARBITRARY = range(5)
+
+
+def is_dense(x: object) -> bool:
+    """Whether it is a tensor of plain numbers and strides: not sparse, nested or quantized."""
+    if not isinstance(x, torch.Tensor):
+        return False
+    return x.layout == torch.strided and not (x.is_nested or x.is_quantized)
 
 
 def span(x: torch.Tensor) -> torch.Tensor:
@@ -20,7 +28,7 @@ def span(x: torch.Tensor) -> torch.Tensor:
 
 
 def snapshot(x: torch.Tensor) -> torch.Tensor:
-    if x.layout != torch.strided or x.is_quantized:
+    if not is_dense(x):
         return x.detach().clone()
     x = x.detach().resolve_conj().resolve_neg()
     return span(x).clone().as_strided(x.shape, x.stride())
@@ -62,7 +70,7 @@ def storage_of(x: torch.Tensor) -> int:
 
 def grade(x: torch.Tensor) -> int:
     """How far the values are from plain ones."""
-    if x.layout != torch.strided or x.is_quantized:
+    if not is_dense(x):
         return ARBITRARY
     if not x.numel() or bool((x == 1).all()) or not bool(x.any()):
         return UNIFORM
@@ -76,8 +84,9 @@ def grade(x: torch.Tensor) -> int:
     return ROUNDED if torch.equal(x.nan_to_num(), rounded(x, 2).nan_to_num()) else ARBITRARY
 
 
-def oddness(x: torch.Tensor) -> int:
-    if x.layout != torch.strided or x.is_quantized:
+def complexity(x: torch.Tensor) -> int:
+    """An unusual dtype weighs most, then the grade, then single elements and strides."""
+    if not is_dense(x):
         return ARBITRARY
     level = grade(x)
     unusual = int(((x != 0) & (x != 1)).sum()) if level > COUNTING and x.numel() <= 64 else 0
@@ -101,7 +110,7 @@ def within_one_digit(number: float) -> int:
 
 
 def fingerprint(x: torch.Tensor) -> object:
-    if x.layout != torch.strided or x.is_quantized:
+    if not is_dense(x):
         return id(x)
     flat = span(x.resolve_conj().resolve_neg())
     sample = flat[:: 1 + flat.numel() // SAMPLED_ABOVE].clone()

@@ -19,7 +19,9 @@ from typing import Any
 
 import torch
 
+from ...shared import scopes
 from ...shared.plain_values import is_plain_value, literals_in
+from ...shared.syntax_trees import DEFINITIONS, changed
 from . import origins
 from .private import uncompiled
 from .project import ProjectVariables
@@ -202,6 +204,7 @@ class Definitions:
     def _add(self, file: str, node: ast.stmt, scope: Scope) -> None:
         """What it needs to be defined comes before it, and what it needs to be called after."""
         for part in ast.walk(node):
+            # The variables of its closure become globals of the flat module.
             if isinstance(part, ast.Nonlocal) and set(part.names) <= scope.cells.keys():
                 part.__class__ = ast.Global  # type: ignore[assignment]
         code = compile(ast.unparse(node), file, "exec", dont_inherit=True)
@@ -211,11 +214,16 @@ class Definitions:
         names = {
             x: self._bind(x, scope, file, x in stored) for how, x in uses if how == "LOAD_NAME"
         }
+        place = len(self.blocks)
         self.blocks.append((file, node))
         names |= {x: self._bind(x, scope, file, x in stored) for _, x in uses if x not in names}
         self.rebound |= {names[name] for name in stored}
-        _rename(node, names)
-        self._import_submodules(node, {new: old for old, new in names.items()}, scope)
+        renamed = scopes.renamed(node, names)
+        # A definition already has its new name, which may be the old one of another global.
+        if isinstance(node, DEFINITIONS):
+            renamed = changed(renamed, name=node.name)
+        self.blocks[place] = file, renamed
+        self._import_submodules(renamed, {new: old for old, new in names.items()}, scope)
 
     def _bind(self, name: str, scope: Scope, file: str, is_stored: bool) -> str:
         if name.startswith("__") or not (place := scope.place(name)):
@@ -252,6 +260,7 @@ class Definitions:
 
 
 def _uses(code: CodeType) -> Iterator[tuple[str, str]]:
+    """Each global with its opcode. LOAD_NAME runs as it is defined, LOAD_GLOBAL as it is called."""
     local = set()
     for step in dis.get_instructions(code):
         if step.opname == "STORE_NAME":
@@ -263,16 +272,6 @@ def _uses(code: CodeType) -> Iterator[tuple[str, str]]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _uses(inner)
-
-
-def _rename(node: ast.stmt, names: dict[str, str]) -> None:
-    for part in ast.walk(node):
-        if isinstance(part, ast.Name):
-            part.id = names.get(part.id, part.id)
-        elif isinstance(part, ast.arg):
-            part.arg = names.get(part.arg, part.arg)
-        elif isinstance(part, ast.Global | ast.Nonlocal):
-            part.names = [names.get(name, name) for name in part.names]
 
 
 def _cells(functions: list[Any]) -> dict[str, CellType]:

@@ -13,17 +13,16 @@ from orchestrator.worker.journal import save
 from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.reduce.probes import OutOfTime, Prober
 
-SEARCH_SHARE = 0.8  # of a budget. The rest is kept for naming the stage and the culprit
 UNKNOWN = "the stage at fault is not known"
-SUSPECTS = "suspects.pickle"
+REDUCED_CASE = "reduced_case.pickle"
 
 
-class Suspects(NamedTuple):
+class ReducedCase(NamedTuple):
     """What a reduction leaves for the search for a culprit."""
 
-    reduced: Trial
+    trial: Trial
     reads_data: bool  # the original case does
-    is_graph: bool  # `reduced` is a graph with values of its own, and none of the case's code
+    is_graph: bool  # it is a graph with values of its own, and none of the case's code
     stop: int | None = None  # the fewest stages that were seen to show the bug
 
 
@@ -36,8 +35,8 @@ def blame(
 ) -> tuple[str | None, list[str]]:
     """The stage, and notes. `write` gives the case to try."""
     reduced = write(Path(tempfile.mkdtemp(prefix="suspect", dir=prober.scratch)))
-    suspects = Suspects(reduced, subject.privacy.reads_data, is_graph, reduced.backend.stop)
-    save(prober.scratch / SUSPECTS, suspects)
+    given = ReducedCase(reduced, subject.privacy.reads_data, is_graph, reduced.backend.stop)
+    save(prober.scratch / REDUCED_CASE, given)
     if prober.signature.stage != "run":
         return prober.signature.stage, []
     prober.deadline = deadline
@@ -48,7 +47,7 @@ def blame(
         answer = prober.ask(f"blame {backend!r}", lambda _: replace(reduced, backend=backend))
         failure = answer.report.failure
         if answer.shows and backend.stop:
-            save(prober.scratch / SUSPECTS, suspects._replace(stop=backend.stop))
+            save(prober.scratch / REDUCED_CASE, given._replace(stop=backend.stop))
         if answer.shows or (anyhow and failure and failure.kind == "compute"):
             return True
         # Another failure may have come first, so this clears no stage.

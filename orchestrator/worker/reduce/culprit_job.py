@@ -12,75 +12,75 @@ from orchestrator.shared.blame import Blame, Part
 from orchestrator.shared.protocol import BLAME, DIAGNOSTICS, WRITTEN, Reduce, Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.journal import save
-from orchestrator.worker.processes.children import Child
+from orchestrator.worker.processes.children import result_of
 from orchestrator.worker.reduce import cause
-from orchestrator.worker.reduce.blame import SUSPECTS, Suspects
-from orchestrator.worker.reduce.culprit_probes import Menders, Witness
+from orchestrator.worker.reduce.blame import REDUCED_CASE, ReducedCase
+from orchestrator.worker.reduce.culprit_probes import DisablingProber, DumpingProber
 from orchestrator.worker.reduce.culprit_search import CulpritSearch, Names
 from orchestrator.worker.reduce.narrowing import for_reduction
 from orchestrator.worker.reduce.probes import OutOfTime, Prober
 
 
 def run(request: Reduce) -> None:
-    if (path := Path(request.scratch, SUSPECTS)).exists():
+    if (path := Path(request.scratch, REDUCED_CASE)).exists():
         CulpritJob(for_reduction(request), pickle.loads(path.read_bytes())).run()
 
 
 class CulpritJob:
-    def __init__(self, request: Reduce, suspects: Suspects) -> None:
+    def __init__(self, request: Reduce, given: ReducedCase) -> None:
         assert request.report.failure
-        self.request, self.suspects = request, suspects
+        self.request, self.given = request, given
         self.signature, self.scratch = request.report.failure.signature, Path(request.scratch)
         self.started = time.monotonic()
         self.deadline = self.started + (request.seconds or 0)
         self.probers: list[Prober] = []
-        self.original = self._menders(request.trial)
-        self.reduced: Menders | None = None  # through every stage, if the search had fewer
+        self.original = self._disabling(request.trial)
+        self.reduced: DisablingProber | None = None  # through every stage, if the search had fewer
         self.blame = Blame()
         # Whether its graphs may be shown. A compiler may print small weights in them.
-        self.may_quote = suspects.is_graph or not suspects.reads_data
+        self.may_quote = given.is_graph or not given.reads_data
 
     def run(self) -> None:
         try:
             self._seek()
         except OutOfTime:
-            self._say(notes=("the budget ended the search for a culprit",))
-        self._say()
+            self._record(notes=("the budget ended the search for a culprit",))
+        self._record()
 
     def _seek(self) -> None:
         case = self._smallest_showing()
-        self.may_quote &= not (case is self.original and self.suspects.reads_data)
+        self.may_quote &= not (case is self.original and self.given.reads_data)
         # A planted fault is no part's.
         if self.request.trial.fault:
             return
         if not (start := case.outcome(())).unchanged:
-            self._say(notes=("no culprit was sought, since the failure did not show again",))
+            self._record(notes=("no culprit was sought, since the failure did not show again",))
             return
         if (names := CulpritSearch(case).run()) is None:
             self._name_handlers(cause.handlers(start.parts))
             return
         parts = [case.met[name] for name in names]
-        self._say(
+        self._record(
             parts=tuple(parts),
             cause=cause.cause_of(self._compiler(), self.signature, parts),
             diff=cause.diff_of(parts, start.parts, case.outcome(names).parts),
         )
-        if culprit := names if case is self.original else self._mending_the_original(names):
+        if culprit := names if case is self.original else self._passing_the_original(names):
             met = (self.reduced.met if self.reduced else {}) | self.original.met | case.met
-            self._say(culprit=culprit, parts=tuple(met[name] for name in culprit))
-            self._say(python=self._workaround(culprit))
+            self._record(culprit=culprit, parts=tuple(met[name] for name in culprit))
+            self._record(python=self._workaround(culprit))
         else:
             said = f"without {', '.join(names)} the reduced case passes, but not the original test"
-            self._say(notes=(said,))
+            self._record(notes=(said,))
 
-    def _smallest_showing(self) -> Menders:
+    def _smallest_showing(self) -> DisablingProber:
         """The reduced case may lean on something that the original does as it loads."""
-        reduced, stop = self.suspects.reduced, self.suspects.stop
+        reduced, stop = self.given.trial, self.given.stop
         whole = replace(reduced.backend, stop=self.request.trial.backend.stop)
-        witness = Witness(self.request, self.signature, self.deadline)
-        witness.prefix = "witness-"
-        self.probers.append(witness)
-        answer = witness.ask("", lambda _: replace(reduced, backend=replace(whole, traced=True)))
+        dumping = DumpingProber(self.request, self.signature, self.deadline)
+        dumping.prefix = "dumping-"
+        self.probers.append(dumping)
+        answer = dumping.ask("", lambda _: replace(reduced, backend=replace(whole, traced=True)))
         if not (answer.shows and answer.folder):
             return self.original
         written = answer.folder.with_name(WRITTEN)
@@ -90,26 +90,26 @@ class CulpritJob:
         # A pipeline that ends where nothing can run could never be seen to pass.
         if self.signature.stage != "run":
             shortest = replace(reduced, backend=whole)
-        case = self.original if shortest == self.request.trial else self._menders(shortest)
+        case = self.original if shortest == self.request.trial else self._disabling(shortest)
         if shortest.backend == whole:
             case.start_with(answer.report)
         elif reduced != self.request.trial:
-            self.reduced = self._menders(replace(reduced, backend=whole))
+            self.reduced = self._disabling(replace(reduced, backend=whole))
         return case
 
-    def _mending_the_original(self, names: Names) -> Names | None:
-        if self.original.outcome(names, traced=False).mended:
+    def _passing_the_original(self, names: Names) -> Names | None:
+        if self.original.outcome(names, traced=False).passes:
             return names
         # A later stage may have the same bug, as a lowering may in place of a decomposition.
         more = self.reduced and CulpritSearch(self.reduced, names).run()
-        if more and self.original.outcome(more, traced=False).mended:
+        if more and self.original.outcome(more, traced=False).passes:
             return more
         # It has a second bug or a second way to the same, or cannot do without those parts.
         return CulpritSearch(self.original, names).run() or CulpritSearch(self.original).run()
 
     def _name_handlers(self, parts: list[Part]) -> None:
         imported = next((part.after for part in parts if part.after), "")
-        self._say(
+        self._record(
             parts=tuple(parts[: cause.MOST_HANDLERS]),
             cause=cause.cause_of(self._compiler(), self.signature, parts),
             imported=cause.shortened(imported.splitlines(), cause.MOST_IMPORTED_LINES),
@@ -120,23 +120,23 @@ class CulpritJob:
 
     def _workaround(self, culprit: Names) -> str:
         """In a child, since a compiler may be the user's own code."""
-        backend, path = self.request.trial.backend, self.scratch / "workaround"
+        trial, backend = self.request.trial, self.request.trial.backend
 
-        def write() -> None:
-            names = (*backend.disable, *culprit)
-            save(path, compiler_class(backend.compiler)(backend).workaround(names))
+        def write() -> str:
+            return compiler_class(backend.compiler)(backend).workaround(
+                (*backend.disable, *culprit)
+            )
 
-        child = Child(write, self.request.trial.timeout, self.request.trial.memory)
-        if (ended := child.wait()).status:
-            self._say(notes=(f"the workaround could not be written: {ended.log[-500:]}",))
-            return ""
-        return str(pickle.loads(path.read_bytes()))
+        text, ended = result_of(write, trial.timeout, trial.memory)
+        if text is None:
+            self._record(notes=(f"the workaround could not be written: {ended.log[-500:]}",))
+        return text or ""
 
-    def _menders(self, case: Trial) -> Menders:
-        self.probers.append(menders := Menders(self.request, case, self.deadline))
-        return menders
+    def _disabling(self, case: Trial) -> DisablingProber:
+        self.probers.append(prober := DisablingProber(self.request, case, self.deadline))
+        return prober
 
-    def _say(self, **news: Any) -> None:
+    def _record(self, **news: Any) -> None:
         if not self.may_quote:
             news |= {"diff": "", "imported": ""}
         probes, seconds = sum(x.count for x in self.probers), time.monotonic() - self.started

@@ -16,7 +16,7 @@ from orchestrator.worker.reduce.probes import Answer, Pending, Prober, Question
 _NUMBERS = itertools.count()
 
 
-class Menders(Prober):
+class DisablingProber(Prober):
     """Wants a probe to pass. The original test keeps all of its checks, and its time limit."""
 
     def __init__(self, request: Reduce, case: Trial, deadline: float) -> None:
@@ -31,7 +31,7 @@ class Menders(Prober):
         self.met = {part.name: part for part in answer.report.parts} | self.met
         return Outcome(answer.shows, super().wanted(answer.report), answer.report.parts)
 
-    def first_mending(self, candidates: Sequence[Names]) -> Names | None:
+    def first_passing(self, candidates: Sequence[Names]) -> Names | None:
         found = self.first_showing(map(self._question, candidates))
         return candidates[found[0]] if found else None
 
@@ -59,7 +59,7 @@ class Menders(Prober):
         return f"{traced} {sorted(names)}", lambda _: replace(self.case, backend=backend)
 
 
-class Witness(Prober):
+class DumpingProber(Prober):
     """Wants the bug to show, and keeps what each stage made."""
 
     def launch(self, request: RunTrial) -> None:

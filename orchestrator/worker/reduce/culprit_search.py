@@ -16,7 +16,7 @@ LONGEST_CHAIN = 8
 
 @dataclass(frozen=True)
 class Outcome:
-    mended: bool
+    passes: bool
     unchanged: bool  # it fails as it does with nothing switched off
     parts: Sequence[Part] = ()
 
@@ -26,7 +26,7 @@ class Experiments(Protocol):
 
     def outcome(self, names: Names) -> Outcome: ...
 
-    def first_mending(self, candidates: Sequence[Names]) -> Names | None: ...
+    def first_passing(self, candidates: Sequence[Names]) -> Names | None: ...
 
 
 class CulpritSearch:
@@ -39,7 +39,7 @@ class CulpritSearch:
         self.met = dict(self.parts)  # also those that only work once another is off
 
     def run(self) -> Names | None:
-        found = self.given if self.start.mended else next(filter(None, self._tries()), None)
+        found = self.given if self.start.passes else next(filter(None, self._tries()), None)
         return found and self._smallest(found)
 
     def _tries(self) -> Iterator[Names | None]:
@@ -72,7 +72,7 @@ class CulpritSearch:
 
     def _one_of(self, parts: list[Part]) -> Names | None:
         if len(parts) <= MOST_ONE_BY_ONE:
-            return self.experiments.first_mending([self._without([x]) for x in parts])
+            return self.experiments.first_passing([self._without([x]) for x in parts])
         if self.experiments.outcome(self._without(parts)).unchanged:
             return None
         half = len(parts) // 2
@@ -83,7 +83,7 @@ class CulpritSearch:
         names = self._without(parts)
         for _ in range(LONGEST_CHAIN if parts else 0):
             outcome = self.experiments.outcome(names)
-            if outcome.mended:
+            if outcome.passes:
                 return names
             new = [x for x in outcome.parts if x.optional and x.breadth <= breadth]
             new = [x for x in new if x.name not in (*self.parts, *names)]
@@ -99,7 +99,7 @@ class CulpritSearch:
         size = len(names) // 2
         while size and len(names) > 1:
             rests = [names[:i] + names[i + size :] for i in range(0, len(names), size)]
-            if smaller := self.experiments.first_mending(rests):
+            if smaller := self.experiments.first_passing(rests):
                 names, size = smaller, min(size, len(smaller) // 2)
             else:
                 size //= 2

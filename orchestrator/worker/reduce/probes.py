@@ -72,6 +72,7 @@ class Prober:
 
     def first_showing(self, questions: Iterable[Question | None]) -> tuple[int, Answer] | None:
         """The first in order, however many run at once, so that a reduction can be repeated."""
+        # Lazily, since making a candidate runs it in eager, and most are never needed.
         waiting = ((i, question) for i, question in enumerate(questions) if question)
         queue: list[Pending] = []
         try:
@@ -103,6 +104,7 @@ class Prober:
         self.stand_in, self.answers = stand_in, {}
 
     def expect_misses(self) -> None:
+        """From now on a candidate gets several tries, so those that passed once are asked again."""
         self.intermittent = True
         self.answers = {key: x for key, x in self.answers.items() if x.report.failure}
 
@@ -131,6 +133,7 @@ class Prober:
         self.launch(trial.probe_request(probe, folder))
 
     def launch(self, request: RunTrial) -> None:
+        # A fork of a process that has used the GPU cannot use it.
         if request.trial.backend.isolation == "fresh" or self.is_tainted:
             start_afresh(request)
         journal = Journal(Path(request.scratch))
@@ -145,6 +148,7 @@ class Prober:
         return sum(bool(pending.child) for pending in queue) < self._width()
 
     def _width(self) -> int:
+        """The host rewrites the file as cores come free, so it may be met half written."""
         with suppress(OSError, ValueError):
             return min(MOST_WIDTH, int((self.scratch / WIDTH).read_text()))
         return 1

@@ -75,6 +75,7 @@ class SearchOf(Generic[Candidate, Values]):
             # A new NaN or infinity would invite another bug with the same signature.
             if flow is None or (self.failure.kind == "compute" and self._has_new_nan(flow)):
                 return None
+            # A flow holds every value of a graph, and can be computed again.
             for stale in [key for key in flows if key < index - MOST_KEPT_FLOWS]:
                 del flows[stale]
             offered[index], flows[index] = candidate, flow

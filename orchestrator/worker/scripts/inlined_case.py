@@ -28,7 +28,7 @@ class Draw:
 
 
 @dataclass
-class Habits:
+class CaseFacts:
     """What was seen of a case as it ran. `random` names the generators that each step draws on."""
 
     model: str
@@ -51,50 +51,49 @@ class Habits:
 
 @dataclass
 class InlinedCase:
-    habits: Habits
+    facts: CaseFacts
     trial: Trial
     imports: set[str] = field(default_factory=set)
     functions: list[str] = field(default_factory=list)
 
     def model(self, failure: Failure, gradients: bool) -> Model:
-        habits, calls = self.habits, max(self.habits.calls, len(self.habits.draws))
-        self.functions += [inspect.getsource(helper).strip() for helper in habits.helpers]
+        facts, calls = self.facts, max(self.facts.calls, len(self.facts.draws))
+        self.functions += [inspect.getsource(helper).strip() for helper in facts.helpers]
         self.imports |= {
             f"import {x}" for x in ("operator", "zlib") if x in "".join(self.functions)
         }
         new = self._made("make_model", self._seeds("model", 0), self._new_model())
         inputs = sequence = ""
-        if habits.calls > 1:
+        if facts.calls > 1:
             sequence = self._sequence(new)
         elif calls > 1:
             sequence = self._two_draws()
         else:
-            (draw,) = habits.draws
+            (draw,) = facts.draws
             seeds = self._seeds("inputs", draw.seed)
             inputs = self._made("make_inputs", seeds, self._inputs(draw))
-        registered = [call("torch.export.register_dataclass", x) for x in habits.dataclasses]
+        registered = [call("torch.export.register_dataclass", x) for x in facts.dataclasses]
         first_lines = tuple(self._seeds("import", 0))
-        if "Dim." in habits.shapes:
+        if "Dim." in facts.shapes:
             self.imports.add("from torch.export import Dim")
         return Model(
             "\n\n\n".join(filter(None, ["\n".join(registered), *self.functions])),
             frozenset(self.imports),
-            replace(habits.traits, sequence=habits.is_generator),
+            replace(facts.traits, sequence=facts.is_generator),
             gradients,
             calls=calls,
-            example=habits.example,
-            last=failure.call if habits.calls > 1 else calls - 1,
-            dynamic_axes=habits.dynamic_axes,
+            example=facts.example,
+            last=failure.call if facts.calls > 1 else calls - 1,
+            dynamic_axes=facts.dynamic_axes,
             uses_device=not self.trial.backend.device.startswith("cpu"),
             new=new,
             inputs=inputs,
             sequence=sequence,
-            shapes=habits.shapes,
-            by_name=habits.form == "dict",
+            shapes=facts.shapes,
+            by_name=facts.form == "dict",
             first_lines=first_lines,
-            is_plain=habits.form == "list"
-            and not (habits.needs_outputs or habits.draws[0].arguments),
-            own_names=CASE_NAMES | set(habits.dataclasses),
+            is_plain=facts.form == "list" and not (facts.needs_outputs or facts.draws[0].arguments),
+            own_names=CASE_NAMES | set(facts.dataclasses),
         )
 
     def _made(self, name: str, lines: list[str], expression: str) -> str:
@@ -105,24 +104,24 @@ class InlinedCase:
         return f"{name}()"
 
     def _seeds(self, step: str, seed: int) -> list[str]:
-        drawn = self.habits.random.get(step, [])
+        drawn = self.facts.random.get(step, [])
         self.imports |= {f"import {name}" for name in drawn}
         return [f"{SEEDING[name]}({seed})" for name in drawn]
 
     def _new_model(self) -> str:
-        if "copy." in self.habits.model:
+        if "copy." in self.facts.model:
             self.imports.add("import copy")
-        moved = f'.to("{self.trial.backend.device}")' if self.habits.moves else ""
-        return self.habits.model + moved
+        moved = f'.to("{self.trial.backend.device}")' if self.facts.moves else ""
+        return self.facts.model + moved
 
     def _inputs(self, draw: Draw) -> str:
-        if self.habits.is_generator:
+        if self.facts.is_generator:
             return self._as_call(f"next({call('get_calls', **draw.arguments)})")
         return self._as_call(call("get_inputs", **draw.arguments))
 
     def _as_call(self, inputs: str) -> str:
-        inputs = f"[{inputs}]" if self.habits.form == "tensor" else inputs
-        if self.habits.moves:
+        inputs = f"[{inputs}]" if self.facts.form == "tensor" else inputs
+        if self.facts.moves:
             self.imports.add("from torch.utils._pytree import tree_map_only")
             move = f'lambda x: x.to("{self.trial.backend.device}")'
             return f"tree_map_only(torch.Tensor, {move}, {inputs})"
@@ -134,10 +133,10 @@ class InlinedCase:
 
     def _two_draws(self) -> str:
         lines = []
-        for name, draw in zip(("first", "second"), self.habits.draws, strict=True):
+        for name, draw in zip(("first", "second"), self.facts.draws, strict=True):
             made = self._inputs(draw)
             if draw.changes:
-                made = f"{'dict' if self.habits.form == 'dict' else 'list'}({self._copied(made)})"
+                made = f"{'dict' if self.facts.form == 'dict' else 'list'}({self._copied(made)})"
             lines += [*self._seeds("inputs", draw.seed), f"{name} = {made}"]
             lines += [line.format(inputs=name) for line in draw.changes]
         if any("tree_leaves" in line for line in lines):
@@ -145,19 +144,19 @@ class InlinedCase:
         return self._made("make_calls", lines, "[first, second]")
 
     def _sequence(self, new_model: str) -> str:
-        habits, (draw,) = self.habits, self.habits.draws
+        facts, (draw,) = self.facts, self.facts.draws
         seeds, calls = self._seeds("inputs", draw.seed), call("get_calls", **draw.arguments)
         each = self._as_call("inputs")
-        if not habits.needs_outputs:
-            each = self._copied(each) if habits.reuses_inputs else each
+        if not facts.needs_outputs:
+            each = self._copied(each) if facts.reuses_inputs else each
             listed = f"list({calls})" if each == "inputs" else f"[{each} for inputs in {calls}]"
             return self._made("make_calls", seeds, listed)
         lines = [f"model = {new_model}", *seeds, f"sequence, calls, output = {calls}, [], None"]
         lines += [
-            f"for _ in range({habits.calls}):",
+            f"for _ in range({facts.calls}):",
             f"    inputs = {self._as_call('sequence.send(output)')}",
             f"    calls.append({self._copied('inputs')})",
-            f"    output = model({'**' if habits.form == 'dict' else '*'}inputs)",
+            f"    output = model({'**' if facts.form == 'dict' else '*'}inputs)",
             "    output = tree_map_only(torch.Tensor, torch.detach, output)",
         ]
         self.imports.add("from torch.utils._pytree import tree_map_only")

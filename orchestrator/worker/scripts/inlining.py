@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from orchestrator.worker.programs.code import dead_code, scopes
-from orchestrator.worker.programs.code.code import ORIGIN, Code
-from orchestrator.worker.programs.code.syntax import (
+from orchestrator.shared import scopes
+from orchestrator.shared.syntax_trees import (
     FUNCTIONS,
     IMPORTS,
     Replacement,
@@ -21,6 +20,8 @@ from orchestrator.worker.programs.code.syntax import (
     rewritten,
     walk,
 )
+from orchestrator.worker.programs.code import dead_code
+from orchestrator.worker.programs.code.code import ORIGIN, Code
 from orchestrator.worker.scripts.project_files import ProjectFiles
 
 CASE = "<case>"  # as the name of a module
@@ -59,6 +60,7 @@ class Inliner:
         self._load(CASE, self.project.case)
         self._choose_names()
         body = [self._linked(module, statement) for module, statement in self.body]
+        # Of equal imports the first stays, and those from __future__ must come before all else.
         imports = {ast.unparse(x): x for x in body[::-1] if isinstance(x, IMPORTS)}
         body = [x for x in body if not isinstance(x, IMPORTS) or imports[ast.unparse(x)] is x]
         body.sort(key=lambda x: getattr(x, "module", "") != "__future__")

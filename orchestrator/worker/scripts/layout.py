@@ -20,6 +20,12 @@ def block(header: str, lines: Iterable[str]) -> str:
     return "\n".join([header, *map(_fitted, indented(lines))]).replace("\n\n\n", "\n\n")
 
 
+def with_main(definitions: Iterable[str], main: Iterable[str]) -> str:
+    """All that follows a script's imports. The guard lets the script serve as a case too."""
+    parts = [*definitions, block("def main():", main), 'if __name__ == "__main__":\n    main()\n']
+    return "\n\n\n".join(filter(None, parts))
+
+
 def docstring(title: str, message: str) -> str:
     said = " ".join(message.partition(" (max error")[0].partition(" (where finite")[0].split())
     safe = "".join("'" if c in '"\\' else c for c in f"{title}: {said:.300}" if c.isprintable())

@@ -5,19 +5,19 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
+from orchestrator.shared import scopes
 from orchestrator.shared.mismatch import ON_EAGER_STREAM
 from orchestrator.shared.protocol import Failure, Trial
+from orchestrator.shared.syntax_trees import IMPORTS, changed
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.compilers.script import Script, Traits
 from orchestrator.worker.judge.reference import seed_of
 from orchestrator.worker.literals import call, literal
-from orchestrator.worker.programs.code import scopes
 from orchestrator.worker.programs.code.dead_code import CASE_NAMES
 from orchestrator.worker.programs.code.printing import printed
-from orchestrator.worker.programs.code.syntax import IMPORTS, changed
 from orchestrator.worker.scripts.assertions import Assertions, Names, under_autocast
-from orchestrator.worker.scripts.layout import block, docstring, import_block, indented
+from orchestrator.worker.scripts.layout import block, docstring, import_block, indented, with_main
 from orchestrator.worker.scripts.overruns import measuring_lines
 
 LONGEST_WAIT, START_UP_SECONDS = 60, 15
@@ -76,9 +76,7 @@ class Writer:
     def text(self, own: ast.Module, search_path: list[str], local_modules: set[str]) -> str:
         """`own` is the user's own code."""
         imports = {*self.model.imports, *self.script.imports, "import torch"}
-        parts = [self.model.definitions, *self.functions, block("def main():", self.main)]
-        parts.append('if __name__ == "__main__":\n    main()\n')
-        rest = "\n\n\n".join(filter(None, parts))
+        rest = with_main([self.model.definitions, *self.functions], self.main)
         whole = ast.parse(f"{import_block(imports, search_path, ())}\n{rest}")
         own_imports, lines = _imports_apart(scopes.apart_from(own, whole, self.model.own_names))
         title = docstring(self.trial.backend.compiler, self.failure.message)
@@ -243,6 +241,7 @@ def _imports_apart(own: ast.Module) -> tuple[set[str], list[ast.stmt]]:
             imports |= {ast.unparse(changed(node, names=[alias])) for alias in node.names}
         else:
             lines.append(node)
+            # A library reads its variables as it is imported, so later imports stay below these.
             can_move &= not any(x in ast.unparse(node) for x in ("environ", "sys.path"))
     return imports, lines
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from orchestrator.shared.plain_values import literals_in
 from orchestrator.shared.privacy import SCRIPT
 from orchestrator.shared.protocol import Failure, Reduce
+from orchestrator.shared.syntax_trees import expression, rewritten
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
@@ -20,7 +21,6 @@ from orchestrator.worker.formats.pytorch.case_reads import reads_of
 from orchestrator.worker.literals import literal
 from orchestrator.worker.processes import tree
 from orchestrator.worker.programs.code.code import Code
-from orchestrator.worker.programs.code.syntax import expression, rewritten
 from orchestrator.worker.scripts import layout, references
 from orchestrator.worker.scripts.evidence import without_values
 from orchestrator.worker.scripts.inlining import CannotInline, Inliner

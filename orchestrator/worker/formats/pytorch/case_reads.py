@@ -9,13 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from orchestrator.shared import privacy
 from orchestrator.shared.plain_values import literals_in
 from orchestrator.shared.protocol import Reduce, Trial
+from orchestrator.worker.formats.pytorch.eager import case_at
 from orchestrator.worker.literals import literal
-from orchestrator.worker.portable.case import Case
 from orchestrator.worker.processes.children import Child
 from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.recording.definitions import VALUES
@@ -33,7 +31,7 @@ class CaseReads:
 
 def reads_of(request: Reduce, file: Path) -> CaseReads:
     trial = request.trial
-    if trial.case.format == "source":
+    if privacy.is_built_in(trial.case):
         return CaseReads(frozenset(), Privacy(False, _literals([file], trial)))
     files, is_all = _watch(request, file)
     is_captured = privacy.is_captured(trial.case)
@@ -74,9 +72,7 @@ def _watch(request: Reduce, file: Path) -> tuple[set[str], bool]:
 
 
 def _use(file: Path, trial: Trial) -> None:
-    torch.set_num_threads(1)
-    settings = {"training": trial.training, "autocast": trial.autocast}
-    case = Case.from_file(file, parameters=trial.case.parameters, **settings)
+    case = case_at(file, trial)
     model, calls = case.model(), [x for run in range(trial.runs) for x in case.calls(run)]
     if case.defines("get_calibration"):
         calls += [x for row in case.calibration(1) for x in row][:1]

@@ -9,28 +9,29 @@ import ast
 import builtins
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+from orchestrator.shared import scopes
 from orchestrator.shared.protocol import Failure, Node, Trial
+from orchestrator.shared.syntax_trees import expression, is_literal, number, rewritten
 from orchestrator.worker.compilers.graphs import type_text
-from orchestrator.worker.formats.pytorch.habits import is_plain
+from orchestrator.worker.formats.pytorch.eager import case_at
 from orchestrator.worker.judge.modes import EagerMode
 from orchestrator.worker.literals import literal
 from orchestrator.worker.portable.case import Call, Case
 from orchestrator.worker.portable.unseen import calls_of
 from orchestrator.worker.programs import spelling
-from orchestrator.worker.programs.code import scopes
 from orchestrator.worker.programs.code.code import Code
-from orchestrator.worker.programs.code.syntax import expression, is_literal, number, rewritten
 from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.programs.subject import EagerRun, Trace
+from orchestrator.worker.programs.tensors import is_dense
 
-RECORDER = "_recorded_value"
+VALUE_HOOK = "_recorded_value"
 COMPUTATIONS = (
     ast.Call,
     ast.BinOp,
@@ -60,7 +61,7 @@ class CodeEager:
         written = tuple(written_out(x.kwargs or list(x.args), self.privacy) for x in calls)
         outputs = [self._call(model, call) for call in calls]
         values = pytree.tree_leaves([outputs, calls, list(model.state_dict().values())])
-        floats = (x for x in values if is_plain(x) and x.is_floating_point())
+        floats = (x for x in values if is_dense(x) and x.is_floating_point())
         return EagerRun(any(not x.isfinite().all() for x in floats), written)
 
     def recorded(self) -> dict[int, str]:
@@ -74,7 +75,7 @@ class CodeEager:
                     found[place] = written_out(value, self.privacy) or ""
             return value
 
-        vars(builtins)[RECORDER] = record
+        vars(builtins)[VALUE_HOOK] = record
         with suppress(Exception):
             self.run()
         return {place: text for place, text in found.items() if text}
@@ -86,17 +87,17 @@ class CodeEager:
             self._call(model, call)
         inputs = [x for x in pytree.tree_leaves(calls[-1]) if torch.is_tensor(x)]
         weights = [*model.named_parameters(), *model.named_buffers()]
-        tracer = Tracer(inputs, weights)
-        with tracer:
+        recorder = OperatorRecorder(inputs, weights)
+        with recorder:
             output = self._call(model, calls[-1])
-        nodes = (*tracer.nodes, Node("(output)", "output", "output", inputs=tracer.names(output)))
+        nodes = (
+            *recorder.nodes,
+            Node("(output)", "output", "output", inputs=recorder.names(output)),
+        )
         return Trace(nodes, sum(x.numel() for x in (*inputs, *dict(weights).values())))
 
     def _case(self) -> Case:
-        torch.set_num_threads(1)
-        settings = {"training": self.trial.training, "autocast": self.trial.autocast}
-        settings |= asdict(self.trial.variation)
-        self.case = Case.from_file(self.path, parameters=self.trial.case.parameters, **settings)
+        self.case = case_at(self.path, self.trial)
         return self.case
 
     def _call(self, model: Any, call: Call) -> Any:
@@ -106,7 +107,7 @@ class CodeEager:
         return None
 
 
-class Tracer(EagerMode):
+class OperatorRecorder(EagerMode):
     def __init__(self, inputs: list[torch.Tensor], weights: list[tuple[str, Any]]) -> None:
         super().__init__()
         self.nodes: list[Node] = []
@@ -136,7 +137,7 @@ class Tracer(EagerMode):
 
 
 def recording(code: Code) -> Code:
-    """With each computation passed through the recorder."""
+    """With each computation passed through the hook."""
     nodes = code.nodes.values()
     owners = [
         x.value for x in nodes if isinstance(x, ast.Attribute) and isinstance(x.value, ast.Name)
@@ -154,7 +155,7 @@ def recording(code: Code) -> Code:
             or is_literal(node)
         ):
             return node
-        return ast.Call(expression(RECORDER), [ast.Constant(number(node)), node], [])
+        return ast.Call(expression(VALUE_HOOK), [ast.Constant(number(node)), node], [])
 
     return code.with_tree(rewritten(code.tree, wrap))
 
@@ -162,7 +163,7 @@ def recording(code: Code) -> Code:
 def written_out(value: Any, privacy: Privacy) -> str | None:
     """An expression for the value, or for one like it if it is large or may be the user's data."""
     if type(value) is torch.Tensor:
-        return spelling.alike(value, privacy) if is_plain(value) else None
+        return spelling.alike(value, privacy) if is_dense(value) else None
     if value is None or type(value) in (bool, int, float, str, torch.dtype):
         return literal(privacy.public(value))
     if type(value) not in (list, tuple, torch.Size, dict) or len(value) > MOST_PARTS:

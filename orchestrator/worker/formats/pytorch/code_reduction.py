@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import os
-import pickle
 import sys
 import tempfile
 import time
@@ -13,19 +12,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from orchestrator.shared import scopes
 from orchestrator.shared.protocol import CaseRef, Failure, Trial, Variation
+from orchestrator.shared.syntax_trees import changed, number
 from orchestrator.worker.formats.pytorch.bundler import CANDIDATE, Bundler
+from orchestrator.worker.formats.pytorch.case_observer import CaseObserver
 from orchestrator.worker.formats.pytorch.code_eager import CodeEager, recording
-from orchestrator.worker.formats.pytorch.habits import Watcher
 from orchestrator.worker.formats.pytorch.source import DATA
-from orchestrator.worker.journal import save
 from orchestrator.worker.portable.unseen import UNSEEN_RUNS
-from orchestrator.worker.processes.children import Child
-from orchestrator.worker.programs.code import effects, scopes
+from orchestrator.worker.processes.children import result_of
+from orchestrator.worker.programs.code import effects
 from orchestrator.worker.programs.code.code import Code
-from orchestrator.worker.programs.code.syntax import changed, number
 from orchestrator.worker.programs.subject import EagerRun, Trace
-from orchestrator.worker.scripts.inlined_case import Habits, InlinedCase
+from orchestrator.worker.scripts.inlined_case import CaseFacts, InlinedCase
 from orchestrator.worker.scripts.inlining import CannotInline
 from orchestrator.worker.scripts.reproducer import Model, time_limit
 
@@ -50,6 +49,7 @@ class WholeCode:
     def flow(self, code: Code) -> EagerRun | None:
         started = time.monotonic()
         found = self._in_child(code, lambda path: self._eager(path).run())
+        # The first run is of the uncut case, and sets the limit for all later ones.
         self.patience = self.patience or PATIENCE + PATIENCE_FACTOR * (time.monotonic() - started)
         return found
 
@@ -69,23 +69,23 @@ class WholeCode:
 
     def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> list[str]:
         """Raises CannotInline."""
-        habits = self._habits(code, failure)
-        model = InlinedCase(habits, self.original).model(failure, self.gradients)
+        facts = self._facts(code, failure)
+        model = InlinedCase(facts, self.original).model(failure, self.gradients)
         if failure.kind == "timeout" and _is_of_loading(failure):
             lines, imports = (
                 (time_limit(self.original), *model.first_lines),
                 {"import faulthandler"},
             )
             model = replace(model, first_lines=lines, imports=model.imports | imports)
-        return self.bundler.write(folder, model, failure, code, habits.opened)
+        return self.bundler.write(folder, model, failure, code, facts.opened)
 
-    def _habits(self, code: Code, failure: Failure) -> Habits:
+    def _facts(self, code: Code, failure: Failure) -> CaseFacts:
         backend = self.original.backend
         exports = bool(backend.reference) or not self.bundler.compiler.compiles_on_first_call
 
-        def watch(path: Path) -> Habits | CannotInline:
+        def watch(path: Path) -> CaseFacts | CannotInline:
             try:
-                return Watcher(path, self.original, failure, exports).watch()
+                return CaseObserver(path, self.original, failure, exports).watch()
             except CannotInline as reason:
                 return reason
 
@@ -94,7 +94,7 @@ class WholeCode:
             raise found
         if found is None and (not _is_of_loading(failure) or self.original.case.parameters):
             raise CannotInline("it does not load as one module")
-        return found or _guessed_habits(code)
+        return found or _guessed_facts(code)
 
     def _eager(self, path: Path) -> CodeEager:
         return CodeEager(path, self.original, self.gradients, self.bundler.reads.privacy)
@@ -107,15 +107,12 @@ class WholeCode:
 
     def _in_child(self, code: Code, work: Callable[[Path], T]) -> T | None:
         """None if the work fails, in whatever way."""
+        seconds = min(self.patience or self.original.timeout, self.original.timeout)
         with tempfile.TemporaryDirectory(dir=self.bundler.request.scratch) as name:
-            folder, answer = Path(name), Path(name, "answer")
-            child = Child(
-                lambda: save(answer, work(self._write(code, folder))),
-                min(self.patience or self.original.timeout, self.original.timeout),
-                self.original.memory,
+            found, _ = result_of(
+                lambda: work(self._write(code, Path(name))), seconds, self.original.memory
             )
-            child.wait()
-            return pickle.loads(answer.read_bytes()) if answer.exists() else None
+        return found
 
 
 @dataclass(frozen=True)
@@ -169,12 +166,12 @@ def _is_of_loading(failure: Failure) -> bool:
     return failure.in_case and failure.signature.stage == "load"
 
 
-def _guessed_habits(code: Code) -> Habits:
+def _guessed_facts(code: Code) -> CaseFacts:
     """Of a case that fails as it loads, so that the script need only get that far."""
     names = scopes.bound_globals(code.tree)
     model = "Model(*get_init_inputs())" if "get_init_inputs" in names else "Model()"
-    habits = Habits("get_model()" if "get_model" in names else model)
-    habits.random = {"model": ["torch"], "inputs": ["torch"]}
+    facts = CaseFacts("get_model()" if "get_model" in names else model)
+    facts.random = {"model": ["torch"], "inputs": ["torch"]}
     if "get_calls" in names:
         raise CannotInline("it does not load")
-    return habits
+    return facts

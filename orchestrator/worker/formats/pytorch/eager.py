@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
 import torch
 
-from orchestrator.shared.protocol import Reduce
+from orchestrator.shared.protocol import Reduce, Trial
 from orchestrator.worker import cases, devices
 from orchestrator.worker.formats.pytorch.capture import Capture
 from orchestrator.worker.portable.case import Case
@@ -24,6 +24,13 @@ class Captured:
     program: Program | None  # None after the last
     operators: int | None
     obstacles: list[str]
+
+
+def case_at(file: Path, trial: Trial) -> Case:
+    """On the CPU, with the trial's settings. It runs the user's code, so it belongs in a child."""
+    torch.set_num_threads(1)  # a fork has none of its parent's threads, and would wait for them
+    settings = {"training": trial.training, "autocast": trial.autocast, **asdict(trial.variation)}
+    return Case.from_file(file, parameters=trial.case.parameters, **settings)
 
 
 class Eager:
@@ -67,10 +74,10 @@ class Eager:
     def _capture(self) -> Capture:
         trial, failure = self.request.trial, self.request.report.failure
         assert failure
-        root = Path(trial.root)
+        scratch = Path(self.request.scratch)
+        file = cases.case_file(trial, scratch)
         # The source of a generated case lies in the scratch folder, and travels in the bundle.
-        if trial.case.format == "source":
-            root = cases.case_file(trial, Path(self.request.scratch)).parent
+        root = file.parent if file.is_relative_to(scratch) else Path(trial.root)
         return Capture(self.case, failure, str(root), self.request.report.gradients)
 
     @cached_property

@@ -24,22 +24,23 @@ from orchestrator.worker.portable.case import module_name
 from orchestrator.worker.programs.code import effects
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.program import Flow, Program
+from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.scripts import layout
 from orchestrator.worker.scripts.inlining import CannotInline
 from orchestrator.worker.scripts.reproducer import Model, time_limit
 
 # A probe that did not inherit the case loads it, for the operators that it defines.
 LOADING_CASE = """import pathlib, sys
-from orchestrator.worker.processes import tree
 from orchestrator.worker.portable.case import import_file
 if {module!r} not in sys.modules:
     import_file(pathlib.Path({path!r}))"""
 
 
-class PyTorchSubject:
-    operators: int | None = None
-
+class PyTorchSubject(Subject):
     def __init__(self, request: Reduce) -> None:
+        super().__init__()
+        assert request.report.failure
+        self.failure = request.report.failure
         if is_cpu(request.trial.backend.device):
             devices.hide_gpus()
         self.request, self.original, self.bundler = request, request.trial, Bundler(request)
@@ -48,10 +49,8 @@ class PyTorchSubject:
         self.gradients = request.report.gradients
 
     def programs(self) -> Iterator[Program]:
-        assert self.request.report.failure
         # What crashed or hung while it was loaded would take this process with it.
-        failure = self.request.report.failure
-        if failure.in_case or failure.signature.stage == IMPORTING:
+        if self.failure.in_case or self.failure.signature.stage == IMPORTING:
             return
         kind = Eager if is_cpu(self.original.backend.device) else DeviceEager
         self._eager: Eager | DeviceEager = kind(self.request)
@@ -103,11 +102,8 @@ class PyTorchSubject:
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
         return self.bundler.compiler.blame(shows)
 
-    def whole_code(self) -> WholeCode:
-        assert self.request.report.failure
-        if self.request.report.failure.signature.stage == IMPORTING:
-            raise CannotInline
-        return WholeCode(self.bundler)
+    def whole_code(self) -> WholeCode | None:
+        return None if self.failure.signature.stage == IMPORTING else WholeCode(self.bundler)
 
     def needing_code(self, program: Program, folder: Path) -> ReducedGraph | None:
         """None if nothing that the case does as it loads can have helped the graph to fail."""
@@ -122,16 +118,13 @@ class PyTorchSubject:
         return AroundGraph(self.bundler, graph)
 
     def quicker_backend(self) -> Backend | None:
-        assert self.request.report.failure
-        is_apt = self.request.report.failure.kind in ("compute", "compile", "run")
+        is_apt = self.failure.kind in ("compute", "compile", "run")
         return (
             self.bundler.compiler.quicker_backend() if is_apt and not self.original.fault else None
         )
 
     def shorter_backends(self) -> list[Backend]:
-        """That may show the failure at less cost, the shortest first."""
-        assert self.request.report.failure
-        compiler, stage = self.bundler.compiler, self.request.report.failure.signature.stage
+        compiler, stage = self.bundler.compiler, self.failure.signature.stage
         if self.original.fault or not compiler.compiles_on_first_call:
             return []
         stops = enumerate(compiler.stages[:-1], start=1)
@@ -157,6 +150,7 @@ class PyTorchSubject:
         if isinstance(self._eager, Eager):
             if found := self._eager.captured_without_gpu(number):
                 return found
+            # The case uses a GPU although its backend does not.
             devices.spoil_forks()
             self._eager = DeviceEager(self.request)
         return self._eager.captured(number)
@@ -170,7 +164,7 @@ class PyTorchSubject:
         given = {name: value for name, value in settings.items() if value}
         lines = [ENTER_LOCAL, call("case = Case.from_file", path, **given)]
         imports = frozenset({"import os", "from case import Case"})
-        if self.request.report.failure and self.request.report.failure.kind == "timeout":
+        if self.failure.kind == "timeout":
             lines.insert(0, time_limit(trial))
         traits = replace(ANY_MODEL, methods=self.request.report.methods)
         return Model("\n".join(lines), imports, traits, self.gradients)

@@ -35,14 +35,14 @@ def examine(trial: Trial, journal: Journal) -> None:
         if backend.stages[-1].name != "build":
             message = 'a Relax case needs a backend whose stages end with "build"'
             raise Failed.because("parse", "load", message)
-    from orchestrator.worker.formats.relax.examination import Examination
+    from orchestrator.worker.formats.relax.examination import RelaxExamination
 
-    Examination(trial, journal).run()
+    RelaxExamination(trial, journal).run()
 
 
 def subject(request: Reduce) -> Subject:
     assert request.report.failure
-    if request.report.failure.signature.stage == "load":
+    if request.report.failure.signature.stage == "load":  # TVM has no stage of that name
         from orchestrator.worker.formats.relax.unloadable import UnloadableSubject
 
         return UnloadableSubject(request)

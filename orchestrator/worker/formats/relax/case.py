@@ -43,7 +43,7 @@ def reference_of(backend: Backend) -> Backend:
 
 def code_file(trial: Trial) -> Path:
     path = Path(trial.root, trial.case.location)
-    return path / CODE if trial.case.format == "fuzzer" else path
+    return path / CODE if path.is_dir() else path
 
 
 def read_case(trial: Trial) -> RelaxCase:
@@ -53,9 +53,8 @@ def read_case(trial: Trial) -> RelaxCase:
         raise invalid(
             f"{file.name} is Relay, which no installable TVM reads. Give the module as Relax"
         )
-    if trial.case.format != "fuzzer":
+    if not (folder := Path(trial.root, trial.case.location)).is_dir():
         return RelaxCase(file, text)
-    folder = file.parent
     data = _arrays(folder / INPUTS), _arrays(folder / PARAMS)
     return RelaxCase(file, text, _level(folder / ERROR), _passes(folder / PASSES), *data)
 

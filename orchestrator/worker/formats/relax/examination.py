@@ -23,13 +23,16 @@ from orchestrator.worker.formats.relax.false_alarms import (
 from orchestrator.worker.formats.relax.loading import Loaded
 from orchestrator.worker.formats.relax.writing import Source
 from orchestrator.worker.journal import Journal
+from orchestrator.worker.judge.blind_spots import proves_nothing
 from orchestrator.worker.judge.compare import Comparison
+from orchestrator.worker.judge.examination import PROVES_NOTHING
+from orchestrator.worker.judge.observe import Observation
 from orchestrator.worker.judge.verdict import wrong_result
 
 MOST_SHOWN_ELEMENTS = 64
 
 
-class Examination:
+class RelaxExamination:
     def __init__(self, trial: Trial, journal: Journal) -> None:
         self.trial, self.journal, self.report = trial, journal, journal.report
         with journal.step("load", "parse"):
@@ -52,12 +55,14 @@ class Examination:
         finally:
             self.report.planted = compiler.planted.sites if compiler.planted else None
         found: list[Mismatch] = []
+        references: list[Observation] = []
         for run in range(self.trial.runs):
             self.journal.position = (run, 0)
             if run:
                 with self.journal.step("load", "parse"):
                     self.loaded = loading.load(self.case, run, self.loaded.module)
                 expected = self._expected(_listed(self.loaded))
+            references += observed(expected)
             with self.journal.step("run", "run"):
                 actual = compiled(_listed(self.loaded))
             self.journal.enter("judge")
@@ -69,6 +74,9 @@ class Examination:
             self.journal.position = (found[0].run, 0)
             failure = wrong_result(found, list(observed(expected)[0].outputs), False).failure
             raise Failed(replace(failure, traceback=shown))
+        if not self.trial.trivial_reference and (result := proves_nothing(references)):
+            self.journal.position = (0, 0)
+            raise Failed.because("parse", "reference", PROVES_NOTHING.format(result))
 
     def _compile_only(self, compiler: RelaxCompiler, inputs: list[torch.Tensor]) -> None:
         """A probe for a fault in a pass needs no build, unless it finds the fault."""
@@ -120,8 +128,9 @@ class Examination:
         found = comparison.mismatches()
         self._require_repeatable(_listed(self.loaded), expected)
         self.report.notes += comparison.notes
+        self.report.caveats += comparison.caveats
         if any(torch.is_tensor(x) and x.isnan().any() for x in expected):
-            self.report.notes.append("where the reference is NaN, nothing was compared")
+            self.report.caveats.append("where the reference is NaN, nothing was compared")
         if found and (program := trace.without_garbage()):
             wrong = self._still_wrong(Source(program).loaded(), {x.name for x in found})
             for name in (x.name for x in found if x.name not in wrong):

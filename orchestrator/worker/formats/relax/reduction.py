@@ -14,10 +14,11 @@ from orchestrator.worker.compilers.tvm.compiler import Tvm
 from orchestrator.worker.formats.relax import inference, loading, tracing
 from orchestrator.worker.formats.relax.case import CODE, ERROR, INPUTS, PARAMS, PASSES, read_case
 from orchestrator.worker.formats.relax.reading import Unreadable, read_program
-from orchestrator.worker.formats.relax.reproducer import Writer
+from orchestrator.worker.formats.relax.reproducer import RelaxScript
 from orchestrator.worker.formats.relax.writing import Source, is_inline, save_data
 from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.programs.program import Flow, Program
+from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.scripts import references
 from orchestrator.worker.scripts.evidence import without_values
 from orchestrator.worker.scripts.project_files import ProjectFiles
@@ -26,17 +27,16 @@ from orchestrator.worker.scripts.project_files import ProjectFiles
 WHATEVER_THE_VALUES = {"compile", "check", "dtype"}
 
 
-class RelaxSubject:
-    operators: int | None = None
-
+class RelaxSubject(Subject):
     def __init__(self, request: Reduce) -> None:
+        super().__init__()
         assert request.report.failure
         self.original, self.failure = request.trial, request.report.failure
         self.case = read_case(self.original)
         self.loaded = loading.load(self.case, self.failure.run)
         self.backend = self.latest = self.case.tested(self.original.backend)
         self.dataflow = ".dataflow(" in self.case.text
-        self.tracer = tracing.Tracer(self.original, Path(request.scratch))
+        self.unoptimized = tracing.UnoptimizedValues(self.original)
         own = [self.case.file.with_name(x) for x in (ERROR, PASSES, INPUTS, PARAMS)]
         self.project_files = ProjectFiles(
             Path(self.original.root), self.case.file, request.report.reads, map(str, own)
@@ -44,7 +44,6 @@ class RelaxSubject:
         # Every constant of its operators stands in its text, which is code.
         constants = literals_in(ast.parse(self.case.text))
         self.privacy = Privacy(bool(self.case.inputs or self.case.params), constants)
-        self.notes: list[str] = []
 
     def programs(self) -> Iterator[Program]:
         try:
@@ -54,6 +53,7 @@ class RelaxSubject:
             return
         self.operators = len(program.ops)
         leaves = program.leaves.values()
+        # Few bugs need a symbolic size, and a graph without any is easier to cut.
         yield program.with_leaves(replace(leaf, dynamic=frozenset()) for leaf in leaves)
         if any(leaf.dynamic for leaf in leaves):
             dynamic = [leaf.first.shape[axis] for leaf in leaves for axis in leaf.dynamic]
@@ -67,7 +67,7 @@ class RelaxSubject:
             made := tracing.invented(program, variables)
         ):
             return [made]
-        if (values := self.tracer.values(program, variables)) is None:
+        if (values := self.unoptimized.values(program, variables)) is None:
             made = tracing.invented(program, variables)
             return [made] if made else None
         return None if any(inference.out_of_range(program, variables, values)) else [values]
@@ -99,7 +99,7 @@ class RelaxSubject:
         trial = replace(self.original, backend=self.latest)
         private = self._private(program, folder)
         failure = without_values(failure) if private else failure
-        writer = Writer(trial, failure, text, inputs, params, may_spell=not private)
+        writer = RelaxScript(trial, failure, text, inputs, params, may_spell=not private)
         modules, project = writer.script.portable, writer.script.needs_project
         imported = references.in_lines(writer.script.imports)
         files = self.project_files.of_compiler(imported) if project else set()

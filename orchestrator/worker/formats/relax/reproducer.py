@@ -13,13 +13,12 @@ from orchestrator.shared.protocol import Failure, Trial
 from orchestrator.worker.compilers.script import Script, Traits
 from orchestrator.worker.formats.relax.case import INPUTS, PARAMS, reference_of
 from orchestrator.worker.formats.relax.compiler import RelaxCompiler
-from orchestrator.worker.formats.relax.loading import TIR, definition, dtype_name
+from orchestrator.worker.formats.relax.loading import TIR, definition
 from orchestrator.worker.literals import call, literal
-from orchestrator.worker.programs import tensors
-from orchestrator.worker.scripts.layout import block, docstring, import_block
+from orchestrator.worker.programs import spelling
+from orchestrator.worker.scripts.layout import block, docstring, import_block, with_main
 from orchestrator.worker.scripts.reproducer import time_limit
 
-MOST_SPELLED_ELEMENTS = 16
 IMPORTS = {
     r"\bI\.": "from tvm.script import ir as I",
     r"\bR\.": "from tvm.script import relax as R",
@@ -29,6 +28,7 @@ IMPORTS = {
     r"\bPath\(": "from pathlib import Path",
     r"\bfaulthandler\.": "import faulthandler",
 }
+# The gate runs a module through torch tensors, and this script must do without them.
 RUN = """def run(executable, inputs):
     device = {device}
     main = relax.VirtualMachine(executable, device)["main"]
@@ -44,7 +44,7 @@ def arrays(result):
 
 
 @dataclass
-class Writer:
+class RelaxScript:
     trial: Trial
     failure: Failure
     code: str
@@ -80,8 +80,7 @@ class Writer:
         name = node.name if isinstance(node, ast.ClassDef) else 'tvm.IRModule({"main": main_ir})'
         if not isinstance(node, ast.ClassDef):
             module += "\n\n\nmain_ir = main"
-        parts = [module, *self.functions, block("def main():", self._main(name))]
-        body = "\n\n\n".join([*parts, 'if __name__ == "__main__":\n    main()\n'])
+        body = with_main([module, *self.functions], self._main(name))
         imports = {line for use, line in IMPORTS.items() if re.search(use, body)}
         imports |= {*self.script.imports, "import tvm", "from tvm import relax"}
         head = import_block(imports, search_path, local_modules)
@@ -134,7 +133,7 @@ def _function(name: str, compiler: RelaxCompiler, script: Script) -> str:
 
 
 def _assignments(values: dict[str, torch.Tensor], file: str, may_spell: bool) -> list[str]:
-    spelled = {name: _spelled(x) if may_spell else None for name, x in values.items()}
+    spelled = {name: spelling.in_numpy(x) if may_spell else None for name, x in values.items()}
     lines = []
     if None in spelled.values():
         lines.append(f'data = np.load(Path(__file__).with_name("{file}"))')
@@ -144,17 +143,6 @@ def _assignments(values: dict[str, torch.Tensor], file: str, may_spell: bool) ->
             loaded += '.astype("bfloat16")'
         lines.append(f"{_variable(name)} = {spelled[name] or loaded}")
     return lines
-
-
-def _spelled(x: torch.Tensor) -> str | None:
-    shape, dtype, grade = tuple(x.shape), literal(dtype_name(x)), tensors.grade(x)
-    if grade == tensors.UNIFORM:
-        return f"np.{'ones' if x.any() else 'zeros'}({shape}, {dtype})"
-    if x.numel() <= MOST_SPELLED_ELEMENTS:
-        return f"np.array({literal(x)}, {dtype})"
-    if grade == tensors.COUNTING:
-        return f"np.arange(1, {x.numel() + 1}).astype({dtype}).reshape{shape}"
-    return None
 
 
 def _variable(name: str) -> str:

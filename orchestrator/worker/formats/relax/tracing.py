@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-import pickle
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,9 +14,9 @@ from orchestrator.worker.compilers.tvm.compiler import Tvm
 from orchestrator.worker.formats.relax import inference
 from orchestrator.worker.formats.relax.loading import seeded, type_of
 from orchestrator.worker.formats.relax.writing import Source
-from orchestrator.worker.processes.children import Child, pause
+from orchestrator.worker.processes.children import result_of
 from orchestrator.worker.programs import tensors
-from orchestrator.worker.programs.program import Op, Program, Ref, mapped
+from orchestrator.worker.programs.program import Op, Program, Ref, leaves_of, mapped
 
 QUICK_TARGET = {"kind": "llvm", "opt-level": 0}
 MOST_SECONDS, MOST_REMEMBERED_BYTES = 30, 2**28
@@ -58,11 +55,11 @@ def invented(program: Program, variables: Values) -> Values | None:
     return {name: leaf.first for name, leaf in program.leaves.items()} | made
 
 
-class Tracer:
+class UnoptimizedValues:
     """For the reducer, whose probes would hang in TVM's thread pool, and which must not crash."""
 
-    def __init__(self, trial: Trial, scratch: Path) -> None:
-        self.trial, self.scratch, self.numbers = trial, scratch, itertools.count()
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
         self.seen: dict[str, Any] = {}
         self.bytes = 0
 
@@ -86,18 +83,10 @@ class Tracer:
         return values
 
     def _in_child(self, program: Program, variables: Values) -> Values | None:
-        path = self.scratch / f"values-{next(self.numbers)}"
-
-        def work() -> None:
-            path.write_bytes(pickle.dumps(trace(program, variables)))
-
-        child = Child(work, min(self.trial.timeout, MOST_SECONDS), self.trial.memory)
-        while (ended := child.poll()) is None:
-            pause([child])
-        data = path.read_bytes() if ended.status == 0 else None
-        path.unlink(missing_ok=True)
-        self.bytes += len(data or b"")
-        return pickle.loads(data) if data else None
+        seconds = min(self.trial.timeout, MOST_SECONDS)
+        values, _ = result_of(lambda: trace(program, variables), seconds, self.trial.memory)
+        self.bytes += sum(x.nbytes for x in leaves_of(values) if isinstance(x, torch.Tensor))
+        return values
 
 
 def _own(value: Any) -> Any:

@@ -8,7 +8,7 @@ from orchestrator.shared.protocol import Failure, Reduce
 from orchestrator.worker.formats.relax.case import code_file
 from orchestrator.worker.literals import literal
 from orchestrator.worker.programs.program import Program
-from orchestrator.worker.programs.subject import UncutSubject
+from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.scripts import layout
 from orchestrator.worker.scripts.project_files import ProjectFiles
 
@@ -23,7 +23,7 @@ tvm.script.from_source(CASE.read_text(encoding="utf-8-sig"))
 """
 
 
-class UnloadableSubject(UncutSubject):
+class UnloadableSubject(Subject):
     def __init__(self, request: Reduce) -> None:
         super().__init__()
         trial = request.trial

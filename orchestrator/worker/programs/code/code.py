@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from orchestrator.worker.programs.code import dead_code, scopes
-from orchestrator.worker.programs.code.printing import unparsed
-from orchestrator.worker.programs.code.syntax import (
+from orchestrator.shared import scopes
+from orchestrator.shared.syntax_trees import (
     DEFINITIONS,
     FUNCTIONS,
     IMPORTS,
@@ -22,6 +21,8 @@ from orchestrator.worker.programs.code.syntax import (
     number,
     walk,
 )
+from orchestrator.worker.programs.code import dead_code
+from orchestrator.worker.programs.code.printing import unparsed
 
 ORIGIN = "origin"  # of a statement or an operation: the file and the line that it came from
 SYNTAX = (ast.stmt, ast.expr, ast.arg, ast.alias)
@@ -52,14 +53,14 @@ class Code:
         called = [x.attr for x in nodes if isinstance(x, ast.Attribute)]
         constants = [x.value for x in nodes if isinstance(x, ast.Constant)]
         listed = [y for x in nodes if isinstance(x, ast.List | ast.Tuple) for y in x.elts]
-        oddness = sum(x not in (0, 1) for x in constants if isinstance(x, float))
+        complexity = sum(x not in (0, 1) for x in constants if isinstance(x, float))
         return (
             len(self.used_files) + sum(name in LOADERS for name in called),
             len(syntax),
             len(listed),
             len(constants),
             sum(abs(x) for x in constants if isinstance(x, int)),
-            oddness + sum(name in RANDOM_MAKERS for name in called),
+            complexity + sum(name in RANDOM_MAKERS for name in called),
             len(self.text),
         )
 

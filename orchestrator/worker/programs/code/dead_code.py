@@ -6,8 +6,8 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from orchestrator.worker.programs.code import scopes
-from orchestrator.worker.programs.code.syntax import (
+from orchestrator.shared import scopes
+from orchestrator.shared.syntax_trees import (
     DEFINITIONS,
     FUNCTIONS,
     IMPORTS,

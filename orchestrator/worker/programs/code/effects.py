@@ -5,11 +5,8 @@ from __future__ import annotations
 import ast
 import re
 
-from orchestrator.worker.programs.code import scopes
-from orchestrator.worker.programs.code.code import Code
-from orchestrator.worker.programs.code.dead_code import registers
-from orchestrator.worker.programs.code.printing import unparsed
-from orchestrator.worker.programs.code.syntax import (
+from orchestrator.shared import scopes
+from orchestrator.shared.syntax_trees import (
     DEFINITIONS,
     FUNCTIONS,
     IMPORTS,
@@ -18,6 +15,9 @@ from orchestrator.worker.programs.code.syntax import (
     number,
     walk,
 )
+from orchestrator.worker.programs.code.code import Code
+from orchestrator.worker.programs.code.dead_code import registers
+from orchestrator.worker.programs.code.printing import unparsed
 
 HARMLESS = re.compile(
     r"(print|[\w.]*seed|sys\.path\.\w+|warnings\.\w+|logging\.\w+)\(|sys\.path \+="

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
 
-from orchestrator.worker.programs.code.syntax import DEFINITIONS
+from orchestrator.shared.syntax_trees import DEFINITIONS
 
 LINE_LENGTH = 100
 

@@ -12,7 +12,7 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 PACKAGE, ALIAS = os.path.dirname(os.path.dirname(os.path.dirname(HERE))), "_regress"
 
 
-class DynamoWatcher:
+class DynamoImportHook:
     def find_spec(self, name: str, path: list[str] | None, target: object = None) -> object:
         if name != "torch._dynamo.eval_frame":
             return None
@@ -54,5 +54,5 @@ def run_the_hidden_sitecustomize() -> None:
 
 FOLDER = os.environ.get("REGRESS_CAPTURE")
 if FOLDER:
-    sys.meta_path.insert(0, DynamoWatcher())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, DynamoImportHook())  # type: ignore[arg-type]
 run_the_hidden_sitecustomize()

@@ -6,8 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.worker.programs.code.code import RANDOM_MAKERS, Code
-from orchestrator.worker.programs.code.syntax import (
+from orchestrator.shared.syntax_trees import (
     Changes,
     Replacement,
     changed,
@@ -17,6 +16,7 @@ from orchestrator.worker.programs.code.syntax import (
     number,
     walk,
 )
+from orchestrator.worker.programs.code.code import RANDOM_MAKERS, Code
 from orchestrator.worker.reduce.code_passes.sweeps import each_node
 from orchestrator.worker.reduce.search import CodeSearch
 

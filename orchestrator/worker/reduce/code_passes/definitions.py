@@ -6,9 +6,8 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.worker.programs.code import dead_code, scopes
-from orchestrator.worker.programs.code.code import Code
-from orchestrator.worker.programs.code.syntax import (
+from orchestrator.shared import scopes
+from orchestrator.shared.syntax_trees import (
     FUNCTIONS,
     Changes,
     Replacement,
@@ -18,6 +17,8 @@ from orchestrator.worker.programs.code.syntax import (
     number,
     walk,
 )
+from orchestrator.worker.programs.code import dead_code
+from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.reduce.code_passes.sweeps import each_node
 from orchestrator.worker.reduce.search import CodeSearch
 

@@ -6,9 +6,8 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.worker.programs.code import scopes
-from orchestrator.worker.programs.code.code import Code
-from orchestrator.worker.programs.code.syntax import (
+from orchestrator.shared import scopes
+from orchestrator.shared.syntax_trees import (
     Changes,
     changed,
     dotted,
@@ -16,6 +15,7 @@ from orchestrator.worker.programs.code.syntax import (
     is_literal,
     number,
 )
+from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.reduce.code_passes.sweeps import each_node
 from orchestrator.worker.reduce.search import CodeSearch
 

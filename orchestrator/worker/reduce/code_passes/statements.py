@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from orchestrator.worker.programs.code import scopes
-from orchestrator.worker.programs.code.code import Code
-from orchestrator.worker.programs.code.syntax import (
+from orchestrator.shared import scopes
+from orchestrator.shared.syntax_trees import (
     DEFINITIONS,
     Changes,
     blocks,
@@ -19,6 +18,7 @@ from orchestrator.worker.programs.code.syntax import (
     number,
     walk,
 )
+from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.reduce.code_passes.sweeps import each_node
 from orchestrator.worker.reduce.search import CodeSearch
 

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from orchestrator.shared.syntax_trees import Changes, number
 from orchestrator.worker.programs.code.code import Code
-from orchestrator.worker.programs.code.syntax import Changes, number
 from orchestrator.worker.reduce.search import CodeSearch
 
 Proposer = Callable[[Code, Any], Iterable[Changes]]

@@ -22,7 +22,7 @@ GRAPH_PASSES: list[Pass] = [
 TENSOR_PASSES: list[Pass] = [
     operators.drop_arguments,
     shapes.collapse_dimensions,
-    values.drop_oddities,
+    values.drop_special_traits,
     values.drop_names,
     shapes.shrink_dimensions,
     values.simplify_values,

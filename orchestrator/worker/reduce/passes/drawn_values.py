@@ -57,7 +57,7 @@ def _drawn(program: Program, names: Collection[str], distribution: Distribution)
     views: dict[tuple[int, torch.dtype], list[torch.Tensor]] = defaultdict(list)
     wanted = {tensors.storage_of(x) for name in names for x in program.leaves[name].values}
     for x in (x for leaf in program.leaves.values() for x in leaf.values):
-        if tensors.storage_of(x) in wanted and x.layout == torch.strided and not x.is_quantized:
+        if tensors.storage_of(x) in wanted and tensors.is_dense(x):
             views[tensors.storage_of(x), x.dtype].append(x)
     generator, new = torch.Generator().manual_seed(0), dict[int, torch.Tensor]()
     for group in views.values():

@@ -24,7 +24,7 @@ NEIGHBOURHOODS = (2, 4, 8)
 
 def guess(search: Search, request: Reduce) -> None:
     if len(search.best.ops) < WORTH_GUESSING:
-        search.try_any([shapes.tiniest(search, search.best)])
+        search.try_any([shapes.at_its_smallest(search, search.best)])
     elif not search.try_any(_candidates(search, request)) and search.failure.kind == "compute":
         search.try_any(_around_the_first_wrong_value(search))
 
@@ -35,7 +35,7 @@ def _candidates(search: Search, request: Reduce) -> Iterator[Program | None]:
     known = [bug for bug in request.known_bugs if Counter(bug) <= present][:MOST_KNOWN]
     kinds = _one_of_each(search)
     for op in _named_by_the_error(search, kinds, request.report.log):
-        yield shapes.tiniest(search, search.cut.apart([op]))
+        yield shapes.at_its_smallest(search, search.cut.apart([op]))
         yield search.cut.apart([op])
     kinds = kinds[:MOST_KINDS]
     for (target,) in (bug for bug in known if len(bug) == 1):
@@ -122,7 +122,7 @@ def around(search: Search, name: str) -> Iterator[Program | None]:
     for current in nearest:
         feeders = (ref.name for ref in search.cut.ops[current].refs if ref.name in search.cut.ops)
         nearest += [feeder for feeder in dict.fromkeys(feeders) if feeder not in nearest]
-    yield shapes.tiniest(search, search.cut.keep([name]))
+    yield shapes.at_its_smallest(search, search.cut.keep([name]))
     for count in (1, *NEIGHBOURHOODS):
         yield search.cut.keep(nearest[:count])
     yield search.cut.keep(set(nearest))

@@ -33,7 +33,7 @@ class Group(NamedTuple):
         return Group(axes, tuple(place for place in self.literals if place != member))
 
 
-def tiniest(search: Search, program: Program | None) -> Program | None:
+def at_its_smallest(search: Search, program: Program | None) -> Program | None:
     """Default arguments, and as few ones as eager accepts. It is the end of most reductions."""
     if program and any(op.kwargs for op in program.ops):
         program = search.subject.refitted(program.with_default_arguments())

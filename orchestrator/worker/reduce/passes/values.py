@@ -32,7 +32,7 @@ PLAINER: list[Change] = [
 ]
 
 
-def drop_oddities(search: Search) -> None:
+def drop_special_traits(search: Search) -> None:
     """Strides, dynamic sizes, gradients and unusual dtypes stay only if the bug needs them."""
 
     def everywhere(change: Callable[[Leaf], Leaf]) -> Program | None:
@@ -114,9 +114,8 @@ def _single_out_elements(search: Search, name: str) -> None:
 def _changed(search: Search, names: Collection[str], change: Change) -> Program | None:
     def apply(x: torch.Tensor) -> torch.Tensor:
         if (
-            x.layout != torch.strided
-            or x.is_quantized
-            or (x.is_complex() and change in PLAINER[5:])
+            not tensors.is_dense(x)
+            or (x.is_complex() and change in PLAINER[5:])  # rounding needs real numbers
         ):
             return x
         return tensors.like(change(x), x)
@@ -124,7 +123,7 @@ def _changed(search: Search, names: Collection[str], change: Change) -> Program 
     leaves = [search.best.leaves[name] for name in names]
     changed = [leaf.mapped(apply) for leaf in leaves]
     return search.best.with_leaves(
-        min(pair, key=lambda x: x.oddness) for pair in zip(leaves, changed, strict=True)
+        min(pair, key=lambda x: x.complexity) for pair in zip(leaves, changed, strict=True)
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import sys
@@ -11,8 +12,8 @@ from typing import Any
 from orchestrator.worker.processes.children import Child
 
 
-class Spare:
-    def __init__(self, work: Callable[[Any], None], timeout: float) -> None:
+class StandbyFork:
+    def __init__(self, work: Callable[[Any], None]) -> None:
         reader, self.writer = os.pipe()
 
         def wait_for_work() -> None:
@@ -21,7 +22,8 @@ class Spare:
                 given = pickle.load(stream)
             work(given)
 
-        self.child = Child(wait_for_work, timeout, None)
+        # It dies with this process, and so shares its limits.
+        self.child = Child(wait_for_work, math.inf, None)
         os.close(reader)
 
     def run(self, given: Any) -> None:
@@ -29,6 +31,6 @@ class Spare:
         with open(self.writer, "wb") as stream:
             pickle.dump(given, stream)
         ended = self.child.wait()
-        if ended.status and not ended.limit:
+        if ended.status:
             print(ended.log, file=sys.stderr)
             raise SystemExit(1)

@@ -6,7 +6,8 @@ import ast
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from orchestrator.worker.programs.code.syntax import (
+# Relative, since the recorder loads this under another package's name.
+from .syntax_trees import (
     DEFINITIONS,
     FUNCTIONS,
     IMPORTS,

@@ -18,59 +18,58 @@ from torch.utils import _pytree as pytree
 
 from orchestrator.shared.protocol import Failure, Trial
 from orchestrator.worker.compilers.script import Traits
+from orchestrator.worker.formats.pytorch.eager import case_at
 from orchestrator.worker.literals import call, literal
-from orchestrator.worker.portable.case import Call, Case, import_file, seed_all
+from orchestrator.worker.portable.case import Call, seed_all
 from orchestrator.worker.portable.unseen import SCALE, SIGNED, calls_of
 from orchestrator.worker.portable.variation import give_both_signs, is_constant, move_constants
-from orchestrator.worker.scripts.inlined_case import Draw, Form, Habits
+from orchestrator.worker.programs.tensors import is_dense
+from orchestrator.worker.scripts.inlined_case import CaseFacts, Draw, Form
 from orchestrator.worker.scripts.inlining import CannotInline
 
 UNSEEN_SEED = 2**31
 
 
-class Watcher:
+class CaseObserver:
     """It loads the case, so it belongs in a child."""
 
     def __init__(self, path: Path, trial: Trial, failure: Failure, exports: bool) -> None:
         self.trial, self.failure, self.exports = trial, failure, exports
-        self.text, self.habits = path.read_text("utf-8"), Habits("")
+        self.text, self.facts = path.read_text("utf-8"), CaseFacts("")
         sys.addaudithook(self._note_opened)
         with self._drawing("import", 0):
-            self.module = import_file(path)
-        self.case = Case(
-            self.module, path.stem, trial.case.parameters, trial.training, autocast=trial.autocast
-        )
-        self.case.moved, self.case.signed = trial.variation.moved, trial.variation.signed
+            self.case = case_at(path, trial)
+        self.module = self.case.definitions
 
-    def watch(self) -> Habits:
-        habits, case, run = self.habits, self.case, self.failure.run
+    def watch(self) -> CaseFacts:
+        facts, case, run = self.facts, self.case, self.failure.run
         if case.has_methods:
             raise CannotInline("its calls name methods")
         with self._drawing("model", 0):
             self.model = case.model()
-        habits.model, habits.is_generator = self._new_model(), case.has_sequence
+        facts.model, facts.is_generator = self._new_model(), case.has_sequence
         if moved := case.moved_in(self.model):
-            habits.model = call("move_constants", habits.model, literal(moved))
-            habits.helpers += [is_constant, move_constants]
-        habits.calls = len(calls := self._first_calls(max(run, 0) if case.has_sequence else 0))
-        if habits.calls > 1 and run == SIGNED:
+            facts.model = call("move_constants", facts.model, literal(moved))
+            facts.helpers += [is_constant, move_constants]
+        facts.calls = len(calls := self._first_calls(max(run, 0) if case.has_sequence else 0))
+        if facts.calls > 1 and run == SIGNED:
             raise CannotInline("the inputs of its calls were given both signs")
-        if habits.calls > 1:
-            habits.draws = [self._draw(run)]
+        if facts.calls > 1:
+            facts.draws = [self._draw(run)]
             self._watch_sequence(calls)
         else:
-            habits.draws = [self._draw(0), *([self._second_draw(run)] if run else [])]
+            facts.draws = [self._draw(0), *([self._second_draw(run)] if run else [])]
         self._watch_inputs(calls)
         if self.exports and "dataclass" in self.text:
             self._watch_dataclasses()
-        return habits
+        return facts
 
     def _note_opened(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], str | Path):
             path = os.path.realpath(arguments[0])
             with suppress(ValueError):
                 path = source_from_cache(path)
-            self.habits.opened.add(path)
+            self.facts.opened.add(path)
 
     @contextmanager
     def _drawing(self, step: str, seed: int) -> Iterator[None]:
@@ -78,7 +77,7 @@ class Watcher:
         before = _generators()
         yield
         after = _generators()
-        self.habits.random[step] = [name for name in before if before[name] != after[name]]
+        self.facts.random[step] = [name for name in before if before[name] != after[name]]
 
     def _arguments(self, function: Any, skipped: int = 0) -> dict[str, Any]:
         names = list(inspect.signature(function).parameters)[skipped:]
@@ -86,10 +85,10 @@ class Watcher:
 
     def _new_model(self) -> str:
         module = self.module
-        if hasattr(module, "get_model"):
+        if self.case.defines("get_model"):
             new = call("get_model", **self._arguments(module.get_model))
             new = f"copy.deepcopy({new})" if self.case.model() is self.model else new
-        elif hasattr(module, "get_init_inputs"):
+        elif self.case.defines("get_init_inputs"):
             named = self._arguments(module.get_init_inputs)
             form, given = (
                 _form(found := module.get_init_inputs(**named)),
@@ -110,8 +109,8 @@ class Watcher:
         with self._drawing("inputs", run + 1):
             calls = self.case.calls(run)
         first = self._asked(self._draw(run))
-        self.habits.form = _form(next(first) if self.case.has_sequence else first)
-        if any(x.args if self.habits.form == "dict" else x.kwargs for x in calls):
+        self.facts.form = _form(next(first) if self.case.has_sequence else first)
+        if any(x.args if self.facts.form == "dict" else x.kwargs for x in calls):
             raise CannotInline("its calls give their inputs in different ways")
         return calls
 
@@ -128,15 +127,15 @@ class Watcher:
         return self._source(**draw.arguments)
 
     def _watch_sequence(self, calls: list[Call]) -> None:
-        habits, (draw,) = self.habits, self.habits.draws
-        habits.needs_outputs = True
+        facts, (draw,) = self.facts, self.facts.draws
+        facts.needs_outputs = True
         with suppress(Exception):
             copies = [copy.deepcopy(inputs) for inputs in self._asked(draw)]
-            habits.needs_outputs = not _same(copies, calls)
+            facts.needs_outputs = not _same(copies, calls)
             both = pytree.tree_leaves([list(self._asked(draw)), list(self._asked(draw))])
             held = [x for x in both if not isinstance(x, int | float | str | None)]
-            places = {x.untyped_storage().data_ptr() if is_plain(x) else id(x) for x in held}
-            habits.reuses_inputs = len(places) < len(held)
+            places = {x.untyped_storage().data_ptr() if is_dense(x) else id(x) for x in held}
+            facts.reuses_inputs = len(places) < len(held)
 
     def _second_draw(self, run: int) -> Draw:
         draw = self._draw(0 if run == SIGNED else run)
@@ -148,43 +147,43 @@ class Watcher:
         pairs = enumerate(zip(pytree.tree_leaves(drawn), pytree.tree_leaves(wanted), strict=True))
         changes, done = [], set()
         for index, (old, new) in pairs:
-            if is_plain(old) and not _same(old, new) and id(new) not in done:
+            if is_dense(old) and not _same(old, new) and id(new) not in done:
                 done.add(id(new))
                 name = names.get(id(new), f"tree_leaves({{inputs}})[{index}]")
                 changes += (
                     [f"give_both_signs({name})"] if run == SIGNED else _change(name, old, new)
                 )
         if run == SIGNED:
-            self.habits.helpers.append(give_both_signs)
+            self.facts.helpers.append(give_both_signs)
         return Draw(draw.seed, draw.arguments, tuple(changes))
 
     def _watch_inputs(self, calls: list[Call]) -> None:
-        habits, case = self.habits, self.case
+        facts, case = self.facts, self.case
         given: list[dict[Any, Any]] = [{**x.kwargs, **dict(enumerate(x.args))} for x in calls]
         tensors = [[x for x in pytree.tree_leaves(each) if torch.is_tensor(x)] for each in calls]
-        habits.example = max(range(len(calls)), key=lambda i: sum(x.numel() for x in tensors[i]))
-        if hasattr(self.module, "get_dynamic_shapes"):
+        facts.example = max(range(len(calls)), key=lambda i: sum(x.numel() for x in tensors[i]))
+        if self.case.defines("get_dynamic_shapes"):
             named = self._arguments(self.module.get_dynamic_shapes)
-            habits.shapes = call("get_dynamic_shapes", **named)
+            facts.shapes = call("get_dynamic_shapes", **named)
             keys = {id(x): key for key, x in given[0].items()}
             marked = [(id(x), axis) for x, axis, _ in case.dynamic_dimensions(self.model, calls[0])]
             if not self.exports and any(x not in keys for x, _ in marked):
                 raise CannotInline("a dynamic size lies inside one of its inputs")
-            habits.dynamic_axes = tuple((keys[x], axis) for x, axis in marked if x in keys)
+            facts.dynamic_axes = tuple((keys[x], axis) for x, axis in marked if x in keys)
         elif self.exports and len(calls) > 1 and case.example()[1] is not None:
-            habits.shapes = _varying_shapes(given, by_name=habits.form == "dict")
-        is_packed = all(is_plain(x) and x.is_contiguous() for each in tensors for x in each)
-        habits.traits = Traits(
-            keywords=habits.form == "dict" or not all(map(torch.is_tensor, given[0].values())),
-            dynamic=bool(habits.shapes),
+            facts.shapes = _varying_shapes(given, by_name=facts.form == "dict")
+        is_packed = all(is_dense(x) and x.is_contiguous() for each in tensors for x in each)
+        facts.traits = Traits(
+            keywords=facts.form == "dict" or not all(map(torch.is_tensor, given[0].values())),
+            dynamic=bool(facts.shapes),
             strided=not is_packed,
             mutates_inputs=True,
             calibration=case.defines("get_calibration"),
             has_state=next(self.model.buffers(), None) is not None,
         )
         on_cpu = self.trial.backend.device.startswith("cpu")
-        habits.moves = not (on_cpu or getattr(self.module, "keep_devices", False))
-        if habits.moves and not is_packed:
+        facts.moves = not (on_cpu or getattr(self.module, "keep_devices", False))
+        if facts.moves and not is_packed:
             raise CannotInline("its inputs would lose their strides on the way to the device")
 
     def _watch_dataclasses(self) -> None:
@@ -193,7 +192,7 @@ class Watcher:
         found = pytree.SUPPORTED_NODES.keys() - before
         if any(getattr(self.module, x.__name__, None) is not x for x in found):
             raise CannotInline("one of its dataclasses has no global name")
-        self.habits.dataclasses = tuple(sorted(x.__name__ for x in found))
+        self.facts.dataclasses = tuple(sorted(x.__name__ for x in found))
 
 
 def _generators() -> dict[str, object]:
@@ -212,13 +211,9 @@ def _form(inputs: Any) -> Form:
     return "tensor" if torch.is_tensor(inputs) else "dict" if hasattr(inputs, "keys") else "list"
 
 
-def is_plain(x: Any) -> bool:
-    return torch.is_tensor(x) and x.layout == torch.strided and not (x.is_nested or x.is_quantized)
-
-
 def _same(one: Any, other: Any) -> bool:
     def same(x: Any, y: Any) -> bool:
-        if is_plain(x) and is_plain(y):
+        if is_dense(x) and is_dense(y):
             return x.shape == y.shape and bool(((x == y) | (x != x)).all())
         return x == y if isinstance(x, int | float | str) else type(x) is type(y)
 
