@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.results import Result, Results
 from orchestrator.shared.bug_ids import bug_id, digest, spelled
@@ -64,6 +66,22 @@ def earlier_ids(test: Test, evidence: Evidence) -> set[str]:
     if not test.is_planned:
         ids.add(digest(unreduced.replace(os.path.dirname(trial.case.location), test.case))[:8])
     return ids
+
+
+def evidence_of_earlier_zip(folder: Path) -> str | None:
+    """Its manifest has none, and error.txt begins with the kind and the message of its failure."""
+    path = folder / "error.txt"
+    text = path.read_text(errors="replace") if path.exists() else ""
+    if not (told := re.search(r"^([a-z]+)(?: at \S+)?: (\w*(?:Error|Exception)\b)?", text, re.M)):
+        return None
+    by_kind = {
+        "compute": r"in main\n\s+((torch|np)\.testing\.)?assert",
+        "timeout": r"Timeout \(\d",
+        "crash": r"exit status (?![01]$)-?\d+$",
+    }
+    # Any exception will do for one whose name is lost, except those of a script that cannot start.
+    other = r"(?m)^(?!Import|ModuleNotFound|FileNotFound|Name)[\w.]*(Error|Exception|Unsupported)\b"
+    return by_kind.get(told[1]) or told[2] or other
 
 
 def _coarse_fingerprint(result: Result) -> CoarseFingerprint | None:

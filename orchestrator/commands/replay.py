@@ -21,6 +21,7 @@ from orchestrator.artifacts.publisher import private_folders, user_cache
 from orchestrator.environments import torch_builds
 from orchestrator.environments.facts import Environment
 from orchestrator.executors.machine import Machine
+from orchestrator.migrations import evidence_of_earlier_zip
 from orchestrator.shared.errors import BROKEN, GREEN, RED, UsageError, no_such
 from orchestrator.shared.privacy import SCRIPT
 from orchestrator.spec import tables
@@ -53,7 +54,7 @@ def main(arguments: argparse.Namespace) -> int:
             if seen and seen != here:
                 print(f"note: it failed on torch {seen!r}, and this is {here!r}", file=sys.stderr)
             status, output = _run_script(environment, folder)
-        evidence = manifest.get("evidence") or evidence_of_earlier_release(folder)
+        evidence = manifest.get("evidence") or evidence_of_earlier_zip(folder)
     return _verdict(status, output, evidence, is_crash=manifest.get("kind") == "crash")
 
 
@@ -89,22 +90,6 @@ def _verdict(status: int, output: str, evidence: str | None, is_crash: bool) -> 
         "failure. Compare its output with error.txt in the zip."
     )
     return BROKEN
-
-
-def evidence_of_earlier_release(folder: Path) -> str | None:
-    """Its manifest has none, and error.txt begins with the kind and the message of its failure."""
-    path = folder / "error.txt"
-    text = path.read_text(errors="replace") if path.exists() else ""
-    if not (told := re.search(r"^([a-z]+)(?: at \S+)?: (\w*(?:Error|Exception)\b)?", text, re.M)):
-        return None
-    by_kind = {
-        "compute": r"in main\n\s+((torch|np)\.testing\.)?assert",
-        "timeout": r"Timeout \(\d",
-        "crash": r"exit status (?![01]$)-?\d+$",
-    }
-    # Any exception will do for one whose name is lost, except those of a script that cannot start.
-    other = r"(?m)^(?!Import|ModuleNotFound|FileNotFound|Name)[\w.]*(Error|Exception|Unsupported)\b"
-    return by_kind.get(told[1]) or told[2] or other
 
 
 def _whole_zip(arguments: argparse.Namespace) -> Path:

@@ -15,7 +15,6 @@ from orchestrator.spec.pipeline import Pipeline
 
 SUITE = "reduce"
 MOST_FAILURES_OF_A_SCRIPT = 10  # that each get a whole budget
-RELAX_FORMATS = ("relax", "fuzzer")
 
 
 def narrowed(pipeline: Pipeline, paths: Sequence[Path], backend: str | None) -> Pipeline:
@@ -69,7 +68,7 @@ def _backend(pipeline: Pipeline, case: CaseRef, homes: list[str], chosen: str | 
     backends = pipeline.file.backends
     if chosen is not None and chosen not in backends:
         raise UsageError(f"--backend: {no_such('backend', chosen, backends)}")
-    is_relax = case.format in RELAX_FORMATS
+    is_relax = case.kind.module == "relax"
     able = [name for name, x in backends.items() if x.compiler == "tvm" or not is_relax]
     if not able or (chosen and chosen not in able):
         lacking = f'"{chosen}" is none' if chosen else f"{pipeline.path.name} has none"

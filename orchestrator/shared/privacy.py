@@ -50,18 +50,13 @@ def opened_files(reads: Iterable[str]) -> set[str]:
     return set(map(os.path.normpath, opened))
 
 
-def is_built_in(case: CaseRef) -> bool:
-    """Its values are drawn, or those of a public model."""
-    return case.format == "source"
-
-
 def is_captured(case: CaseRef) -> bool:
     """Whether it is a saved call of a program, or the case that was written of one."""
-    return case.format == "command" or (Path(case.location).parent / FACTS).exists()
+    return not case.kind.is_listed or (Path(case.location).parent / FACTS).exists()
 
 
 def may_have_read_data(trial: Trial, report: Report) -> bool:
     """For a test that was not reduced. What its compiler read counts too."""
-    if is_built_in(trial.case):
+    if trial.case.kind.is_built_in:  # its values are drawn, or those of a public model
         return False
     return is_captured(trial.case) or bool(data_among(opened_files(report.reads)))

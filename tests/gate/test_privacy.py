@@ -141,7 +141,7 @@ def test_a_batch_does_not_bring_its_data_set(warm):
 def test_a_number_that_the_model_read_is_no_argument_of_the_script(warm):
     reading_case(warm, forward='x * SETTINGS["scale"]', inputs="[torch.zeros(2)]")
     warm.pipeline(backends=toy(needs=["mul"]))
-    run = warm.run("--no-cache")
+    run = warm.run()
     assert run["s/a@toy"]["private_bundle"] is None and not published(warm)
 
 

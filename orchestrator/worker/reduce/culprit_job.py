@@ -62,7 +62,7 @@ class CulpritJob:
         parts = [case.met[name] for name in names]
         self._record(
             parts=tuple(parts),
-            cause=cause.cause_of(self._compiler(), self.signature, parts),
+            **self._causes(parts),
             diff=cause.diff_of(parts, start.parts, case.outcome(names).parts),
         )
         if culprit := names if case is self.original else self._passing_the_original(names):
@@ -111,12 +111,13 @@ class CulpritJob:
         imported = next((part.after for part in parts if part.after), "")
         self._record(
             parts=tuple(parts[: cause.MOST_HANDLERS]),
-            cause=cause.cause_of(self._compiler(), self.signature, parts),
+            **self._causes(parts),
             imported=cause.shortened(imported.splitlines(), cause.MOST_IMPORTED_LINES),
         )
 
-    def _compiler(self) -> str:
-        return self.request.trial.backend.compiler
+    def _causes(self, parts: list[Part]) -> dict[str, str]:
+        facts = self.request.trial.backend.compiler, self.signature, parts
+        return {"cause": cause.cause_of(*facts), "exact_cause": cause.exact_cause(*facts)}
 
     def _workaround(self, culprit: Names) -> str:
         """In a child, since a compiler may be the user's own code."""

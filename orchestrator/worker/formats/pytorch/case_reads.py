@@ -31,7 +31,7 @@ class CaseReads:
 
 def reads_of(request: Reduce, file: Path) -> CaseReads:
     trial = request.trial
-    if privacy.is_built_in(trial.case):
+    if trial.case.kind.is_built_in:
         return CaseReads(frozenset(), Privacy(False, _literals([file], trial)))
     files, is_all = _watch(request, file)
     is_captured = privacy.is_captured(trial.case)

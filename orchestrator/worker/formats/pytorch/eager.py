@@ -74,10 +74,9 @@ class Eager:
     def _capture(self) -> Capture:
         trial, failure = self.request.trial, self.request.report.failure
         assert failure
-        scratch = Path(self.request.scratch)
-        file = cases.case_file(trial, scratch)
+        file = cases.case_file(trial, Path(self.request.scratch))
         # The source of a generated case lies in the scratch folder, and travels in the bundle.
-        root = file.parent if file.is_relative_to(scratch) else Path(trial.root)
+        root = file.parent if trial.case.kind.is_built_in else Path(trial.root)
         return Capture(self.case, failure, str(root), self.request.report.gradients)
 
     @cached_property

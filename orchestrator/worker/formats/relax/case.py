@@ -43,7 +43,7 @@ def reference_of(backend: Backend) -> Backend:
 
 def code_file(trial: Trial) -> Path:
     path = Path(trial.root, trial.case.location)
-    return path / CODE if path.is_dir() else path
+    return path / CODE if trial.case.kind.is_folder else path
 
 
 def read_case(trial: Trial) -> RelaxCase:
@@ -53,8 +53,9 @@ def read_case(trial: Trial) -> RelaxCase:
         raise invalid(
             f"{file.name} is Relay, which no installable TVM reads. Give the module as Relax"
         )
-    if not (folder := Path(trial.root, trial.case.location)).is_dir():
+    if not trial.case.kind.is_folder:
         return RelaxCase(file, text)
+    folder = file.parent
     data = _arrays(folder / INPUTS), _arrays(folder / PARAMS)
     return RelaxCase(file, text, _level(folder / ERROR), _passes(folder / PASSES), *data)
 
