@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.results import Result, Results
 from orchestrator.shared.bug_ids import bug_id, digest, spelled
 from orchestrator.shared.evidence import Evidence
 from orchestrator.shared.fingerprint import Fingerprint, Wrong
+from orchestrator.shared.protocol import Kind, Statistics
 from orchestrator.shared.tests import Test
 from orchestrator.shared.wording import without_figures, without_lists
 
 LIKE_SIZE = 4  # the first release took two errors within this factor for the same
+# What tracebacks called a stage's own lines, up to 250128b. Each is now "do_" and the stage's name.
+STAGE_FRAMES = ("_do", "_partitioners", "_method", "_runner", "quantize")
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,24 @@ class CoarseFingerprint(Fingerprint):
         )
 
 
-def upgraded(run: Results) -> Results:
-    """Call it on loading results that are to be compared."""
-    for result in run.results:
-        if result.signature and not result.fingerprint and not result.injection:
-            result.recovered = _coarse_fingerprint(result)
-    return run
+def current_fingerprint(stored: Fingerprint) -> Fingerprint:
+    """Of a pipeline or of results.json, as either is loaded."""
+    frame = re.compile(rf" in ({'|'.join(STAGE_FRAMES)})(?=$|:)")
+    return replace(stored, cause=frame.sub(lambda _: f" in do_{stored.stage}", stored.cause))
+
+
+def recovered_fingerprint(
+    kind: Kind, signature: str, message: str, statistics: Iterable[Statistics]
+) -> Fingerprint:
+    """For a failure among the results of 35f4b4c. It is compared, and never stored."""
+    heading, _, cause = signature.partition(": ")
+    wrong = tuple(
+        Wrong(x.output, differing=x.differing, max_error=x.max_error)
+        for x in statistics
+        if x.differing
+    )
+    stage, details = heading.partition(" at ")[2], without_figures(message)
+    return current_fingerprint(CoarseFingerprint(kind, stage, cause, details, wrong=wrong))
 
 
 def earlier_ids(test: Test, evidence: Evidence) -> set[str]:
@@ -60,7 +75,12 @@ def earlier_ids(test: Test, evidence: Evidence) -> set[str]:
     trial = attempt.shown_by or test.trial
     case = spelled(trial.case, "format", "location", "item", "parameters")
     unreduced = f"({trial.backend.compiler!r}, {spelled(said.signature)}, {case})"
-    ids = {bug_id(identity, test.trial.fault) for identity in (finding.record.identity, unreduced)}
+    frame = f" in do_{said.signature.stage}"
+    ids = {
+        bug_id(identity.replace(frame, earlier), test.trial.fault)
+        for identity in (finding.record.identity, unreduced)
+        for earlier in (frame, *(f" in {name}" for name in (*STAGE_FRAMES, "load")))
+    }
     if (blame := finding.record.blame) and blame.exact_cause:
         ids.add(digest(blame.exact_cause)[:8])  # 250128b told more causes apart
     if not test.is_planned:
@@ -82,15 +102,3 @@ def evidence_of_earlier_zip(folder: Path) -> str | None:
     # Any exception will do for one whose name is lost, except those of a script that cannot start.
     other = r"(?m)^(?!Import|ModuleNotFound|FileNotFound|Name)[\w.]*(Error|Exception|Unsupported)\b"
     return by_kind.get(told[1]) or told[2] or other
-
-
-def _coarse_fingerprint(result: Result) -> CoarseFingerprint | None:
-    heading, _, cause = str(result.signature).partition(": ")
-    stage = heading.partition(" at ")[2]
-    wrong = tuple(
-        Wrong(x.output, differing=x.differing, max_error=x.max_error)
-        for x in result.statistics
-        if x.differing
-    )
-    message = without_figures(result.message or "")
-    return result.kind and CoarseFingerprint(result.kind, stage, cause, message, wrong=wrong)

@@ -9,9 +9,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from orchestrator import __version__
+from orchestrator.migrations import recovered_fingerprint
 from orchestrator.shared.blame import Blame
 from orchestrator.shared.bug_ids import digest
 from orchestrator.shared.errors import BROKEN, GREEN, RED, UsageError
@@ -19,7 +20,7 @@ from orchestrator.shared.fingerprint import Fingerprint
 from orchestrator.shared.measures import Change, LayerError, Measure
 from orchestrator.shared.protocol import Kind, Node, Statistics
 from orchestrator.spec.pipeline import read_text
-from orchestrator.spec.tables import KnownFailure
+from orchestrator.spec.tables import KnownFailure, StoredFingerprint
 
 FORMAT = 1
 LARGEST_FILE = 256 * 2**20
@@ -88,9 +89,7 @@ class Result(Record):
     stage: str | None = None
     message: str | None = None
     signature: str | None = None  # kind, stage and normalised cause, before any reduction
-    fingerprint: Fingerprint | None = None  # all that was steady in how it failed
-    # In its place, for a result of a release that kept none. It is compared, and never stored.
-    recovered: Fingerprint | None = Field(default=None, exclude=True)
+    fingerprint: StoredFingerprint | None = None  # all that was steady in how it failed
     reason: str | None = None  # why it is known, fixed, skipped, or red without a failure
     seconds: float = 0.0
     cached: bool = False
@@ -114,6 +113,13 @@ class Result(Record):
     caveats: list[str] = []  # those of its notes that weaken a pass
     log: str | None = None  # the ends of its traceback and output; the zip has more
     files: list[str] = []
+
+    @property
+    def way_of_failing(self) -> Fingerprint | None:
+        """What to compare it by. The first release stored no fingerprint."""
+        if self.fingerprint or not (self.kind and self.signature):
+            return self.fingerprint
+        return recovered_fingerprint(self.kind, self.signature, self.message or "", self.statistics)
 
     def but(self, **changes: Any) -> Result:
         return self.model_copy(update=changes)

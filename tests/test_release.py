@@ -9,6 +9,7 @@ import pytest
 from support import FIXTURES
 
 from orchestrator.results import load_results
+from orchestrator.spec.tables import KnownFailure
 from orchestrator.worker.sources import generated
 
 RELEASES = FIXTURES / "releases"
@@ -62,6 +63,12 @@ def test_fingerprints_from_before_the_varied_runs_still_match(warm):
 def test_the_id_of_an_unreduced_bug_from_before_it_held_the_backend_still_matches(warm):
     restore(warm, "250128b", '[[known_failures]]\ntest = "s/refused@picky"\nbug = "a89553eb"')
     assert warm.run("-k", "refused@picky")["s/refused@picky"]["outcome"] == "known"
+
+
+def test_a_stage_s_earlier_name_in_a_stored_fingerprint_is_converted():
+    stored = {"kind": "compile", "stage": "lower", "cause": "TypeError: no such keyword in _do"}
+    entry = KnownFailure.model_validate({"test": "a", "fingerprints": {"a": stored}})
+    assert entry.fingerprints["a"].cause == "TypeError: no such keyword in do_lower"
 
 
 @each_release

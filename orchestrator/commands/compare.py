@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 
-from orchestrator.migrations import upgraded
 from orchestrator.reports.printing import show
 from orchestrator.results import load_results
 from orchestrator.shared.errors import GREEN, RED
@@ -18,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    old, new = (upgraded(load_results(path)) for path in (arguments.old, arguments.new))
+    old, new = load_results(arguments.old), load_results(arguments.new)
     comparison = Comparison(old, new)
     for side, gaps in comparison.gaps.items():
         for gap in gaps:

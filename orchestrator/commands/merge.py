@@ -9,7 +9,6 @@ from orchestrator.artifacts.folder import Artifacts
 from orchestrator.artifacts.merge import Part, merge
 from orchestrator.artifacts.shard_files import copy_files, results_files
 from orchestrator.commands import _flags
-from orchestrator.migrations import upgraded
 from orchestrator.reports import actions
 from orchestrator.reports.terminal import Terminal
 from orchestrator.results import Results, load_results
@@ -36,7 +35,7 @@ def main(arguments: argparse.Namespace) -> int:
         artifacts.clear()
         artifacts.write_reports(Results(complete=False, results=[]))
         parts = [Part(file.parent, load_results(file)) for _, files in found for file in files]
-        results = upgraded(merge(parts, empty))
+        results = merge(parts, empty)
         if baseline:
             lenient = results.plan.not_blocking
             results.results = [

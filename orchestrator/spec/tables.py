@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, ByteSize, ConfigDict, Field
 
 from orchestrator.diagnostics import condition_from_toml
+from orchestrator.migrations import current_fingerprint
 from orchestrator.shared.fingerprint import Fingerprint
 from orchestrator.shared.protocol import FaultName, Kind, Promise
 from orchestrator.spec.values import (
@@ -210,6 +211,9 @@ class When(Table):
     processor: Strings | None = key('Any of these CPU flags or words of its name: "avx2", "AMD".')
 
 
+StoredFingerprint = Annotated[Fingerprint, AfterValidator(current_fingerprint)]
+
+
 class KnownFailure(Table):
     test: Strings = key("Globs of test ids, in which only * and ? are special.", ...)
     kind: str | None = key("The built-in kind or error kind that it fails with.")
@@ -220,7 +224,9 @@ class KnownFailure(Table):
     strict: bool = key("Whether a pass turns the gate red.", True)
     reduce: bool = key("Reduce it although it is known.", False)
     when: When = key("Where the entry applies.", When())
-    fingerprints: dict[str, Fingerprint] = key("By test id, how it fails. `accept` writes it.", {})
+    fingerprints: dict[str, StoredFingerprint] = key(
+        "By test id, how it fails. `accept` writes it.", {}
+    )
 
 
 class Reduction(Table):

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.budgets import baseline as budgets
-from orchestrator.migrations import upgraded
 from orchestrator.results import OUTCOMES, Result, Results, is_red, load_results
 from orchestrator.verdicts.rules import as_fixed, covers
 
@@ -25,7 +24,7 @@ class Baseline:
     def load(cls, path: str) -> Baseline:
         if Path(path).is_dir() and not any(Path(path).iterdir()):
             return cls({}, f"the baseline {path} is an empty folder")
-        return cls.of(upgraded(load_results(path)))
+        return cls.of(load_results(path))
 
     @classmethod
     def of(cls, run: Results) -> Baseline:
@@ -84,7 +83,7 @@ def can_no_longer_run(before: Result, now: Result) -> bool:
 
 
 def same_failure(before: Result, now: Result) -> bool:
-    old, new = (result.fingerprint or result.recovered for result in (before, now))
+    old, new = before.way_of_failing, now.way_of_failing
     return bool(old and new and old.covers(new)) and not budgets.is_always_new(now.changes)
 
 

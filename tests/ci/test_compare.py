@@ -3,7 +3,6 @@ from itertools import permutations
 import pytest
 from samples import figures, result, run_of, save, wrong
 
-from orchestrator.migrations import upgraded
 from orchestrator.results import EnvironmentRecord
 from orchestrator.verdicts.compare import Comparison
 
@@ -38,9 +37,7 @@ def measured(**metrics):
     ],
 )
 def test_each_difference_has_its_section(before, now, section, worse):
-    comparison = Comparison(
-        *(upgraded(run_of(OTHER, *filter(None, [test]))) for test in (before, now))
-    )
+    comparison = Comparison(*(run_of(OTHER, *filter(None, [test])) for test in (before, now)))
     assert [name for name, lines in comparison.sections.items() if lines] == [section] * bool(
         section
     )
