@@ -6,6 +6,7 @@ import struct
 import sys
 import zipfile
 
+import numpy
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -13,6 +14,7 @@ from support import run_reproducer
 
 TOKEN, CUSTOMER, NUMBER = "tok-4f9a1c77e2", "Ada Lovelace", 7312.625
 SIGNS = [TOKEN.encode(), CUSTOMER.encode(), b"7312.6", struct.pack("f", NUMBER)]
+INJECTION = '[injections.i]\nsuite = "s"\nfault = "accuracy"\nop = "relu"'
 READING = """
 import csv, json
 from pathlib import Path
@@ -64,7 +66,7 @@ def reading_case(project, name="a", forward="torch.relu(x).sin()", **more):
 
 def test_a_green_run_with_a_planted_bug(warm):
     reading_case(warm)
-    warm.pipeline('[injections.i]\nsuite = "s"\nfault = "accuracy"\nop = "relu"')
+    warm.pipeline(INJECTION)
     run = warm.run(verify=True)
     assert run.status == 0 and not published(warm)
     assert not any(run.column("private_bundle").values()) and any(run.column("bundle").values())
@@ -252,3 +254,72 @@ def test_a_source_file_with_a_secret_is_kept_back_and_a_size_is_no_secret(projec
     assert json.loads(bundle.read("bundle.json"))["kept_back"] == ["local/keyed.py"]
     assert b"randn(1024)" in bundle.read("repro.py") and "1024 of 1024" in run["s/a@b"]["message"]
     assert not published(project)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-reduce"]])
+def test_an_exported_program(warm, flags):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU(), torch.nn.Tanh())
+    torch.nn.init.constant_(model[0].weight, NUMBER)
+    torch.export.save(torch.export.export(model, (torch.rand(1, 2) + 1,)), warm.root / "a.pt2")
+    warm.pipeline(backends=toy(bug="run", when=LARGE), suites='[suites.s]\ncases = ["a.pt2"]')
+    result = warm.run(*flags)["s/a@toy"]
+    assert bool(result["private_bundle"]) == bool(flags) and not published(warm)
+
+
+def test_values_are_drawn_although_the_budget_ended(warm):
+    slow = """
+        import time, toy
+
+        def compile(program):
+            # The search runs out of time on a tensor that is smaller, and still has real values.
+            (x, *_), _ = program.example_inputs
+            time.sleep(600 if x.numel() < 4 and x.max() > 1000 else 0)
+            return toy.buggy(program, "run", when="x.max() > 1000")
+    """
+    warm.write("slow.py", slow)
+    reading_case(warm)
+    warm.pipeline("[reduction]\nseconds = 10", '[backends.b]\ncompiler = "slow:compile"')
+    result = warm.run()["s/a@b"]
+    assert any("budget" in note for note in result["notes"]) and result["reduction"]["operators"]
+    assert result["private_bundle"] is None and not published(warm)
+
+
+def test_two_views_of_the_data_still_share_their_storage_when_drawn(warm):
+    compiler = """
+        def compile(program):
+            module = program.module()
+            shared = lambda xs: len({x.untyped_storage().data_ptr() for x in xs}) < len(xs)
+            return lambda *xs: module(*xs) + 1 if shared(xs) else module(*xs)
+    """
+    warm.write("aliasing.py", compiler)
+    forward = "def forward(self, x, y):\n    return (x * y).sin()"
+    reading_case(warm, forward=forward, inputs="list(balances())")
+    warm.pipeline(backends='[backends.b]\ncompiler = "aliasing:compile"')
+    result = warm.run()["s/a@b"]
+    assert result["private_bundle"] is None and not published(warm)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-reduce"]])
+def test_the_arrays_of_a_relax_case(warm, flags):
+    module = """
+        @R.function
+        def main(x: R.Tensor((2,), "float32")):
+            y = R.nn.relu(x)
+            return R.sin(y)
+    """
+    warm.write("night/1/code.txt", module)
+    numpy.savez(warm.root / "night/1/inputs.npz", x=numpy.full(2, NUMBER, "float32"))
+    injection = INJECTION.replace("accuracy", "runtime_error")
+    warm.pipeline(injection, '[backends.b]\ncompiler = "tvm"', '[suites.s]\ncases = ["night/1"]')
+    run = warm.run(*flags)
+    assert any(run.column("private_bundle").values()) == bool(flags)
+    assert any(run.column("bundle").values()) and not published(warm)
+
+
+def test_inputs_that_come_from_an_environment_variable(project):
+    inputs = '[torch.tensor([float(os.getenv("BALANCE"))])]'
+    project.case("a", "torch.relu(x).sin()", inputs, more="import os")
+    project.pipeline(backends=toy(when=LARGE))
+    run = project.run(env={"BALANCE": str(NUMBER)})
+    assert run["s/a@toy"]["reduction"]["verified"] and run["s/a@toy"]["private_bundle"] is None
+    assert b"7300" not in run.bundle("s/a@toy").read("repro.py") and not published(project)

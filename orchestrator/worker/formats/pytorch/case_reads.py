@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import ast
 import json
+import os
+import sys
 import tempfile
+import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from orchestrator.shared import privacy
 from orchestrator.shared.plain_values import literals_in
@@ -20,6 +24,8 @@ from orchestrator.worker.recording.definitions import VALUES
 from orchestrator.worker.watching import reads
 
 PATIENCE_FOR_A_HANG = 5  # seconds, for a case that hung in its test before any compiler ran
+READS_VARIABLE = "reads-variable"
+BEHIND_ENVIRON = ("os", "collections.abc", "_collections_abc")  # as for `getenv` and `get`
 
 
 @dataclass(frozen=True)
@@ -61,14 +67,34 @@ def _watch(request: Reduce, file: Path) -> tuple[set[str], bool]:
         def work() -> None:
             tracer.submit()
             reads.watch(folder)
+            _note_variables(folder / READS_VARIABLE)
             _use(file, trial)
 
         child = Child(work, PATIENCE_FOR_A_HANG if hangs else trial.timeout, trial.memory)
         with tracer.watching():
             ended = child.wait()
         files = privacy.opened_files(reads.recorded(folder, tracer))
+        reads_variable = (folder / READS_VARIABLE).exists()
     got_as_far = not ended.limit and (ended.status == 0 or failure.in_case)
-    return files, tracer.watched and not tracer.unwatched and got_as_far
+    return files, tracer.watched and not tracer.unwatched and got_as_far and not reads_variable
+
+
+def _note_variables(mark: Path) -> None:
+    """Makes the file once the project's own code reads an environment variable that it was given.
+
+    No audit event tells of that, so this process, which is thrown away, gets another `environ`.
+    """
+    given, get = set(os.environ), type(os.environ).__getitem__
+    not_own = ("<", f"{reads.PACKAGE}/", *reads.installed_folders())
+
+    def noting(environ: Any, name: str) -> Any:
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        reader = next(x for x in frames if x.f_globals.get("__name__") not in BEHIND_ENVIRON)
+        if os.fsdecode(name) in given and not reader.f_code.co_filename.startswith(not_own):
+            mark.touch()
+        return get(environ, name)
+
+    type(os.environ).__getitem__ = noting  # type: ignore[method-assign]
 
 
 def _use(file: Path, trial: Trial) -> None:
