@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from orchestrator import __version__
-from orchestrator.shared.errors import BROKEN, RED, RegressError
+from orchestrator.model.errors import BROKEN, RED, RegressError
 
 COMMANDS = {
     "run": "run the gate",

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.shared.bug_ids import bug_id, digest, spelled
-from orchestrator.shared.evidence import Evidence
-from orchestrator.shared.fingerprint import Fingerprint, Wrong
-from orchestrator.shared.protocol import Kind, Statistics
-from orchestrator.shared.tests import Test
-from orchestrator.shared.wording import without_figures, without_lists
+from orchestrator.model.bug_ids import bug_id, digest, spelled
+from orchestrator.model.evidence import Evidence
+from orchestrator.model.fingerprint import Fingerprint, Wrong
+from orchestrator.model.reports import Kind, Statistics
+from orchestrator.model.tests import Test
+from orchestrator.model.wording import without_figures, without_lists
 
 LIKE_SIZE = 4  # the first release took two errors within this factor for the same
 # What tracebacks called a stage's own lines, up to 250128b. Each is now "do_" and the stage's name.

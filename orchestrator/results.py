@@ -13,12 +13,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from orchestrator import __version__
 from orchestrator.migrations import recovered_fingerprint
-from orchestrator.shared.blame import Blame
-from orchestrator.shared.bug_ids import digest
-from orchestrator.shared.errors import BROKEN, GREEN, RED, UsageError
-from orchestrator.shared.fingerprint import Fingerprint
-from orchestrator.shared.measures import Change, LayerError, Measure
-from orchestrator.shared.protocol import Kind, Node, Statistics
+from orchestrator.model.blame import Blame
+from orchestrator.model.bug_ids import digest
+from orchestrator.model.errors import BROKEN, GREEN, RED, UsageError
+from orchestrator.model.fingerprint import Fingerprint
+from orchestrator.model.measures import Change, LayerError, Measure
+from orchestrator.model.reports import Kind, Statistics
+from orchestrator.model.reproducers import Node
 from orchestrator.spec.pipeline import read_text
 from orchestrator.spec.tables import KnownFailure, StoredFingerprint
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import nox
 
 from orchestrator import cli
-from orchestrator.shared.errors import RED, UsageError
+from orchestrator.model.errors import RED, UsageError
 from orchestrator.spec.pipeline import read_toml
 
 __all__ = ["add_sessions"]

@@ -37,7 +37,7 @@ def shared_warm(tmp_path_factory, _servers):
 @pytest.fixture
 def examine(tmp_path):
     """The judge in this very process: a case's text and a function compiler in, a report out."""
-    from orchestrator.shared.protocol import Backend, CaseRef, Trial
+    from orchestrator.model.trials import Backend, CaseRef, Trial
     from orchestrator.worker import trial
     from orchestrator.worker.journal import Journal
 

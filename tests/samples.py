@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from orchestrator.model.blame import Blame, Part
+from orchestrator.model.measures import Change, LayerError, Measure
+from orchestrator.model.reports import Statistics
+from orchestrator.model.reproducers import Node
 from orchestrator.results import Bug, EnvironmentRecord, Reduction, Result, Results, is_red
-from orchestrator.shared.blame import Blame, Part
-from orchestrator.shared.measures import Change, LayerError, Measure
-from orchestrator.shared.protocol import Node, Statistics
 
 HOSTILE = (
     "</script><img src=x onerror=\"document.title='taken'\"> ]]> &amp; `` [link](javascript:x) "

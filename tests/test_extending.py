@@ -42,7 +42,7 @@ def test_each_takes_one_module_and_one_line(project, tmp_path):
         return f'__import__("pkgutil").resolve_name("orchestrator.worker.{module}:{name}")'
 
     entry = '"forgetful": BuiltIn("forgetful:Forgetful", ("export", "lower"))'
-    add("worker/compilers/forgetful.py", COMPILER, "shared/built_in.py", "BUILT_IN = {", entry)
+    add("worker/compilers/forgetful.py", COMPILER, "model/built_in.py", "BUILT_IN = {", entry)
     line, folder = named("judge.aspects.tracking", "TRACKING"), "worker/judge/aspects"
     add(f"{folder}/tracking.py", ASPECT, f"{folder}/__init__.py", "ASPECTS = [", line)
     line, folder = named("reduce.passes.noting", "leave_a_note"), "worker/reduce/passes"

@@ -13,9 +13,9 @@ from unittest import mock
 from support import Project, Run
 
 from orchestrator import cli
-from orchestrator.cache.store import CLOCK_SLACK_NS
-from orchestrator.executors.machine import Machine
-from orchestrator.run import execute
+from orchestrator.gate import opening
+from orchestrator.gate.cache.store import CLOCK_SLACK_NS
+from orchestrator.machines.machine import Machine
 
 SERVERS = {}
 ENVIRONMENTS = {}
@@ -60,7 +60,7 @@ class WarmProject(Project):
         time.sleep(2 * CLOCK_SLACK_NS / 1e9)
         try:
             with (
-                mock.patch.object(execute, "Machine", WarmMachine),
+                mock.patch.object(opening, "Machine", WarmMachine),
                 mock.patch.object(WarmMachine, "verify", verify),
                 mock.patch.dict(os.environ, GITHUB_ACTIONS=""),
                 contextlib.redirect_stdout(output),

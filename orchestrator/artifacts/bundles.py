@@ -15,18 +15,20 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.cache.store import Evidence
 from orchestrator.environments import torch_builds
 from orchestrator.environments.facts import Environment
 from orchestrator.environments.variables import redact_bytes
-from orchestrator.planning.plan import Test
+from orchestrator.model import picture
+from orchestrator.model.built_in import BUILT_IN
+from orchestrator.model.errors import InfrastructureError
+from orchestrator.model.evidence import Evidence
+from orchestrator.model.privacy import SCRIPT, STAGES
+from orchestrator.model.reports import Failure
+from orchestrator.model.reproducers import Reproducer
+from orchestrator.model.requests import DIAGNOSTICS, RECORD, WRITTEN
+from orchestrator.model.tests import Test
 from orchestrator.reports.text import needed_by
 from orchestrator.results import Result
-from orchestrator.shared import picture
-from orchestrator.shared.built_in import BUILT_IN
-from orchestrator.shared.errors import InfrastructureError
-from orchestrator.shared.privacy import SCRIPT, STAGES
-from orchestrator.shared.protocol import DIAGNOSTICS, RECORD, WRITTEN, Failure, Reproducer
 from orchestrator.spec import tables
 
 FORMAT = 1

@@ -14,9 +14,9 @@ from filelock import FileLock, Timeout
 from orchestrator.artifacts.ownership import REPORTS, refuse_foreign_reports
 from orchestrator.files.digests import ARTIFACTS_MARK
 from orchestrator.files.folders import make_ignored_folder
+from orchestrator.model.atomic import replacing
+from orchestrator.model.errors import InfrastructureError
 from orchestrator.results import Results
-from orchestrator.shared.atomic import replacing
-from orchestrator.shared.errors import InfrastructureError
 
 HUNTED_CASES, ZIPS = "cases", "diagnostics/"
 

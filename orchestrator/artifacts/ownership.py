@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from orchestrator.model.errors import UsageError
 from orchestrator.results import load_results
-from orchestrator.shared.errors import UsageError
 
 # A report is known by its text and not by the folder's ledger: a download from CI has no ledger,
 # and another program may have replaced a file that the ledger lists.

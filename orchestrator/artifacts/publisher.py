@@ -13,16 +13,17 @@ from typing import NamedTuple
 from orchestrator import diagnostics
 from orchestrator.artifacts.bundles import Bundle
 from orchestrator.artifacts.folder import Artifacts
-from orchestrator.cache.store import Evidence
 from orchestrator.environments.facts import Environment
 from orchestrator.environments.variables import files_with_secrets
 from orchestrator.files.folders import make_ignored_folder
-from orchestrator.planning.plan import Test
+from orchestrator.model.bug_ids import digest
+from orchestrator.model.errors import InfrastructureError
+from orchestrator.model.evidence import Evidence
+from orchestrator.model.privacy import SCRIPT, may_have_read_data
+from orchestrator.model.requests import DUMPS, RECORD
+from orchestrator.model.tests import Test
 from orchestrator.reports.text import and_more
-from orchestrator.results import Bug, Result, digest
-from orchestrator.shared.errors import InfrastructureError
-from orchestrator.shared.privacy import SCRIPT, may_have_read_data
-from orchestrator.shared.protocol import DUMPS, RECORD
+from orchestrator.results import Bug, Result
 from orchestrator.spec.pipeline import STATE_FOLDER, Pipeline
 
 LONGEST_SCRIPT = 20_000

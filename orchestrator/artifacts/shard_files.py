@@ -9,8 +9,8 @@ from pathlib import Path
 
 from orchestrator.artifacts.folder import Artifacts
 from orchestrator.artifacts.merge import Part, belongs, speakers
+from orchestrator.model.errors import UsageError
 from orchestrator.results import Results
-from orchestrator.shared.errors import UsageError
 
 # A results file may come from a pull request's job, so its paths are not taken on trust.
 PUBLISHED = re.compile(r"(diagnostics|dumps|cases)(/(?!\.\.?(/|$))[^/\\\0]{1,200})+")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from orchestrator.budgets.keys import comparable
+from orchestrator.model import intervals, overruns
+from orchestrator.model.fingerprint import Fingerprint
+from orchestrator.model.measures import Change, Measure, Overrun
+from orchestrator.model.reports import BUDGETS
 from orchestrator.results import Result
-from orchestrator.shared import intervals, overruns
-from orchestrator.shared.fingerprint import Fingerprint
-from orchestrator.shared.measures import Change, Measure, Overrun
-from orchestrator.shared.protocol import BUDGETS
 
 COUNTS = ("kernels", "bytes_moved")
 GIVE_IT_TO_THE_SHARDS = "With --baseline, a shard times it until it is decided"

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from orchestrator.planning.plan import Test, with_case
-from orchestrator.shared import intervals
-from orchestrator.shared.measures import Contest, Measure
-from orchestrator.shared.overruns import BASELINE, FIGURES, MIN_SPEEDUP, TIMES
+from orchestrator.model import intervals
+from orchestrator.model.measures import Contest, Measure
+from orchestrator.model.overruns import BASELINE, FIGURES, MIN_SPEEDUP, TIMES
+from orchestrator.model.tests import Test
 from orchestrator.spec.pipeline import Pipeline
+from orchestrator.spec.trials import with_case
 
 PLANTED_BUDGET = 1.2  # for a planted slowdown in a test that has no budget of its own
 

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from orchestrator.budgets.keys import contests_of, planted_contest, rival_of, stated_keys
-from orchestrator.shared import overruns
-from orchestrator.shared.evidence import Attempt
-from orchestrator.shared.measures import Contest
-from orchestrator.shared.overruns import FIGURES, TIMES
-from orchestrator.shared.protocol import Race, Report, Rival, Trial
-from orchestrator.shared.tests import Test
+from orchestrator.model import overruns
+from orchestrator.model.evidence import Attempt
+from orchestrator.model.measures import Contest
+from orchestrator.model.overruns import FIGURES, TIMES
+from orchestrator.model.reports import Report
+from orchestrator.model.tests import Test
+from orchestrator.model.trials import Race, Rival, Trial
 from orchestrator.spec.pipeline import Pipeline
 
 PLANTED_SLOWDOWN = 1.5

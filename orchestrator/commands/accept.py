@@ -6,14 +6,14 @@ import argparse
 from pathlib import Path
 
 from orchestrator.commands import _flags
+from orchestrator.commands.accepting.acceptance import Acceptance
+from orchestrator.commands.accepting.known_file import KnownFile
+from orchestrator.model.errors import GREEN, UsageError
 from orchestrator.reports.groups import said
 from orchestrator.reports.printing import show
 from orchestrator.reports.text import one_line
 from orchestrator.results import load_results
-from orchestrator.shared.errors import GREEN, UsageError
 from orchestrator.spec.pipeline import Pipeline, load
-from orchestrator.verdicts.accept import Acceptance
-from orchestrator.verdicts.known_file import KnownFile
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

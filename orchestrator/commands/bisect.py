@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from orchestrator.bisection.bisect import Observation, Release, find_change
-from orchestrator.bisection.releases import Bench, parse_release
 from orchestrator.commands import _flags
+from orchestrator.commands.bisection.bisect import Observation, Release, find_change
+from orchestrator.commands.bisection.releases import Bench, parse_release
+from orchestrator.model.errors import GREEN, RED, UsageError
 from orchestrator.reports.printing import show
-from orchestrator.shared.errors import GREEN, RED, UsageError
 from orchestrator.spec.pipeline import load
 
 

@@ -13,14 +13,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.artifacts.folder import Artifacts
-from orchestrator.capture.command import Command, Recording
-from orchestrator.capture.pipelines import SUITE, pipeline_for
 from orchestrator.commands import _flags
+from orchestrator.model.errors import UsageError
+from orchestrator.producers.capture.command import Command, Recording
+from orchestrator.producers.capture.pipelines import SUITE, pipeline_for
+from orchestrator.producers.pipeline.run import Options, execute
 from orchestrator.reports import actions
 from orchestrator.reports.terminal import Terminal
 from orchestrator.results import Results
-from orchestrator.run.execute import Options, execute
-from orchestrator.shared.errors import UsageError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

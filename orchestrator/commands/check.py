@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 
 from orchestrator.commands import _flags
-from orchestrator.planning.plan import Selection, make_plan
+from orchestrator.model.errors import GREEN
+from orchestrator.producers.pipeline.plan import Selection, make_plan
 from orchestrator.reports.text import counted
-from orchestrator.shared.errors import GREEN
 from orchestrator.spec.pipeline import load
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from orchestrator.commands.workflows import baselines
+from orchestrator.model.errors import GREEN, InfrastructureError
 from orchestrator.results import Results, load_results
-from orchestrator.shared.errors import GREEN, InfrastructureError
-from orchestrator.workflows import baselines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

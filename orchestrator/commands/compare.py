@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
+from orchestrator.gate.verdicts.compare import Comparison
+from orchestrator.model.errors import GREEN, RED
 from orchestrator.reports.printing import show
 from orchestrator.results import load_results
-from orchestrator.shared.errors import GREEN, RED
-from orchestrator.verdicts.compare import Comparison
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

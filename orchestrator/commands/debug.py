@@ -13,14 +13,15 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from orchestrator.cache.store import Cache
 from orchestrator.commands import _flags
-from orchestrator.executors.machine import Machine
-from orchestrator.executors.servers import BOOT
-from orchestrator.planning.plan import Selection, Test
-from orchestrator.run.execute import plan_on
-from orchestrator.shared.errors import GREEN, RED, UsageError, no_such
-from orchestrator.shared.protocol import RunTrial
+from orchestrator.gate.cache.store import Cache
+from orchestrator.machines.machine import Machine
+from orchestrator.machines.servers import BOOT
+from orchestrator.model.errors import GREEN, RED, UsageError, no_such
+from orchestrator.model.requests import RunTrial
+from orchestrator.model.tests import Test
+from orchestrator.producers.pipeline.plan import Selection
+from orchestrator.producers.pipeline.run import plan_on
 from orchestrator.spec.pipeline import load
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.artifacts.folder import Artifacts
 from orchestrator.commands import _flags
-from orchestrator.hunt.execute import HuntOptions, hunt
+from orchestrator.producers.hunt.execute import HuntOptions, hunt
 from orchestrator.reports import actions
 from orchestrator.reports.terminal import Terminal
 from orchestrator.spec.pipeline import load

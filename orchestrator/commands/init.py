@@ -9,12 +9,17 @@ import sys
 from codecs import BOM_UTF8
 from pathlib import Path
 
-from orchestrator.shared.errors import GREEN, UsageError
-from orchestrator.workflows import scaffold
-from orchestrator.workflows.discovery.cases import drafts_for
-from orchestrator.workflows.discovery.importing import packages_needed
-from orchestrator.workflows.discovery.project import Project
-from orchestrator.workflows.source import given_source, installed_source, is_reachable, main_branch
+from orchestrator.commands.workflows import scaffold
+from orchestrator.commands.workflows.discovery.cases import drafts_for
+from orchestrator.commands.workflows.discovery.importing import packages_needed
+from orchestrator.commands.workflows.discovery.project import Project
+from orchestrator.commands.workflows.source import (
+    given_source,
+    installed_source,
+    is_reachable,
+    main_branch,
+)
+from orchestrator.model.errors import GREEN, UsageError
 
 HOW_TO_ADD = f"""To add a model, put a file such as this in {scaffold.CASES}/:
 

@@ -7,9 +7,9 @@ import sys
 from contextlib import closing
 
 from orchestrator.commands import _flags
-from orchestrator.planning.plan import Plan, Selection, make_plan
-from orchestrator.planning.shards import durations_in, shard_of
-from orchestrator.shared.errors import GREEN, InfrastructureError
+from orchestrator.model.errors import GREEN, InfrastructureError
+from orchestrator.producers.pipeline.plan import Plan, Selection, make_plan
+from orchestrator.producers.pipeline.shards import durations_in, shard_of
 from orchestrator.spec.pipeline import Pipeline, load
 
 
@@ -34,9 +34,9 @@ def _plan(pipeline: Pipeline, selection: Selection) -> Plan:
     if not any(pipeline.file.suites[suite].source for suite, _ in selection.pairs(pipeline)):
         return make_plan(pipeline, selection, lambda *_: ())
     # Only a source needs a worker, and the imports that come with one.
-    from orchestrator.cache.store import Cache
-    from orchestrator.executors.machine import Machine
-    from orchestrator.run.execute import plan_on
+    from orchestrator.gate.cache.store import Cache
+    from orchestrator.machines.machine import Machine
+    from orchestrator.producers.pipeline.run import plan_on
 
     with closing(Machine(pipeline, lambda text: print(text, file=sys.stderr))) as machine:
         return plan_on(machine, Cache(pipeline, machine.scratch, True), pipeline, selection)

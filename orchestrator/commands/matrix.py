@@ -7,11 +7,11 @@ import json
 import sys
 
 from orchestrator.commands import _flags
-from orchestrator.planning.plan import Selection
+from orchestrator.commands.workflows.matrix import for_gitlab, jobs, without_gpu_runner
+from orchestrator.model.errors import GREEN
+from orchestrator.producers.pipeline.plan import Selection
 from orchestrator.results import earlier_results
-from orchestrator.shared.errors import GREEN
 from orchestrator.spec.pipeline import load
-from orchestrator.workflows.matrix import for_gitlab, jobs, without_gpu_runner
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,10 +9,10 @@ from orchestrator.artifacts.folder import Artifacts
 from orchestrator.artifacts.merge import Part, merge
 from orchestrator.artifacts.shard_files import copy_files, results_files
 from orchestrator.commands import _flags
+from orchestrator.gate.verdicts.baseline import Baseline
 from orchestrator.reports import actions
 from orchestrator.reports.terminal import Terminal
 from orchestrator.results import Results, load_results
-from orchestrator.verdicts.baseline import Baseline
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

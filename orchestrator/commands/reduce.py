@@ -7,19 +7,19 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.artifacts.folder import Artifacts
-from orchestrator.capture.pipelines import pipeline_for, python_with_torch
 from orchestrator.commands import _flags
 from orchestrator.commands.capture import capture
-from orchestrator.fuzzing import folders
-from orchestrator.fuzzing.narrowing import narrowed, running
-from orchestrator.fuzzing.writeback import FolderWriter, QuietTerminal, ReducedPublisher
-from orchestrator.planning.plan import COMMAND
+from orchestrator.model.built_in import BUILT_IN
+from orchestrator.model.errors import BROKEN, GREEN, RED, UsageError, no_such
+from orchestrator.model.tests import COMMAND
+from orchestrator.producers.capture.pipelines import pipeline_for, python_with_torch
+from orchestrator.producers.fuzzing import folders
+from orchestrator.producers.fuzzing.narrowing import narrowed, running
+from orchestrator.producers.fuzzing.writeback import FolderWriter, QuietTerminal, ReducedPublisher
+from orchestrator.producers.pipeline.run import Options, execute
 from orchestrator.reports.terminal import Terminal
 from orchestrator.reports.text import counted
 from orchestrator.results import Results
-from orchestrator.run.execute import Options, execute
-from orchestrator.shared.built_in import BUILT_IN
-from orchestrator.shared.errors import BROKEN, GREEN, RED, UsageError, no_such
 from orchestrator.spec.cases import FORMATS, case_at, is_script
 from orchestrator.spec.pipeline import Pipeline, load
 

@@ -20,10 +20,10 @@ from orchestrator.artifacts.bundles import FORMAT, MANIFEST
 from orchestrator.artifacts.publisher import private_folders, user_cache
 from orchestrator.environments import torch_builds
 from orchestrator.environments.facts import Environment
-from orchestrator.executors.machine import Machine
+from orchestrator.machines.machine import Machine
 from orchestrator.migrations import evidence_of_earlier_zip
-from orchestrator.shared.errors import BROKEN, GREEN, RED, UsageError, no_such
-from orchestrator.shared.privacy import SCRIPT
+from orchestrator.model.errors import BROKEN, GREEN, RED, UsageError, no_such
+from orchestrator.model.privacy import SCRIPT
 from orchestrator.spec import tables
 from orchestrator.spec.pipeline import Pipeline, load
 

@@ -6,13 +6,13 @@ import argparse
 
 from orchestrator.artifacts.folder import Artifacts
 from orchestrator.commands import _flags
-from orchestrator.planning.plan import Selection
-from orchestrator.planning.shards import durations_in
+from orchestrator.gate.verdicts.baseline import Baseline
+from orchestrator.producers.pipeline.plan import Selection
+from orchestrator.producers.pipeline.run import Options, execute
+from orchestrator.producers.pipeline.shards import durations_in
 from orchestrator.reports import actions
 from orchestrator.reports.terminal import Terminal
-from orchestrator.run.execute import Options, execute
 from orchestrator.spec.pipeline import load
-from orchestrator.verdicts.baseline import Baseline
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,9 @@ def _options(arguments: argparse.Namespace) -> Options:
     before = baseline.results.values() if baseline else ()
     chosen = arguments.suites, arguments.backends, arguments.keywords, arguments.environment
     return Options(
-        Selection(*chosen, baseline=[result.id for result in before if not result.optional]),
+        selection=Selection(
+            *chosen, baseline=[result.id for result in before if not result.optional]
+        ),
         jobs=arguments.jobs,
         shard=arguments.shard,
         baseline=baseline,

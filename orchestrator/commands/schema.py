@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
-from orchestrator.shared.errors import GREEN
+from orchestrator.model.errors import GREEN
 from orchestrator.spec.tables import PipelineFile
 
 

@@ -9,9 +9,9 @@ from contextlib import closing
 from pathlib import Path
 
 from orchestrator.commands import _flags
-from orchestrator.executors.machine import Machine
-from orchestrator.shared.errors import GREEN, RED, InfrastructureError, UsageError, no_such
-from orchestrator.shared.protocol import MakeStubs
+from orchestrator.machines.machine import Machine
+from orchestrator.model.errors import GREEN, RED, InfrastructureError, UsageError, no_such
+from orchestrator.model.requests import MakeStubs
 from orchestrator.spec.pipeline import Pipeline, load
 
 

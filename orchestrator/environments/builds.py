@@ -24,8 +24,8 @@ from orchestrator.environments import torch_builds, variables
 from orchestrator.environments.requirements import CREDENTIALS, InstallInputs
 from orchestrator.files.digests import Digests
 from orchestrator.files.folders import make_ignored_folder
-from orchestrator.results import digest
-from orchestrator.shared.errors import InfrastructureError
+from orchestrator.model.bug_ids import digest
+from orchestrator.model.errors import InfrastructureError
 from orchestrator.spec import tables
 from orchestrator.spec.links import interpreter_path
 

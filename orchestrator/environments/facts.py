@@ -24,8 +24,8 @@ from packaging.utils import canonicalize_name
 from orchestrator import __version__
 from orchestrator.environments import variables
 from orchestrator.files.digests import Digests, file_digest, walk
-from orchestrator.results import digest
-from orchestrator.shared.errors import InfrastructureError
+from orchestrator.model.bug_ids import digest
+from orchestrator.model.errors import InfrastructureError
 from orchestrator.spec import tables
 
 PACKAGE = Path(__file__).resolve().parents[1]

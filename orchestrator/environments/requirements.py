@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from orchestrator.files.digests import Digests, Files, without_tools
-from orchestrator.results import digest
+from orchestrator.model.bug_ids import digest
 from orchestrator.spec import tables
 
 OPTION = re.compile(r"(--[\w-]+|-[a-z])[= ]*(.*)", re.DOTALL)

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.results import digest
-from orchestrator.shared.observations import TOOL_FOLDERS, file_status
+from orchestrator.model.bug_ids import digest
+from orchestrator.model.observations import TOOL_FOLDERS, file_status
 from orchestrator.spec.cases import matches
 
 ARTIFACTS_MARK = ".regress-files"

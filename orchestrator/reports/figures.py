@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from orchestrator.model.measures import Change, LayerError, Measure
 from orchestrator.results import Result
-from orchestrator.shared.measures import Change, LayerError, Measure
 
 LOSSES = ("sqnr", "agreement", "score", "float_score")
 LABELS = {"sqnr": "SQNR", "agreement": "top-1 agreement", "compile_seconds": "compile time"}

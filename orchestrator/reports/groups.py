@@ -6,10 +6,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.model.bug_ids import digest
+from orchestrator.model.operator_names import short_operator
 from orchestrator.reports.remedy import Remedy, remedy_of
 from orchestrator.reports.text import counted
-from orchestrator.results import Bug, Result, Results, digest
-from orchestrator.shared.operator_names import short_operator
+from orchestrator.results import Bug, Result, Results
 
 Standing = Literal["blocking", "tolerated", "known", "planted"]
 STANDINGS: tuple[Standing, ...] = ("blocking", "tolerated", "known", "planted")

@@ -17,13 +17,14 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
+from orchestrator.model import picture
+from orchestrator.model.bug_ids import digest
+from orchestrator.model.excerpt import GAP, excerpt
 from orchestrator.reports import figures
 from orchestrator.reports.groups import STANDINGS, Group, grouped, headline, said
 from orchestrator.reports.support import support_table
 from orchestrator.reports.text import needed_by, one_line, plain, tally
-from orchestrator.results import Bug, Result, Results, digest
-from orchestrator.shared import picture
-from orchestrator.shared.excerpt import GAP, excerpt
+from orchestrator.results import Bug, Result, Results
 
 FOLDER = Path(__file__).parent
 MOST_CARDS = 200  # per section; the grid has the rest

@@ -7,12 +7,12 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from junit_xml import TestCase, TestSuite
 
+from orchestrator.model.excerpt import excerpt
 from orchestrator.reports import figures
 from orchestrator.reports.groups import cause_of, said
 from orchestrator.reports.remedy import remedy_of
 from orchestrator.reports.text import one_line, origin_line, plain, reduction_line
 from orchestrator.results import Result, Results
-from orchestrator.shared.excerpt import excerpt
 
 # GitLab refuses a file over 30 MB, so the tests that have something to tell share this much.
 DETAIL_CHARACTERS = 4_000_000

@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from orchestrator.model.blame import Blame, Part
 from orchestrator.reports.text import one_line, plain
 from orchestrator.results import Result
-from orchestrator.shared.blame import Blame, Part
 
 MOST_PARTS = 6
 MOST_LINES, MOST_WORKAROUND_LINES, WIDEST_LINE = 12, 40, 200

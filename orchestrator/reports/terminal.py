@@ -14,6 +14,8 @@ from rich.console import Group as Lines
 from rich.live import Live
 from rich.text import Text
 
+from orchestrator.model.reports import ERRORS
+from orchestrator.model.tests import COMMAND
 from orchestrator.reports import figures
 from orchestrator.reports.caveats import caveat_lines
 from orchestrator.reports.groups import Group, cause_of, grouped, headline
@@ -28,8 +30,6 @@ from orchestrator.reports.text import (
     tally,
 )
 from orchestrator.results import Result, Results
-from orchestrator.shared.protocol import ERRORS
-from orchestrator.shared.tests import COMMAND
 
 HEARTBEAT_SECONDS = 30
 MOST_GREEN_LINES = 200  # in a longer run, only what needs a look gets a line

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from orchestrator.model.operator_names import short_operator
 from orchestrator.results import Reduction, Results
-from orchestrator.shared.operator_names import short_operator
 
 ANSI_CODE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 BESIDE = {"local/": 'HERE / "local', "data.pt": '"data.pt"'}  # and how a script names them

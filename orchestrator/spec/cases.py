@@ -12,7 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.protocol import CaseFormat, CaseRef
+from orchestrator.model.formats import CaseFormat
+from orchestrator.model.trials import CaseRef
 
 FORMATS: dict[str, CaseFormat] = {
     ".py": "python",

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.shared.errors import no_such
+from orchestrator.model.errors import no_such
 from orchestrator.spec.problems import Problem
 from orchestrator.spec.tables import Backend
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from orchestrator.shared.errors import no_such
-from orchestrator.shared.protocol import CaseRef, Kind
+from orchestrator.model.errors import no_such
+from orchestrator.model.reports import Kind
+from orchestrator.model.trials import CaseRef
 from orchestrator.spec import cases as case_files
 from orchestrator.spec import tables
 from orchestrator.spec.problems import Problem

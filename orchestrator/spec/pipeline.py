@@ -12,8 +12,8 @@ from typing import Any
 import tomli
 from pydantic import ValidationError
 
-from orchestrator.shared.errors import UsageError, no_such
-from orchestrator.shared.protocol import CaseRef
+from orchestrator.model.errors import UsageError, no_such
+from orchestrator.model.trials import CaseRef
 from orchestrator.spec import tables
 from orchestrator.spec.links import Links
 from orchestrator.spec.problems import Problem, explain

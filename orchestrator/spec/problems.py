@@ -11,7 +11,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from orchestrator.shared.errors import no_such
+from orchestrator.model.errors import no_such
 
 Location = tuple[str | int, ...]
 EXPECTED = {

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ValidationError, ValidationInfo, field_validator
 
-from orchestrator.shared.built_in import BUILT_IN, START, BuiltIn
-from orchestrator.shared.errors import no_such
+from orchestrator.model.built_in import BUILT_IN, START, BuiltIn
+from orchestrator.model.errors import no_such
 from orchestrator.spec.devices import check_device
 from orchestrator.spec.problems import Problem, explain
 from orchestrator.spec.tables import Backend, Stage, StageChecks

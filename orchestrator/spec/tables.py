@@ -8,8 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, ConfigDict, Fiel
 
 from orchestrator.diagnostics import condition_from_toml
 from orchestrator.migrations import current_fingerprint
-from orchestrator.shared.fingerprint import Fingerprint
-from orchestrator.shared.protocol import FaultName, Kind, Promise
+from orchestrator.model.fingerprint import Fingerprint
+from orchestrator.model.reports import Kind
+from orchestrator.model.trials import FaultName, Promise
 from orchestrator.spec.values import (
     Count,
     Importable,

@@ -6,7 +6,7 @@ import importlib
 from dataclasses import asdict
 from pathlib import Path
 
-from orchestrator.shared.protocol import Trial
+from orchestrator.model.trials import Trial
 from orchestrator.worker.portable.case import Case
 
 NOTES: list[str] = []  # on the cases that this process has opened, for its one report

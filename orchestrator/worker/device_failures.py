@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import torch
 
-from orchestrator.shared.device_names import OUT_OF_MEMORY
-from orchestrator.shared.protocol import Failure, Report
+from orchestrator.model.device_names import OUT_OF_MEMORY
+from orchestrator.model.reports import Failure, Report
 from orchestrator.worker.portable.placement import is_using_gpu
 
 NO_ROOM = re.compile(

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from orchestrator.shared.device_names import is_cpu
-from orchestrator.shared.protocol import Backend
+from orchestrator.model.device_names import is_cpu
+from orchestrator.model.trials import Backend
 from orchestrator.worker.failures import CannotRun, Failed
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"

@@ -10,8 +10,8 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.shared import wording
-from orchestrator.shared.protocol import Failure, Kind, Signature
+from orchestrator.model import wording
+from orchestrator.model.reports import Failure, Kind, Signature
 
 LONGEST_MESSAGE, LONGEST_TRACEBACK = 1000, 32_000
 LONGEST_CHAIN = 20  # errors may name each other as their causes

@@ -15,9 +15,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.atomic import replacing
-from orchestrator.shared.blame import Part, merged
-from orchestrator.shared.protocol import Exit, Failure, Kind, Report, Signature, Trial, Variation
+from orchestrator.model.atomic import replacing
+from orchestrator.model.blame import Part, merged
+from orchestrator.model.reports import Exit, Failure, Kind, Report, Signature
+from orchestrator.model.trials import Trial, Variation
 from orchestrator.worker.failures import CannotRun, Failed, failure_from, native_cause
 
 # faulthandler ends a crash's log with this list, which would crowd out the cause.

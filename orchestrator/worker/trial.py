@@ -12,7 +12,9 @@ from typing import Any
 import torch
 
 from orchestrator import diagnostics
-from orchestrator.shared.protocol import WRITTEN, Job, Report, RunTrial, Trial
+from orchestrator.model.reports import Report
+from orchestrator.model.requests import WRITTEN, RunTrial
+from orchestrator.model.trials import Job, Trial
 from orchestrator.worker import cases, devices
 from orchestrator.worker.accuracy.limits import refuse_unchecked
 from orchestrator.worker.device_failures import reassigned

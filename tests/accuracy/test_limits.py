@@ -6,9 +6,9 @@ import pytest
 from backends.shipped import script_of
 from support import case_text, run_reproducer
 
-from orchestrator.shared.fingerprint import Fingerprint
-from orchestrator.shared.measures import Budgets, Limits
-from orchestrator.shared.protocol import Tolerance
+from orchestrator.model.fingerprint import Fingerprint
+from orchestrator.model.measures import Budgets, Limits
+from orchestrator.model.trials import Tolerance
 
 LOSSY = "accuracy.lossy:compile"
 LOOSE = Tolerance(atol=1e9)

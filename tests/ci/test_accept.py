@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from samples import result, run_of, save, wrong
 
+from orchestrator.model.fingerprint import Fingerprint, Wrong
 from orchestrator.results import EnvironmentRecord
-from orchestrator.shared.fingerprint import Fingerprint, Wrong
 from orchestrator.spec.pipeline import load
 
 BASE = """\

@@ -6,8 +6,8 @@ import pytest
 from ci.services import GH, commit, gitlab_registry, merge_request, with_tools
 from samples import result, run_of, save, wrong
 
+from orchestrator.commands.workflows.scaffold import ci_files
 from orchestrator.results import load_results
-from orchestrator.workflows.scaffold import ci_files
 
 RUNS = {
     "whole": run_of(wrong("s/whole@b", log="a private line")),

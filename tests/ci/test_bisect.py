@@ -4,9 +4,9 @@ import zipfile
 
 import pytest
 
-from orchestrator.bisection.bisect import Observation, Release, find_change
-from orchestrator.shared.errors import InfrastructureError
-from orchestrator.shared.protocol import Failure, Signature
+from orchestrator.commands.bisection.bisect import Observation, Release, find_change
+from orchestrator.model.errors import InfrastructureError
+from orchestrator.model.reports import Failure, Signature
 
 SEEN = {
     ".": Observation(),

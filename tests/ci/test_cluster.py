@@ -12,7 +12,7 @@ import psutil
 import pytest
 from support import Run, clean_environment
 
-from orchestrator.executors import cluster as cluster_module
+from orchestrator.machines import cluster as cluster_module
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 BACKEND = '[backends.toy]\ncompiler = "toy:buggy"'

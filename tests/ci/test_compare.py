@@ -3,8 +3,8 @@ from itertools import permutations
 import pytest
 from samples import figures, result, run_of, save, wrong
 
+from orchestrator.gate.verdicts.compare import Comparison
 from orchestrator.results import EnvironmentRecord
-from orchestrator.verdicts.compare import Comparison
 
 ID = "m/a@x"
 OTHER = result("m/other@x")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import tomli
 
-from orchestrator.workflows import scaffold, source
+from orchestrator.commands.workflows import scaffold, source
 
 REPOSITORY = Path(__file__).parents[2]
 WORKFLOW = Path(".github/workflows/regress.yml")

@@ -6,8 +6,8 @@ import shutil
 import yaml
 from ci.services import commit, gitlab_registry, merge_request, shell, with_a_bug, with_tools
 
+from orchestrator.commands.workflows.scaffold import ci_files
 from orchestrator.results import load_results
-from orchestrator.workflows.scaffold import ci_files
 
 SOURCE = "git+https://git.example/regress.git"
 

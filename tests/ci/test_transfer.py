@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.executors import transfer
-from orchestrator.shared.errors import UsageError
+from orchestrator.machines import transfer
+from orchestrator.model.errors import UsageError
 from orchestrator.spec.pipeline import load
 
 PIPELINE = """

@@ -9,8 +9,8 @@ import yaml
 from ci.services import GH, shell, with_a_bug, with_tools
 from samples import result, run_of, save, wrong
 
+from orchestrator.commands.workflows.scaffold import workflow
 from orchestrator.results import load_results
-from orchestrator.workflows.scaffold import workflow
 
 WORKFLOW = yaml.safe_load(workflow("regress.whl", shards=2))
 JOBS = WORKFLOW["jobs"]

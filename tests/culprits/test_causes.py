@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.shared.blame import DETOUR, Part
-from orchestrator.shared.protocol import Signature
+from orchestrator.model.blame import DETOUR, Part
+from orchestrator.model.reports import Signature
 from orchestrator.worker.reduce.cause import cause_of
 
 VALUES, MUTATION = (Signature("compute", "run", aspect) for aspect in ("values", "mutation"))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.shared.protocol import Report
+from orchestrator.model.reports import Report
 from orchestrator.worker.device_failures import reassigned
 from orchestrator.worker.failures import failure_from
 

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.shared.errors import UsageError
+from orchestrator.model.errors import UsageError
 from orchestrator.spec.pipeline import load
 
 

@@ -2,14 +2,15 @@ import threading
 from contextlib import closing
 from types import SimpleNamespace
 
-from orchestrator.executors.machine import Machine
-from orchestrator.run.gpus import JOBS_PER_GPU, pools_of
-from orchestrator.run.scheduler import Pool, Scheduler
-from orchestrator.shared import protocol
-from orchestrator.shared.device_names import OUT_OF_MEMORY
-from orchestrator.shared.evidence import Attempt
-from orchestrator.shared.protocol import CaseRef, Failure, Report, Signature, Trial
-from orchestrator.shared.tests import Test
+from orchestrator.gate.gpus import JOBS_PER_GPU, pools_of
+from orchestrator.gate.scheduler import Pool, Scheduler
+from orchestrator.machines.machine import Machine
+from orchestrator.model.device_names import OUT_OF_MEMORY
+from orchestrator.model.evidence import Attempt
+from orchestrator.model.reports import Failure, Report, Signature
+from orchestrator.model.tests import Test
+from orchestrator.model.trials import Backend as WorkerBackend
+from orchestrator.model.trials import CaseRef, Trial
 from orchestrator.spec.tables import Backend
 
 
@@ -51,7 +52,7 @@ def test_a_test_that_found_no_room_runs_again_with_the_gpu_to_itself(tmp_path):
             return Attempt(Report(failure if neighbours[-1] else None))
 
     def on(device, name):
-        trial = Trial("", CaseRef("python", ""), protocol.Backend("inductor", device=device))
+        trial = Trial("", CaseRef("python", ""), WorkerBackend("inductor", device=device))
         return Test("s", name, "b", "e", trial)
 
     with closing(Crowded(SimpleNamespace(root=tmp_path, state=tmp_path), print)) as machine:

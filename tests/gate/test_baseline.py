@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
+from orchestrator.gate.verdicts.baseline import Baseline
 from orchestrator.results import Result
-from orchestrator.verdicts.baseline import Baseline
 
 COMPILER = """
 import toy

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from orchestrator.shared.fingerprint import Fingerprint
-from orchestrator.shared.mismatch import Mismatch
-from orchestrator.shared.protocol import Failure, Signature
+from orchestrator.model.fingerprint import Fingerprint
+from orchestrator.model.mismatch import Mismatch
+from orchestrator.model.reports import Failure, Signature
 from orchestrator.worker.failures import failure_from
 from orchestrator.worker.judge.footprint import footprint
 

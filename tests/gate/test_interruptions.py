@@ -13,7 +13,7 @@ import pytest
 from support import Run
 
 from orchestrator import cli
-from orchestrator.executors import servers
+from orchestrator.machines import servers
 
 WAITS = """
     import pathlib, subprocess, time

@@ -2,11 +2,11 @@ import threading
 from collections import Counter
 from contextlib import closing
 
-from orchestrator.executors import machine
-from orchestrator.planning.plan import Selection, make_plan
-from orchestrator.planning.shards import shard_of
-from orchestrator.run.scheduler import Scheduler
-from orchestrator.shared.protocol import WarmUp
+from orchestrator.gate.scheduler import Scheduler
+from orchestrator.machines import machine
+from orchestrator.model.requests import WarmUp
+from orchestrator.producers.pipeline.plan import Selection, make_plan
+from orchestrator.producers.pipeline.shards import shard_of
 from orchestrator.spec.pipeline import load
 
 

@@ -1,6 +1,6 @@
 """The built-in sources, through the gate."""
 
-from orchestrator.planning.plan import Selection, make_plan
+from orchestrator.producers.pipeline.plan import Selection, make_plan
 from orchestrator.spec.pipeline import load
 from orchestrator.worker.sources import reported
 

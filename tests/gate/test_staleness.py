@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from orchestrator.cache import trees
+from orchestrator.gate.cache import trees
 
 PRELUDE = """
 import ctypes, glob, importlib, importlib.util, io, mmap, os, runpy, shutil, socket, sqlite3

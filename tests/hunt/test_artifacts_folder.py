@@ -7,8 +7,8 @@ import pytest
 from orchestrator.artifacts.folder import Artifacts
 from orchestrator.artifacts.ownership import REPORTS
 from orchestrator.files.digests import ARTIFACTS_MARK
+from orchestrator.model.errors import UsageError
 from orchestrator.results import Results
-from orchestrator.shared.errors import UsageError
 
 THEIRS = {
     "results.json": '{"format": 1, "accuracy": 0.93}',

@@ -8,19 +8,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.executors.executor import Attempt
-from orchestrator.executors.servers import Cancelled
+from orchestrator.gate.verdicts.outcomes import Referee
 from orchestrator.generate.cases import case_text
 from orchestrator.generate.families import draw
-from orchestrator.hunt.clock import Clock
-from orchestrator.hunt.corpus import Bug, Corpus, CorpusFile, Suspect
-from orchestrator.hunt.engine import Engine
-from orchestrator.hunt.findings import Findings
-from orchestrator.hunt.state import State
-from orchestrator.hunt.target import Target
-from orchestrator.shared.protocol import Failure, Report, Signature
+from orchestrator.machines.servers import Cancelled
+from orchestrator.model.evidence import Attempt
+from orchestrator.model.reports import Failure, Report, Signature
+from orchestrator.producers.hunt.clock import Clock
+from orchestrator.producers.hunt.corpus import Bug, Corpus, CorpusFile, Suspect
+from orchestrator.producers.hunt.engine import Engine
+from orchestrator.producers.hunt.findings import Findings
+from orchestrator.producers.hunt.state import State
+from orchestrator.producers.hunt.target import Target
 from orchestrator.spec.pipeline import load
-from orchestrator.verdicts.outcomes import Referee
 
 SYMPTOM = "compile at lower: KeyError"
 

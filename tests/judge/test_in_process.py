@@ -6,7 +6,7 @@ import pytest
 import torch
 from support import FIXTURES
 
-from orchestrator.shared.protocol import Backend
+from orchestrator.model.trials import Backend
 from orchestrator.worker.judge.in_process import judge
 
 CASE = SimpleNamespace(get_model=torch.nn.ReLU, get_inputs=lambda: [torch.randn(5)])

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from orchestrator.shared.protocol import Tolerance
+from orchestrator.model.trials import Tolerance
 from orchestrator.worker.judge.float64 import Widener
 from orchestrator.worker.judge.rounding import Rounding
 from orchestrator.worker.portable.case import Call

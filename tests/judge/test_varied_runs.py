@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from support import case_text, run_reproducer
 
-from orchestrator.shared.fingerprint import Fingerprint
-from orchestrator.shared.protocol import Backend
+from orchestrator.model.fingerprint import Fingerprint
+from orchestrator.model.trials import Backend
 
 BLIND = Path(__file__).with_name("blind.py")
 RAND, RANDN = "[torch.rand(4, 6)]", "[torch.randn(4, 6)]"

@@ -4,8 +4,8 @@ import pytest
 import torch
 from support import case_text
 
-from orchestrator.shared.operator_names import short_operator
-from orchestrator.shared.protocol import Failure, Signature
+from orchestrator.model.operator_names import short_operator
+from orchestrator.model.reports import Failure, Signature
 from orchestrator.worker.formats.pytorch.capture import Capture
 from orchestrator.worker.formats.pytorch.source import Source
 from orchestrator.worker.portable.case import Case

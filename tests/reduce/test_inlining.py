@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.shared.observations import OPENED, Observation
-from orchestrator.shared.syntax_trees import number
+from orchestrator.model.observations import OPENED, Observation
+from orchestrator.model.syntax_trees import number
 from orchestrator.worker.programs.code.effects import import_effects, operator_contracts
 from orchestrator.worker.programs.code.printing import printed
 from orchestrator.worker.scripts.inlining import CannotInline, Inliner

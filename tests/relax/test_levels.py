@@ -1,4 +1,4 @@
-from orchestrator.shared.protocol import Backend
+from orchestrator.model.trials import Backend
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.tvm.compiler import LEVELS, Tvm
 from orchestrator.worker.formats.relax.loading import parse

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from orchestrator.shared.protocol import Backend, CaseRef, Trial
+from orchestrator.model.trials import Backend, CaseRef, Trial
 from orchestrator.worker.formats.relax import inference
 from orchestrator.worker.formats.relax.case import RelaxCase
 from orchestrator.worker.formats.relax.loading import load

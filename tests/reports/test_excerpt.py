@@ -3,8 +3,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from samples import cpp_log, run_of, wrong
 
+from orchestrator.model.excerpt import excerpt
 from orchestrator.reports import junit
-from orchestrator.shared.excerpt import excerpt
 
 
 @pytest.mark.parametrize("room", [300, 2000])

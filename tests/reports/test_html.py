@@ -15,11 +15,11 @@ from samples import (
     wrong,
 )
 
+from orchestrator.model.excerpt import excerpt
+from orchestrator.model.reproducers import Node
 from orchestrator.reports import html
 from orchestrator.reports.support import support_table
 from orchestrator.results import Results
-from orchestrator.shared.excerpt import excerpt
-from orchestrator.shared.protocol import Node
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 ROWS = "#grid tbody tr"

@@ -7,9 +7,9 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from samples import HOSTILE, hostile_run, large_run, result, run_of, wrong
 
+from orchestrator.model.reports import Kind
 from orchestrator.reports import junit
 from orchestrator.results import OUTCOMES, Result, Results, Shard
-from orchestrator.shared.protocol import Kind
 
 # What the schema of Jenkins' xUnit plugin allows, of all that junit-xml can write.
 ATTRIBUTES = {

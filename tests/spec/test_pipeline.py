@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from support import ENVIRONMENT, REPOSITORY, clean_environment
 
 from orchestrator import cli
-from orchestrator.planning.plan import Selection, make_plan
-from orchestrator.shared.errors import UsageError
+from orchestrator.model.errors import UsageError
+from orchestrator.producers.pipeline.plan import Selection, make_plan
 from orchestrator.spec.pipeline import LARGEST_FILE, load
 from orchestrator.spec.tables import PipelineFile
 

@@ -11,7 +11,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.protocol import EVALUATE, Backend, Trial
+from orchestrator.model.reports import EVALUATE
+from orchestrator.model.trials import Backend, Trial
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.fitting import fitting
 from orchestrator.worker.failures import Failed

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import torch
 
-from orchestrator.shared.fingerprint import HINT
-from orchestrator.shared.protocol import Failure
+from orchestrator.model.fingerprint import HINT
+from orchestrator.model.reports import Failure
 from orchestrator.worker.accuracy import layers
 from orchestrator.worker.accuracy.evaluation import Evaluation
 from orchestrator.worker.accuracy.float_layers import NoRemedy, Search

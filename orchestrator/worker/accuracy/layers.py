@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.measures import LayerError
+from orchestrator.model.measures import LayerError
 from orchestrator.worker.accuracy import graphs
 from orchestrator.worker.accuracy.evaluation import Evaluation
 from orchestrator.worker.compilers.base import Function

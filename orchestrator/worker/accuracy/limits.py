@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import torch
 
-from orchestrator.shared.measures import Measure
-from orchestrator.shared.mismatch import Bound, Mismatch
-from orchestrator.shared.protocol import EVALUATE, Failure, Job, Report, Signature, Trial
+from orchestrator.model.measures import Measure
+from orchestrator.model.mismatch import Bound, Mismatch
+from orchestrator.model.reports import EVALUATE, Failure, Report, Signature
+from orchestrator.model.trials import Job, Trial
 from orchestrator.worker.accuracy.evaluation import Evaluation, stated_limits
 from orchestrator.worker.accuracy.explanation import explained
 from orchestrator.worker.accuracy.layers import clamped

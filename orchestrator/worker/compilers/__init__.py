@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 from typing import TYPE_CHECKING
 
-from orchestrator.shared.built_in import BUILT_IN
+from orchestrator.model.built_in import BUILT_IN
 
 if TYPE_CHECKING:
     from orchestrator.worker.compilers.base import Compiler

@@ -7,8 +7,10 @@ from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
 from orchestrator import diagnostics
-from orchestrator.shared import picture
-from orchestrator.shared.protocol import DUMPS, Backend, Checks, Fault, Kind, Promise, Stage
+from orchestrator.model import picture
+from orchestrator.model.reports import Kind
+from orchestrator.model.requests import DUMPS
+from orchestrator.model.trials import Backend, Checks, Fault, Promise, Stage
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.compilers.graphs import picture_nodes
 from orchestrator.worker.compilers.names import missing_name, unknown

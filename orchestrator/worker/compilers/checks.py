@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.shared.protocol import Backend, Checks, Signature
+from orchestrator.model.reports import Signature
+from orchestrator.model.trials import Backend, Checks
 
 
 def only_the_broken_check(backend: Backend, signature: Signature) -> Backend:

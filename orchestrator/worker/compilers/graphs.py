@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.protocol import Node
+from orchestrator.model.reproducers import Node
 from orchestrator.worker.portable import inspection
 
 RELAX_PARAMETER = re.compile(r"(\w+): R\.Tensor\((.*?\"\w+\")\)")

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.protocol import Failure, Signature
+from orchestrator.model.reports import Failure, Signature
 from orchestrator.worker import portable
 from orchestrator.worker.compilers.names import resolve
 from orchestrator.worker.compilers.script import Script, Traits

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.errors import no_such
+from orchestrator.model.errors import no_such
 from orchestrator.worker.failures import SCRIPT_FILE, Failed, failure_from, root_cause
 
 OWN_CODE = (SCRIPT_FILE, f"{Path(__file__).parents[1]}/")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from orchestrator.shared.protocol import Backend, Fault
+from orchestrator.model.trials import Backend, Fault
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.literals import call
 from orchestrator.worker.portable.planted import PlantedFault

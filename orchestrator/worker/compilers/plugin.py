@@ -11,8 +11,8 @@ from typing import Any, get_args
 
 import torch
 
-from orchestrator.shared.errors import no_such
-from orchestrator.shared.protocol import Promise, Stage
+from orchestrator.model.errors import no_such
+from orchestrator.model.trials import Promise, Stage
 from orchestrator.worker.compilers import plugin_parts
 from orchestrator.worker.compilers.base import Function
 from orchestrator.worker.compilers.excerpts import excerpt

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
-from orchestrator.shared.blame import Part
+from orchestrator.model.blame import Part
 from orchestrator.worker.compilers.places import place_of
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.portable import inspection

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from keyword import iskeyword
 from typing import Any, ClassVar
 
-from orchestrator.shared.protocol import Failure
+from orchestrator.model.reports import Failure
 from orchestrator.worker.literals import call, literal
 
 # A script's own variables, which would hide a user's module of the same name.

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from orchestrator.shared.fingerprint import HINT
-from orchestrator.shared.protocol import Stage
+from orchestrator.model.fingerprint import HINT
+from orchestrator.model.trials import Stage
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.live import ANY_MODEL, LiveScript
 from orchestrator.worker.compilers.names import resolve

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from orchestrator.shared.protocol import Trial
+from orchestrator.model.trials import Trial
 
 
 def format_of(trial: Trial) -> Any:

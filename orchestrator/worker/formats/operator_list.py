@@ -9,13 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.protocol import Failure, MakeStubs, Reduce, Signature, Stubs, Trial
+from orchestrator.model.reports import Failure, Signature
+from orchestrator.model.requests import MakeStubs, Reduce, Stubs
+from orchestrator.model.trials import Trial
 from orchestrator.worker import portable
 from orchestrator.worker.failures import LONGEST_MESSAGE, Failed
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.literals import literal
 from orchestrator.worker.programs.program import Program
-from orchestrator.worker.programs.subject import UncutSubject
+from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.scripts.layout import LOCAL, docstring
 
 STAGE = "torchgen"
@@ -94,7 +96,7 @@ def files_of(trial: Trial) -> tuple[Path, Path | None]:
     return source, next(filter(Path.is_file, _beside(source)), None)
 
 
-class OperatorListSubject(UncutSubject):
+class OperatorListSubject(Subject):
     def __init__(self, trial: Trial) -> None:
         super().__init__()
         self.source, self.kernels = files_of(trial)

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.protocol import Failure, Signature, Trial
-from orchestrator.shared.recording import AFTER, CASE, NO_ERROR, SPELLED, RecordedCall
+from orchestrator.model.recording import AFTER, CASE, NO_ERROR, SPELLED, RecordedCall
+from orchestrator.model.reports import Failure, Signature
+from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.failures import CannotRun, Failed, failure_from, normalise
 from orchestrator.worker.formats.recorded_data import spelled_case

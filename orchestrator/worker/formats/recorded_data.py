@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.plain_values import literals_in
-from orchestrator.shared.recording import BEFORE
+from orchestrator.model.plain_values import literals_in
+from orchestrator.model.recording import BEFORE
 from orchestrator.worker.formats.pytorch.case_reads import captured_values
 from orchestrator.worker.literals import call, literal
 from orchestrator.worker.programs import spelling, tensors

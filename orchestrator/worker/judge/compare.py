@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from orchestrator.shared.mismatch import SPREAD, Address, Bound, Mismatch
-from orchestrator.shared.protocol import Statistics, Tolerance
+from orchestrator.model.mismatch import SPREAD, Address, Bound, Mismatch
+from orchestrator.model.reports import Statistics
+from orchestrator.model.trials import Tolerance
 from orchestrator.worker.judge import elements
 from orchestrator.worker.judge.aspects import ASPECTS, errors
 from orchestrator.worker.judge.aspects.base import Aspect, dense_copy

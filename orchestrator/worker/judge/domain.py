@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch.utils import _pytree as pytree
 
-from orchestrator.shared.protocol import Variation
+from orchestrator.model.trials import Variation
 from orchestrator.worker.judge.modes import EagerMode
 from orchestrator.worker.judge.observe import Observer
 from orchestrator.worker.judge.reference import Reference, seed_call

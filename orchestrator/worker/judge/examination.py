@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.mismatch import ON_EAGER_STREAM, Mismatch
-from orchestrator.shared.protocol import Failure, Trial
+from orchestrator.model.mismatch import ON_EAGER_STREAM, Mismatch
+from orchestrator.model.reports import Failure
+from orchestrator.model.trials import Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler, Function

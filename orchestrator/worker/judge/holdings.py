@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.mismatch import Address
+from orchestrator.model.mismatch import Address
 from orchestrator.worker.judge import leaves
 from orchestrator.worker.judge.leaves import DEEPEST_NESTING, Leaves, Part
 from orchestrator.worker.portable.case import Call

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.built_in import BUILT_IN
-from orchestrator.shared.protocol import Backend, CaseRef, Report, Stage, Trial
+from orchestrator.model.built_in import BUILT_IN
+from orchestrator.model.reports import Report
+from orchestrator.model.trials import Backend, CaseRef, Stage, Trial
 from orchestrator.worker.failures import CannotRun, Failed
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge.examination import Examination

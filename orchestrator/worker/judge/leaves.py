@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from orchestrator.shared.mismatch import Address
+from orchestrator.model.mismatch import Address
 from orchestrator.worker.portable.case import Call
 
 DEEPEST_NESTING = 32

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.mismatch import Address
+from orchestrator.model.mismatch import Address
 from orchestrator.worker.judge import leaves
 from orchestrator.worker.judge.aspects import ASPECTS, errors
 from orchestrator.worker.judge.aspects.base import Scene, dense_copy

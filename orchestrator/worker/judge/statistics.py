@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from orchestrator.shared.protocol import Statistics
+from orchestrator.model.reports import Statistics
 from orchestrator.worker.judge.elements import index_of_largest, wide
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.mismatch import Bound
-from orchestrator.shared.protocol import Statistics, Tolerance
+from orchestrator.model.mismatch import Bound
+from orchestrator.model.reports import Statistics
+from orchestrator.model.trials import Tolerance
 from orchestrator.worker.judge import elements
 from orchestrator.worker.judge.aspects.base import dense_copy
 from orchestrator.worker.judge.elements import distance, equal, is_exact

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from orchestrator import diagnostics
-from orchestrator.shared.protocol import Variation
+from orchestrator.model.trials import Variation
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.judge.domain import Domain
 from orchestrator.worker.judge.examination import Examination

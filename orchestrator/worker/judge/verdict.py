@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from orchestrator.shared.mismatch import ON_EAGER_STREAM, Mismatch
-from orchestrator.shared.protocol import Failure, Signature
+from orchestrator.model.mismatch import ON_EAGER_STREAM, Mismatch
+from orchestrator.model.reports import Failure, Signature
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED, SIGNED, UNSEEN_RUNS
 

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import torch
 
-from orchestrator.shared.protocol import STAND, STAND_DOWN, Signature, Trial
+from orchestrator.model.reports import Signature
+from orchestrator.model.requests import STAND, STAND_DOWN
+from orchestrator.model.trials import Trial
 from orchestrator.worker import cases, devices
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.checks import only_the_broken_check

@@ -9,9 +9,10 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.shared import overruns
-from orchestrator.shared.protocol import BUDGETS, Race, Trial
-from orchestrator.shared.scores import Round, Scores
+from orchestrator.model import overruns
+from orchestrator.model.reports import BUDGETS
+from orchestrator.model.scores import Round, Scores
+from orchestrator.model.trials import Race, Trial
 from orchestrator.worker.failures import CannotRun, Failed
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.measuring.contestant import Entry, stand_by

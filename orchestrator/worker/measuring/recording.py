@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 import torch
 
-from orchestrator.shared import overruns
-from orchestrator.shared.measures import Measure, Overrun
-from orchestrator.shared.protocol import Report, Trial
+from orchestrator.model import overruns
+from orchestrator.model.measures import Measure, Overrun
+from orchestrator.model.reports import Report
+from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.judge.examination import Examination

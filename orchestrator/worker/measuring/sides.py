@@ -9,7 +9,7 @@ from multiprocessing.connection import Client, Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.protocol import STAND
+from orchestrator.model.requests import STAND
 from orchestrator.worker.measuring.contestant import Entry, compete
 from orchestrator.worker.processes.children import Child, pause
 

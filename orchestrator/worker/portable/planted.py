@@ -93,7 +93,7 @@ class PlantedFault:
         """Dynamo's nodes are Python calls such as x[:, 0], so trace to see their operators."""
         sites, is_mine = [], self._is_mine
 
-        class Tracer(torch.fx.Interpreter):
+        class PlantingInterpreter(torch.fx.Interpreter):
             def run_node(self, node: Any) -> Any:
                 # Control flow and checkpoints cannot be traced here. Their bodies are, one by one.
                 if isinstance(node.target, torch._ops.HigherOrderOperator):
@@ -116,7 +116,9 @@ class PlantedFault:
 
         gpus = {x.device.index for x in inputs if torch.is_tensor(x) and x.is_cuda}
         with torch._guards.tracing(None), torch.random.fork_rng(devices=list(gpus)):
-            trace = make_fx(lambda *values: Tracer(module).run(*values), pre_dispatch=True)
+            trace = make_fx(
+                lambda *values: PlantingInterpreter(module).run(*values), pre_dispatch=True
+            )
             trace(*map(sample, inputs))
         return sites
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Literal, NoReturn, TypeVar
 
-from orchestrator.shared.protocol import Exit
+from orchestrator.model.reports import Exit
 from orchestrator.worker.processes import tree
 
 LOG_END_BYTES = 64 * 1024

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from orchestrator.shared.protocol import RunTrial
+from orchestrator.model.requests import RunTrial
 from orchestrator.worker.journal import save
 
 BOOT = str(Path(__file__).parents[1] / "boot.py")

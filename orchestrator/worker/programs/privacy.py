@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.plain_values import is_plain_value, with_one_digit
+from orchestrator.model.plain_values import is_plain_value, with_one_digit
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.programs.program import Leaf, Op, Program, leaves_of
 

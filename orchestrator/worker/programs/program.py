@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import torch
 
-from orchestrator.shared.operator_names import short_operator
+from orchestrator.model.operator_names import short_operator
 from orchestrator.worker.programs import tensors
 
 Role = Literal["input", "parameter", "buffer", "constant"]

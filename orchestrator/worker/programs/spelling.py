@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.plain_values import with_one_digit
+from orchestrator.model.plain_values import with_one_digit
 from orchestrator.worker.literals import call, literal
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.programs.privacy import Privacy, is_plain

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from orchestrator.shared.protocol import Backend, Failure, Node, Trial
+from orchestrator.model.reports import Failure
+from orchestrator.model.reproducers import Node
+from orchestrator.model.trials import Backend, Trial
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.programs.program import Flow, Program
@@ -108,6 +110,3 @@ class CodeSubject(Protocol):
     def trial(self, code: Code, folder: Path) -> Trial: ...
 
     def write_reproducer(self, code: Code, failure: Failure, folder: Path) -> list[str]: ...
-
-
-UncutSubject = Subject

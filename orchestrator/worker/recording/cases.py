@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ...shared.recording import AFTER, BEFORE, CASE
+from ...model.recording import AFTER, BEFORE, CASE
 from . import origins, private
 from .definitions import VALUES, Definitions, constant
 from .saving import Contents, Saver

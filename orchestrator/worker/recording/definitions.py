@@ -19,9 +19,9 @@ from typing import Any
 
 import torch
 
-from ...shared import scopes
-from ...shared.plain_values import is_plain_value, literals_in
-from ...shared.syntax_trees import DEFINITIONS, changed
+from ...model import scopes
+from ...model.plain_values import is_plain_value, literals_in
+from ...model.syntax_trees import DEFINITIONS, changed
 from . import origins
 from .private import uncompiled
 from .project import ProjectVariables

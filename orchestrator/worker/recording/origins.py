@@ -15,7 +15,7 @@ from functools import cache
 from types import CodeType, ModuleType
 from typing import Any
 
-from ...shared.plain_values import literals_in
+from ...model.plain_values import literals_in
 from .private import uncompiled
 
 Definition = ast.FunctionDef | ast.ClassDef | ast.Lambda

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from ...shared.recording import TEST_VARIABLE, RecordedCall
+from ...model.recording import TEST_VARIABLE, RecordedCall
 from . import origins, private
 from .cases import CallCase, write_backend
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.shared.protocol import Backend, Trial
+from orchestrator.model.trials import Backend, Trial
 from orchestrator.worker.journal import save
 from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.reduce.probes import OutOfTime, Prober

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.shared.blame import DETOUR, LAST_RESORT, PASS, PRODUCT, SUBSYSTEM, Part
-from orchestrator.shared.protocol import Signature
+from orchestrator.model.blame import DETOUR, LAST_RESORT, PASS, PRODUCT, SUBSYSTEM, Part
+from orchestrator.model.reports import Signature
 
 MOST_DIFF_LINES, LONGEST_LINE, MOST_HANDLERS, MOST_IMPORTED_LINES = 40, 200, 8, 80
 WRITTEN_TO = ("mutation", "buffers", "state")

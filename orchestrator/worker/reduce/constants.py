@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.shared.protocol import Failure
+from orchestrator.model.reports import Failure
 from orchestrator.worker.programs.program import Op, Program
 from orchestrator.worker.reduce.search import Search
 

@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.blame import Blame, Part
-from orchestrator.shared.protocol import BLAME, DIAGNOSTICS, WRITTEN, Reduce, Trial
+from orchestrator.model.blame import Blame, Part
+from orchestrator.model.requests import BLAME, DIAGNOSTICS, WRITTEN, Reduce
+from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.journal import save
 from orchestrator.worker.processes.children import result_of

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.shared.blame import Part
-from orchestrator.shared.protocol import Reduce, Report, RunTrial, Trial
+from orchestrator.model.blame import Part
+from orchestrator.model.reports import Report
+from orchestrator.model.requests import Reduce, RunTrial
+from orchestrator.model.trials import Trial
 from orchestrator.worker import trial
 from orchestrator.worker.reduce.culprit_search import Names, Outcome
 from orchestrator.worker.reduce.probes import Answer, Pending, Prober, Question

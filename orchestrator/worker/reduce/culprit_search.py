@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Protocol
 
-from orchestrator.shared.blame import DETOUR, PASS, Part
+from orchestrator.model.blame import DETOUR, PASS, Part
 
 Names = tuple[str, ...]
 MOST_ONE_BY_ONE = 6  # more parts of one breadth are first tried together, and then in halves

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator.shared.protocol import Trial
+from orchestrator.model.trials import Trial
 from orchestrator.worker.reduce.probes import Prober
 
 MORE_RUNS = 4

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.shared.protocol import Node
+from orchestrator.model.reproducers import Node
 from orchestrator.worker.compilers.graphs import type_text
 from orchestrator.worker.programs.cuts import Cutter
 from orchestrator.worker.programs.program import short_names

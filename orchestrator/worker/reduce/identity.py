@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.bug_ids import spelled
-from orchestrator.shared.protocol import Signature, Trial
+from orchestrator.model.bug_ids import spelled
+from orchestrator.model.reports import Signature
+from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.programs.cuts import Cutter

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from orchestrator.shared.protocol import Reduce
+from orchestrator.model.requests import Reduce
 from orchestrator.worker.formats import format_of
 from orchestrator.worker.processes.standby import StandbyFork
 from orchestrator.worker.reduce.graph_phase import GraphPhase

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from orchestrator.shared.protocol import Job, Reduce, Variation
+from orchestrator.model.requests import Reduce
+from orchestrator.model.trials import Job, Variation
 from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED, SIGNED
 
 

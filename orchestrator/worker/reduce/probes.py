@@ -10,17 +10,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orchestrator.shared.protocol import (
-    INTERMITTENT_TRIES,
-    WIDTH,
-    Backend,
-    Failure,
-    Reduce,
-    Report,
-    RunTrial,
-    Signature,
-    Trial,
-)
+from orchestrator.model.reports import Failure, Report, Signature
+from orchestrator.model.reproducers import INTERMITTENT_TRIES
+from orchestrator.model.requests import WIDTH, Reduce, RunTrial
+from orchestrator.model.trials import Backend, Trial
 from orchestrator.worker import devices, trial
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.journal import Journal, current_stage, read_report

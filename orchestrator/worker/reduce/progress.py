@@ -14,15 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.protocol import (
-    RECORD,
-    REPRODUCERS,
-    Failure,
-    Node,
-    Reduce,
-    Reproducer,
-    Trial,
-)
+from orchestrator.model.reports import Failure
+from orchestrator.model.reproducers import Node, Reproducer
+from orchestrator.model.requests import RECORD, REPRODUCERS, Reduce
+from orchestrator.model.trials import Trial
 from orchestrator.worker.journal import save
 from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.reduce.blame import UNKNOWN, blame

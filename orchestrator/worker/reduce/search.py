@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
-from orchestrator.shared.protocol import Failure
+from orchestrator.model.reports import Failure
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.cuts import Cutter
 from orchestrator.worker.programs.program import Flow, Program, leaves_of

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 
-from orchestrator.shared.protocol import Failure
+from orchestrator.model.reports import Failure
 from orchestrator.worker.programs.program import Op, Program
 from orchestrator.worker.reduce.search import Search
 

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.protocol import Reproducer
-from orchestrator.shared.syntax_trees import number
+from orchestrator.model.reproducers import Reproducer
+from orchestrator.model.syntax_trees import number
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.subject import CodeSubject, Trace
 from orchestrator.worker.reduce.code_passes import shrink_code

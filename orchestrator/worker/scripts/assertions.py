@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from orchestrator.shared.mismatch import ON_EAGER_STREAM, SPREAD, Address, Bound, Mismatch
-from orchestrator.shared.protocol import Trial
+from orchestrator.model.mismatch import ON_EAGER_STREAM, SPREAD, Address, Bound, Mismatch
+from orchestrator.model.trials import Trial
 from orchestrator.worker.judge.aspects import ASPECTS, gradients, values
 from orchestrator.worker.judge.aspects.base import Side
 from orchestrator.worker.judge.randomness import STATISTICS

@@ -6,7 +6,7 @@ import re
 import signal
 from dataclasses import replace
 
-from orchestrator.shared.protocol import Failure
+from orchestrator.model.reports import Failure
 from orchestrator.worker.failures import WORDING
 
 FAILED_ASSERTION = r"in main\n\s+((torch|np)\.testing\.)?assert"

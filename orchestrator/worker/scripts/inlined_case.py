@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from orchestrator.shared.protocol import Failure, Trial
+from orchestrator.model.reports import Failure
+from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers.script import Traits
 from orchestrator.worker.literals import call
 from orchestrator.worker.programs.code.dead_code import CASE_NAMES

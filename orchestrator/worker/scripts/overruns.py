@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from orchestrator.shared.measures import Overrun
+from orchestrator.model.measures import Overrun
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.literals import call, literal
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator import diagnostics
-from orchestrator.shared.privacy import is_code, opened_files
+from orchestrator.model.privacy import is_code, opened_files
 from orchestrator.worker import portable
 from orchestrator.worker.scripts import references
 from orchestrator.worker.scripts.layout import LOCAL

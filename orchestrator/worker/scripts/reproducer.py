@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from orchestrator.shared import scopes
-from orchestrator.shared.mismatch import ON_EAGER_STREAM
-from orchestrator.shared.protocol import Failure, Trial
-from orchestrator.shared.syntax_trees import IMPORTS, changed
+from orchestrator.model import scopes
+from orchestrator.model.mismatch import ON_EAGER_STREAM
+from orchestrator.model.reports import Failure
+from orchestrator.model.syntax_trees import IMPORTS, changed
+from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.compilers.script import Script, Traits

@@ -11,25 +11,24 @@ from contextlib import nullcontext
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from orchestrator.shared.protocol import (
-    Exit,
-    Job,
+from orchestrator.model.reports import Exit, Report
+from orchestrator.model.requests import (
     Listing,
     ListItems,
     MakeStubs,
     Reduce,
-    Report,
     Request,
     RunScript,
     RunTrial,
     SeekCulprit,
     Stubs,
 )
+from orchestrator.model.trials import Job
 from orchestrator.worker.journal import VARIATION, Journal, read_report, save
 from orchestrator.worker.processes.children import Child, pause
 from orchestrator.worker.processes.interpreters import execute, start_afresh
 from orchestrator.worker.watching import reads
-from orchestrator.worker.watching.tracer import Tracer
+from orchestrator.worker.watching.watcher import Watcher
 
 LISTING_SECONDS = 600
 REDUCTION_GRACE_SECONDS = 60  # beyond its budget, to name the stage at fault and write files
@@ -42,13 +41,13 @@ def answer(request: Request, host: Connection) -> Report | Exit | Listing | Stub
             # To be watched takes time, and a time is never cached.
             return read_report(scratch, _supervise(request, host, trial.timeout), trial)
         case RunTrial(trial=trial):
-            tracer = reads.tracer_for(scratch) if trial.job is Job.JUDGE_FOR_CACHE else None
-            ended = _supervise(request, host, trial.timeout, trial.memory, tracer)
+            watcher = reads.watcher_for(scratch) if trial.job is Job.JUDGE_FOR_CACHE else None
+            ended = _supervise(request, host, trial.timeout, trial.memory, watcher)
             report = read_report(scratch, ended, trial)
-            report.reads = reads.recorded(scratch, tracer)
-            if tracer:
-                report.unwatched += tracer.unwatched
-                report.disturbed = tracer.has_interrupted and ended.limit is None
+            report.reads = reads.recorded(scratch, watcher)
+            if watcher:
+                report.unwatched += watcher.unwatched
+                report.disturbed = watcher.has_interrupted and ended.limit is None
             return report
         case Reduce():
             seconds = (request.seconds or 0) + REDUCTION_GRACE_SECONDS
@@ -87,18 +86,18 @@ def _supervise(
     host: Connection,
     timeout: float,
     memory: int | None = None,
-    tracer: Tracer | None = None,
+    watcher: Watcher | None = None,
 ) -> Exit:
     def work() -> None:
         host.close()
-        if tracer:
-            tracer.submit()
+        if watcher:
+            watcher.submit()
         _work(request)
 
     child = Child(work, timeout, memory)
     child.has_probes = isinstance(request, Reduce)
     is_varying = False
-    with tracer.watching() if tracer else nullcontext():
+    with watcher.watching() if watcher else nullcontext():
         while (ended := child.poll()) is None:
             # A test that fits its time limit must not fail for the runs that we add to it.
             if not is_varying and Path(request.scratch, VARIATION).exists():

@@ -17,8 +17,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from orchestrator.shared.device_names import is_cpu
-from orchestrator.shared.protocol import WarmUp
+from orchestrator.model.device_names import is_cpu
+from orchestrator.model.requests import WarmUp
 from orchestrator.worker import compilers, devices, formats
 from orchestrator.worker.processes import tree
 from orchestrator.worker.serving import jobs

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection
 
-from orchestrator.shared.errors import no_such
+from orchestrator.model.errors import no_such
 
 
 def checked_names(list_items: Callable[..., list[str]]) -> Callable[..., list[str]]:

@@ -1,6 +1,6 @@
 """What a trial read from outside the installed packages, for the cache and for bundles.
 
-The tracer sees it all from outside. This adds what only the trial's own interpreter knows.
+The watcher sees it all from outside. This adds what only the trial's own interpreter knows.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.observations import LOOKED, OPENED, Observation, status_of
-from orchestrator.worker.watching.tracer import Tracer
+from orchestrator.model.observations import LOOKED, OPENED, Observation, status_of
+from orchestrator.worker.watching.watcher import Watcher
 
 PACKAGE = str(Path(__file__).resolve().parents[2])
 SYSTEM_LIBRARIES = ("/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/")
@@ -45,8 +45,8 @@ def note_loaded_code() -> None:
         _loaded_by_server[path] = Observation(LOOKED, status_of(path, LOOKED), path)
 
 
-def tracer_for(scratch: Path) -> Tracer:
-    return Tracer((*_ignored(), f"{scratch}/", f"{os.path.realpath(scratch)}/"))
+def watcher_for(scratch: Path) -> Watcher:
+    return Watcher((*_ignored(), f"{scratch}/", f"{os.path.realpath(scratch)}/"))
 
 
 def watch(scratch: Path) -> None:
@@ -72,12 +72,12 @@ def watch(scratch: Path) -> None:
     sys.meta_path.insert(0, _ModuleProbe(ignored))
 
 
-def recorded(scratch: Path, tracer: Tracer | None = None) -> list[str]:
-    """Encoded observations. Without a tracer they serve a bundle, but never the cache."""
-    if tracer and tracer.watched:
-        seen = dict(tracer.seen)
+def recorded(scratch: Path, watcher: Watcher | None = None) -> list[str]:
+    """Encoded observations. Without a watcher they serve a bundle, but never the cache."""
+    if watcher and watcher.watched:
+        seen = dict(watcher.seen)
         for folder, times in Counter(_appended(scratch / LISTED_BY_IMPORTS)).items():
-            if 0 < tracer.openings[folder] <= times:
+            if 0 < watcher.openings[folder] <= times:
                 seen[folder] = Observation(LOOKED, status_of(folder, LOOKED), folder)
     else:
         seen = {x: Observation(OPENED, "unknown", x) for x in _appended(scratch / OPENED_BY_PYTHON)}
@@ -87,7 +87,7 @@ def recorded(scratch: Path, tracer: Tracer | None = None) -> list[str]:
 class _ModuleProbe:
     """An import lists whole folders, yet only a module of its own name can matter to it.
 
-    So those listings are discounted, and the tracer is shown each place where it could lie.
+    So those listings are discounted, and the watcher is shown each place where it could lie.
     """
 
     def __init__(self, ignored: tuple[str, ...]) -> None:

@@ -1,6 +1,6 @@
 """ExecuTorch."""
 
-from orchestrator.shared.wording import Wording
+from orchestrator.model.wording import Wording
 
 WORDING = Wording(
     native_causes=("Check failed", "assert failed", "Missing operator", "Unhandled dtype")

@@ -14,7 +14,8 @@ from executorch import exir
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch.utils import _pytree as pytree
 
-from orchestrator.shared.protocol import DUMPS, Stage
+from orchestrator.model.requests import DUMPS
+from orchestrator.model.trials import Stage
 from orchestrator.worker.compilers.excerpts import excerpt
 from orchestrator.worker.compilers.executorch import (
     golden,

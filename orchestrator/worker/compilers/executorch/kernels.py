@@ -9,7 +9,7 @@ from typing import Any
 
 import executorch
 
-from orchestrator.shared.blame import RULE, Part
+from orchestrator.model.blame import RULE, Part
 from orchestrator.worker.compilers.executorch import private
 from orchestrator.worker.compilers.places import place
 from orchestrator.worker.portable import inspection

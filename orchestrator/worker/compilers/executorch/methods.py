@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from orchestrator.shared.protocol import Backend, Stage
+from orchestrator.model.trials import Backend, Stage
 from orchestrator.worker.compilers.executorch import private, runtime
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.literals import call

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 
-from orchestrator.shared.blame import PASS, RULE, SUBSYSTEM, Part
+from orchestrator.model.blame import PASS, RULE, SUBSYSTEM, Part
 from orchestrator.worker.compilers.executorch import private
 from orchestrator.worker.compilers.names import require
 from orchestrator.worker.compilers.places import place_of

@@ -11,7 +11,7 @@ from typing import Any
 from executorch import exir
 from torch.fx.passes.infra.pass_base import PassBase
 
-from orchestrator.shared.blame import PASS, RULE, SUBSYSTEM
+from orchestrator.model.blame import PASS, RULE, SUBSYSTEM
 
 # Those of portable/edge_passes.py are among them: a bundle carries that file alone.
 NAMES = (

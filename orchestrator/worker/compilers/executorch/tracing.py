@@ -16,7 +16,7 @@ import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch.fx.passes.infra.pass_base import PassBase
 
-from orchestrator.shared.blame import RULE, Part
+from orchestrator.model.blame import RULE, Part
 from orchestrator.worker.compilers.executorch import parts, private
 from orchestrator.worker.compilers.graphs import Unquoted, type_text
 from orchestrator.worker.compilers.places import place, place_of

@@ -1,6 +1,6 @@
 """torch.compile and AOTInductor."""
 
-from orchestrator.shared.wording import Wording
+from orchestrator.model.wording import Wording
 
 WORDING = Wording(
     wrapped_in=("inner_exception",),

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.protocol import Stage
+from orchestrator.model.trials import Stage
 from orchestrator.worker.compilers.inductor import private, switches
 from orchestrator.worker.compilers.inductor.compiler import (
     HasInductorParts,

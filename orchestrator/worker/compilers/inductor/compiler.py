@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.device_names import is_cpu
-from orchestrator.shared.protocol import Backend
+from orchestrator.model.device_names import is_cpu
+from orchestrator.model.trials import Backend
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.inductor import private, private_tracing, switches
 from orchestrator.worker.compilers.live import LiveScript

@@ -18,7 +18,7 @@ import torch
 from torch._inductor import config, decomposition, lowering, pattern_matcher
 from torch.utils import _pytree as pytree
 
-from orchestrator.shared.blame import LAST_RESORT, PASS, SUBSYSTEM
+from orchestrator.model.blame import LAST_RESORT, PASS, SUBSYSTEM
 from orchestrator.worker.literals import literal
 
 ASSIGNED_SETTING = re.compile(r"^(torch\.[\w.]*config\.\w+) \+?= ", re.MULTILINE)

@@ -15,7 +15,7 @@ from typing import Any
 from torch._inductor import lowering
 from torch.fx.experimental import proxy_tensor
 
-from orchestrator.shared.blame import DETOUR, PASS, PRODUCT, RULE, SUBSYSTEM, Part
+from orchestrator.model.blame import DETOUR, PASS, PRODUCT, RULE, SUBSYSTEM, Part
 from orchestrator.worker.compilers.inductor import private_switches as private
 from orchestrator.worker.compilers.inductor.listings import call_text, essential_lines, listing
 from orchestrator.worker.compilers.inductor.switches import DECOMPOSITION, LOWERING

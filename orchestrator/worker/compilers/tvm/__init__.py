@@ -1,6 +1,6 @@
 """Apache TVM."""
 
-from orchestrator.shared.wording import Wording
+from orchestrator.model.wording import Wording
 
 WORDING = Wording(
     incidentals=((r'\bir\.Op\(.*?name="([\w.]+)".*', r"\1"), (r"\b[lg]v\d*\b", "NAME"))

@@ -12,8 +12,8 @@ import tvm
 from tvm import relax
 from tvm.relax.frontend.torch import from_exported_program
 
-from orchestrator.shared.blame import Part
-from orchestrator.shared.protocol import Stage
+from orchestrator.model.blame import Part
+from orchestrator.model.trials import Stage
 from orchestrator.worker.compilers.base import Function
 from orchestrator.worker.compilers.excerpts import excerpt
 from orchestrator.worker.compilers.live import LiveScript

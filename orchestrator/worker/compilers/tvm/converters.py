@@ -14,7 +14,7 @@ import torch
 from torch.export.graph_signature import InputKind
 from tvm import relax
 
-from orchestrator.shared.blame import RULE, Part
+from orchestrator.model.blame import RULE, Part
 from orchestrator.worker.compilers.names import require, resolve
 from orchestrator.worker.compilers.places import place_of
 from orchestrator.worker.compilers.tvm import private

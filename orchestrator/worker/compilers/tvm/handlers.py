@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestrator.shared.blame import Part
+from orchestrator.model.blame import Part
 from orchestrator.worker.compilers.tvm import tracing
 from orchestrator.worker.compilers.tvm.converters import Audit, Converters
 from orchestrator.worker.failures import CannotRun, Failed

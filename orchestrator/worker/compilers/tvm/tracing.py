@@ -13,7 +13,7 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from orchestrator.shared.blame import RULE, Part
+from orchestrator.model.blame import RULE, Part
 from orchestrator.worker.compilers.names import resolve
 from orchestrator.worker.compilers.places import place, place_of
 from orchestrator.worker.compilers.tvm import private

@@ -1,6 +1,6 @@
 """PyTorch models as cases: a Python file, an exported program, or an item of a source."""
 
-from orchestrator.shared.protocol import Job, Trial
+from orchestrator.model.trials import Job, Trial
 from orchestrator.worker.accuracy.float_layers import refuse_unknown_layers
 from orchestrator.worker.accuracy.limits import broken_limits, joined
 from orchestrator.worker.failures import Failed

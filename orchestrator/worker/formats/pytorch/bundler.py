@@ -10,10 +10,11 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.shared.plain_values import literals_in
-from orchestrator.shared.privacy import SCRIPT
-from orchestrator.shared.protocol import Failure, Reduce
-from orchestrator.shared.syntax_trees import expression, rewritten
+from orchestrator.model.plain_values import literals_in
+from orchestrator.model.privacy import SCRIPT
+from orchestrator.model.reports import Failure
+from orchestrator.model.requests import Reduce
+from orchestrator.model.syntax_trees import expression, rewritten
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler

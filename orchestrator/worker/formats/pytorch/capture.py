@@ -12,7 +12,7 @@ import torch
 from torch.export import Dim
 from torch.utils import _pytree as pytree
 
-from orchestrator.shared.protocol import Failure
+from orchestrator.model.reports import Failure
 from orchestrator.worker.formats.pytorch.reader import Reader
 from orchestrator.worker.judge.leaves import dataclasses_in
 from orchestrator.worker.judge.reference import seed_call

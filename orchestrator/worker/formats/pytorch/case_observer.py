@@ -16,7 +16,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from orchestrator.shared.protocol import Failure, Trial
+from orchestrator.model.reports import Failure
+from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers.script import Traits
 from orchestrator.worker.formats.pytorch.eager import case_at
 from orchestrator.worker.literals import call, literal

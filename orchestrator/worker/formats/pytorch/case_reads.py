@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared import privacy
-from orchestrator.shared.plain_values import literals_in
-from orchestrator.shared.protocol import Reduce, Trial
+from orchestrator.model import privacy
+from orchestrator.model.plain_values import literals_in
+from orchestrator.model.requests import Reduce
+from orchestrator.model.trials import Trial
 from orchestrator.worker.formats.pytorch.eager import case_at
 from orchestrator.worker.literals import literal
 from orchestrator.worker.processes.children import Child
@@ -62,21 +63,21 @@ def _watch(request: Reduce, file: Path) -> tuple[set[str], bool]:
     hangs = failure.in_case and failure.kind == "timeout"
     with tempfile.TemporaryDirectory(dir=request.scratch) as name:
         folder = Path(name)
-        tracer = reads.tracer_for(folder)
+        watcher = reads.watcher_for(folder)
 
         def work() -> None:
-            tracer.submit()
+            watcher.submit()
             reads.watch(folder)
             _note_variables(folder / READS_VARIABLE)
             _use(file, trial)
 
         child = Child(work, PATIENCE_FOR_A_HANG if hangs else trial.timeout, trial.memory)
-        with tracer.watching():
+        with watcher.watching():
             ended = child.wait()
-        files = privacy.opened_files(reads.recorded(folder, tracer))
+        files = privacy.opened_files(reads.recorded(folder, watcher))
         reads_variable = (folder / READS_VARIABLE).exists()
     got_as_far = not ended.limit and (ended.status == 0 or failure.in_case)
-    return files, tracer.watched and not tracer.unwatched and got_as_far and not reads_variable
+    return files, watcher.watched and not watcher.unwatched and got_as_far and not reads_variable
 
 
 def _note_variables(mark: Path) -> None:

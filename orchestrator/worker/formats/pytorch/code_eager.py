@@ -16,9 +16,11 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from orchestrator.shared import scopes
-from orchestrator.shared.protocol import Failure, Node, Trial
-from orchestrator.shared.syntax_trees import expression, is_literal, number, rewritten
+from orchestrator.model import scopes
+from orchestrator.model.reports import Failure
+from orchestrator.model.reproducers import Node
+from orchestrator.model.syntax_trees import expression, is_literal, number, rewritten
+from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers.graphs import type_text
 from orchestrator.worker.formats.pytorch.eager import case_at
 from orchestrator.worker.judge.modes import EagerMode

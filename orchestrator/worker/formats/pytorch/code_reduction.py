@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from orchestrator.shared import scopes
-from orchestrator.shared.protocol import CaseRef, Failure, Trial, Variation
-from orchestrator.shared.syntax_trees import changed, number
+from orchestrator.model import scopes
+from orchestrator.model.reports import Failure
+from orchestrator.model.syntax_trees import changed, number
+from orchestrator.model.trials import CaseRef, Trial, Variation
 from orchestrator.worker.formats.pytorch.bundler import CANDIDATE, Bundler
 from orchestrator.worker.formats.pytorch.case_observer import CaseObserver
 from orchestrator.worker.formats.pytorch.code_eager import CodeEager, recording

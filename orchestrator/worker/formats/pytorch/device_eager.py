@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from orchestrator.shared.protocol import Reduce
+from orchestrator.model.requests import Reduce
 from orchestrator.worker import devices
 from orchestrator.worker.formats.pytorch.eager import Captured, Eager
 from orchestrator.worker.portable.placement import synchronize

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import torch
 
-from orchestrator.shared.protocol import Reduce, Trial
+from orchestrator.model.requests import Reduce
+from orchestrator.model.trials import Trial
 from orchestrator.worker import cases, devices
 from orchestrator.worker.formats.pytorch.capture import Capture
 from orchestrator.worker.portable.case import Case

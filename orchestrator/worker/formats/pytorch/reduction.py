@@ -8,8 +8,10 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from orchestrator.shared.device_names import is_cpu
-from orchestrator.shared.protocol import Backend, CaseRef, Failure, Reduce, Trial, Variation
+from orchestrator.model.device_names import is_cpu
+from orchestrator.model.reports import Failure
+from orchestrator.model.requests import Reduce
+from orchestrator.model.trials import Backend, CaseRef, Trial, Variation
 from orchestrator.worker import devices
 from orchestrator.worker.compilers.live import ANY_MODEL
 from orchestrator.worker.compilers.script import Traits

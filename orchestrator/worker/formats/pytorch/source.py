@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.privacy import SCRIPT
+from orchestrator.model.privacy import SCRIPT
 from orchestrator.worker.formats.pytorch.nested_functions import NestedFunctions, result_names
 from orchestrator.worker.literals import literal
 from orchestrator.worker.programs import control_flow, spelling, tensors

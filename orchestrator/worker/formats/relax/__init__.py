@@ -5,7 +5,8 @@ TVM is imported late, since a pipeline may send such a case to an environment th
 
 from __future__ import annotations
 
-from orchestrator.shared.protocol import Reduce, Trial
+from orchestrator.model.requests import Reduce
+from orchestrator.model.trials import Trial
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.programs.subject import Subject

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.shared.protocol import Backend, Stage, Trial
+from orchestrator.model.trials import Backend, Stage, Trial
 from orchestrator.worker.failures import Failed
 
 CODE, ERROR, PASSES = "code.txt", "error.txt", "passes.txt"

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.protocol import Backend, Fault, Stage
+from orchestrator.model.trials import Backend, Fault, Stage
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.planting import Planting
 from orchestrator.worker.compilers.script import Script, Traits

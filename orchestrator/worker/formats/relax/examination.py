@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.mismatch import Mismatch
-from orchestrator.shared.protocol import Tolerance, Trial
+from orchestrator.model.mismatch import Mismatch
+from orchestrator.model.trials import Tolerance, Trial
 from orchestrator.worker.compilers.tvm.compiler import make_pass
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.formats.relax import loading

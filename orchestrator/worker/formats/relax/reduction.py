@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.shared.plain_values import literals_in
-from orchestrator.shared.privacy import SCRIPT
-from orchestrator.shared.protocol import Backend, CaseRef, Failure, Reduce, Trial
+from orchestrator.model.plain_values import literals_in
+from orchestrator.model.privacy import SCRIPT
+from orchestrator.model.reports import Failure
+from orchestrator.model.requests import Reduce
+from orchestrator.model.trials import Backend, CaseRef, Trial
 from orchestrator.worker.compilers.tvm.compiler import Tvm
 from orchestrator.worker.formats.relax import inference, loading, tracing
 from orchestrator.worker.formats.relax.case import CODE, ERROR, INPUTS, PARAMS, PASSES, read_case

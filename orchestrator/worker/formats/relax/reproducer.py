@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from orchestrator.shared.mismatch import Bound
-from orchestrator.shared.protocol import Failure, Trial
+from orchestrator.model.mismatch import Bound
+from orchestrator.model.reports import Failure
+from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers.script import Script, Traits
 from orchestrator.worker.formats.relax.case import INPUTS, PARAMS, reference_of
 from orchestrator.worker.formats.relax.compiler import RelaxCompiler

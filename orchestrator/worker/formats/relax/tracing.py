@@ -9,7 +9,7 @@ import torch
 import tvm
 from tvm import relax
 
-from orchestrator.shared.protocol import Backend, Trial
+from orchestrator.model.trials import Backend, Trial
 from orchestrator.worker.compilers.tvm.compiler import Tvm
 from orchestrator.worker.formats.relax import inference
 from orchestrator.worker.formats.relax.loading import seeded, type_of

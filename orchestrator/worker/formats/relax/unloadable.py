@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from orchestrator.shared.protocol import Failure, Reduce
+from orchestrator.model.reports import Failure
+from orchestrator.model.requests import Reduce
 from orchestrator.worker.formats.relax.case import code_file
 from orchestrator.worker.literals import literal
 from orchestrator.worker.programs.program import Program

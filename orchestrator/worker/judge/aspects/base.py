@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.mismatch import Address
+from orchestrator.model.mismatch import Address
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.portable.case import Call
 

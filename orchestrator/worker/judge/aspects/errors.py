@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from orchestrator.shared.mismatch import Address
+from orchestrator.model.mismatch import Address
 from orchestrator.worker.judge.aspects.base import Aspect
 from orchestrator.worker.judge.leaves import Leaves
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from orchestrator.shared import scopes
-from orchestrator.shared.syntax_trees import (
+from orchestrator.model import scopes
+from orchestrator.model.syntax_trees import (
     DEFINITIONS,
     FUNCTIONS,
     IMPORTS,

@@ -6,8 +6,8 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from orchestrator.shared import scopes
-from orchestrator.shared.syntax_trees import (
+from orchestrator.model import scopes
+from orchestrator.model.syntax_trees import (
     DEFINITIONS,
     FUNCTIONS,
     IMPORTS,

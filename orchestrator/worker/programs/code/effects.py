@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 
-from orchestrator.shared import scopes
-from orchestrator.shared.syntax_trees import (
+from orchestrator.model import scopes
+from orchestrator.model.syntax_trees import (
     DEFINITIONS,
     FUNCTIONS,
     IMPORTS,

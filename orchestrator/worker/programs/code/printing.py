@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
 
-from orchestrator.shared.syntax_trees import DEFINITIONS
+from orchestrator.model.syntax_trees import DEFINITIONS
 
 LINE_LENGTH = 100
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.shared.syntax_trees import (
+from orchestrator.model.syntax_trees import (
     Changes,
     Replacement,
     changed,

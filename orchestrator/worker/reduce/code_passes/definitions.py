@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.shared import scopes
-from orchestrator.shared.syntax_trees import (
+from orchestrator.model import scopes
+from orchestrator.model.syntax_trees import (
     FUNCTIONS,
     Changes,
     Replacement,

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from orchestrator.shared import scopes
-from orchestrator.shared.syntax_trees import (
+from orchestrator.model import scopes
+from orchestrator.model.syntax_trees import (
     DEFINITIONS,
     Changes,
     blocks,

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from orchestrator.shared.syntax_trees import Changes, number
+from orchestrator.model.syntax_trees import Changes, number
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.reduce.search import CodeSearch
 

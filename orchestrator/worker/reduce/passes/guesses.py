@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.shared.protocol import Reduce
+from orchestrator.model.requests import Reduce
 from orchestrator.worker.failures import WORDING
 from orchestrator.worker.programs.program import Op, Program, Ref, mapped
 from orchestrator.worker.reduce.passes import shapes

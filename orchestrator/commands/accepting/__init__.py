@@ -1,0 +1,1 @@
+"""Make a pipeline's known failures agree with a run."""

@@ -1,1 +1,0 @@
-"""Where tests run: this machine and its servers, or a cluster."""

@@ -1,0 +1,1 @@
+"""Where tests run: this machine's warm servers, or a cluster of such machines."""

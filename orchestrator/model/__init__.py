@@ -1,0 +1,1 @@
+"""The plain, typed data that host and worker share. Standard library only."""

@@ -1,0 +1,135 @@
+"""What a worker says happened in one run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.model.blame import Part
+from orchestrator.model.measures import (
+    Change,
+    LayerError,
+    Measure,
+    Overrun,
+)
+from orchestrator.model.mismatch import Mismatch
+from orchestrator.model.trials import Variation
+
+Kind = Literal[
+    "parse",
+    "unsupported",
+    "compile",
+    "check",
+    "run",
+    "compute",
+    "crash",
+    "timeout",
+    "infrastructure",
+]
+ERRORS = ("parse", "infrastructure")  # of the case or of regress, and never the compiler's
+EVALUATE = "evaluate"  # the stage at which a compiled model is held against the float one
+BUDGETS = "budgets"  # the stage at which it is timed, and its figures are held to their budgets
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a failure keeps as it is reduced. `cause` is a normalised message, signal or aspect."""
+
+    kind: Kind
+    stage: str | None
+    cause: str
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """How one output differs from the reference. Figures cover the finite elements."""
+
+    output: str
+    elements: int
+    differing: int
+    max_error: float
+    mean_error: float
+    mean_deviation: float
+    l2_norm: float
+    sqnr: float | None  # decibels; None when there is no noise or no signal
+    first_index: tuple[int, ...] | None = None
+    expected: str | None = None
+    actual: str | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    signature: Signature
+    message: str
+    traceback: str = ""
+    exception: str | None = None  # its class name
+    run: int = 0
+    call: int = 0
+    output: int | None = None  # position among the flattened outputs
+    mismatches: tuple[Mismatch, ...] = ()  # all of a wrong result; the message tells of the first
+    listed: str = ""  # the operators and items that its exception names after the first line
+    reducible: bool = True  # False if something is missing, as it would be from any smaller graph
+    overruns: tuple[Overrun, ...] = ()  # the broken budgets
+    in_case: bool = False  # it came while the case was loaded or run in eager, before any compiler
+    origin: str = ""  # where it was raised. It moves between releases, so nothing is compared by it
+
+    @property
+    def is_of_evaluation(self) -> bool:
+        """It shows only on the case's whole evaluation, against the float model."""
+        return self.signature.stage == EVALUATE or self.signature.cause == "budgets.sqnr"
+
+    @property
+    def is_of_budgets(self) -> bool:
+        return self.signature.stage == BUDGETS
+
+    @property
+    def is_undecided(self) -> bool:
+        """A budget that was neither kept nor broken. There is no bug to reduce."""
+        return self.is_of_budgets and self.kind == "check" and not self.overruns
+
+    @property
+    def told(self) -> str:
+        return f"{self.message} ({self.origin})" if self.origin else self.message
+
+    @property
+    def kind(self) -> Kind:
+        return self.signature.kind
+
+
+@dataclass
+class Report:
+    """What happened in one trial. What it means for the gate is the host's business."""
+
+    failure: Failure | None = None
+    skipped: str | None = None
+    planted: int | None = None  # at how many places an injection found its operator
+    gradients: bool = False  # they were judged, so a script must ask for them too
+    methods: bool = False  # its calls name methods
+    seconds: float = 0.0
+    log: str = ""
+    notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # what weakens a pass
+    variation: Variation | None = None  # of its varied runs
+    statistics: list[Statistics] = field(default_factory=list)
+    metrics: dict[str, int] = field(default_factory=dict)
+    measures: dict[str, Measure] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    awaiting: dict[str, float] = field(default_factory=dict)  # the budgets that had no baseline
+    layers: list[LayerError] = field(default_factory=list)
+    keep_in_float: list[str] | None = None  # modules seen to bring the model within its limits
+    parts: list[Part] = field(default_factory=list)  # if the backend is traced
+    stage_seconds: dict[str, float] = field(default_factory=dict)
+    reads: list[str] = field(default_factory=list)
+    unwatched: list[str] = field(default_factory=list)  # why `reads` may not be all that it read
+    disturbed: bool = False  # watching made one of its system calls fail, so it tells nothing
+    callers: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a child process ended."""
+
+    status: int  # negative for a signal
+    log: str
+    seconds: float
+    limit: Literal["time", "memory"] | None = None

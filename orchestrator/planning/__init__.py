@@ -1,1 +1,0 @@
-"""From a pipeline and a command line to the tests of a run."""

@@ -1,0 +1,1 @@
+"""Where tests come from: a pipeline's cases, captured calls, hunts and fuzzers' folders."""

@@ -1,0 +1,1 @@
+"""Plan the tests of a pipeline, and take them through the gate."""

@@ -1,1 +1,0 @@
-"""One run of the gate: what happens to each test, and when."""

@@ -1,1 +1,0 @@
-"""What host and worker both import. Standard library only."""
