@@ -1,4 +1,5 @@
 import sys
+from collections import Counter
 from unittest import mock
 
 import pytest
@@ -53,7 +54,15 @@ def examine(tmp_path):
 
 @pytest.fixture(scope="module")
 def scripts():
-    scripts = Scripts()
-    yield scripts
-    if scripts.server:
-        scripts.server.communicate()
+    return Scripts()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`sampled(N)` keeps every Nth of a test's parameters for each push, and the rest nightly."""
+    seen = Counter()
+    for item in items:
+        if sampled := item.get_closest_marker("sampled"):
+            if seen[item.function] % sampled.args[0]:
+                item.add_marker("exhaustive")
+            seen[item.function] += 1

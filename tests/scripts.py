@@ -1,29 +1,16 @@
 """Run a bundle's repro.py before and after its bug is mended."""
 
 import ast
-import subprocess
-import sys
-from pathlib import Path
 
-from warm import ENVIRONMENTS
+from support import run_script
 
 from orchestrator.worker.compilers.script import VARIABLES
 
 
 class Scripts:
-    def __init__(self):
-        self.server = None
-
     def run(self, folder):
-        self.server = self.server or subprocess.Popen(
-            [sys.executable, "-B", Path(__file__).with_name("script_server.py")],
-            env={**ENVIRONMENTS["here"].variables, "TORCHINDUCTOR_COMPILE_THREADS": "1"},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        print(folder, file=self.server.stdin, flush=True)
-        return int(self.server.stdout.readline()), (folder / "log").read_text()
+        ended = run_script(folder)
+        return ended.returncode, ended.stderr
 
     def fails_until_mended(self, run, test_id, said, file, mend):
         """`mend` is added to the bundle's copy of `file`. Returns the script."""

@@ -8,6 +8,7 @@ import sys
 import textwrap
 import zipfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -120,8 +121,28 @@ def clean_environment():
 
 
 def run_reproducer(bundle, folder):
-    """In an interpreter that cannot import regress."""
     bundle.extractall(folder)
+    return run_script(folder)
+
+
+def run_script(folder):
+    """Its repro.py, in a fork of one warm interpreter that cannot import regress."""
+    server = _script_server()
+    print(folder, file=server.stdin, flush=True)
+    status = int(server.stdout.readline())
+    log = Path(folder, "log").read_text(errors="replace")
+    Path(folder, "log").unlink()
+    return subprocess.CompletedProcess("repro.py", status, log, log)
+
+
+@cache
+def _script_server():
+    """It ends when its input closes, with this process."""
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    command = [sys.executable, "repro.py"]
-    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=600)
+    return subprocess.Popen(
+        [sys.executable, "-B", Path(__file__).with_name("script_server.py")],
+        env=env | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )

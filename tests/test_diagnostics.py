@@ -53,11 +53,11 @@ def test_a_failure_is_zipped_and_goes_on(tmp_path):
 
 
 @pytest.mark.parametrize("broken", ["condition", "collector"])
-def test_a_condition_or_collector_that_raises_is_logged(caplog, broken):
+def test_a_condition_or_collector_that_raises_is_logged(capsys, broken):
     parts = {"condition": d.always, "collector": contents, broken: lambda _: 1 / 0}
     with pytest.raises(KeyError), d.collect_when(**parts):
         raise KeyError
-    assert "ZeroDivisionError" in caplog.text
+    assert "ZeroDivisionError" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("nested", "expected"), [(False, None), (True, {"a": b"1"})])

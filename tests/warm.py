@@ -7,19 +7,22 @@ import contextlib
 import io
 import os
 import shutil
+import threading
 import time
 from unittest import mock
 
-from support import Project, Run
+from support import Project, Run, run_script
 
 from orchestrator import cli
 from orchestrator.gate import opening
 from orchestrator.gate.cache.store import CLOCK_SLACK_NS
 from orchestrator.machines.machine import Machine
+from orchestrator.model.reports import Exit
 
 SERVERS = {}
 ENVIRONMENTS = {}
 SCRATCH = []
+SCRIPT_SERVER = threading.Lock()
 
 
 class WarmMachine(Machine):
@@ -39,6 +42,11 @@ class WarmMachine(Machine):
     def _verified(self, test, findings):
         return super()._verified(test, findings) if self.verify else findings[0]
 
+    def run_script(self, environment, folder, trial):
+        with SCRIPT_SERVER:
+            ended = run_script(folder)
+        return Exit(ended.returncode, ended.stderr, 0.0)
+
     def close(self):
         """The scratch folder stays too, since it holds the servers' logs."""
         SCRATCH.append(self.scratch)
@@ -53,7 +61,7 @@ def close_servers():
 
 class WarmProject(Project):
     def run(self, *arguments, verify=False, command="run"):
-        """Only with `verify` is each repro.py run in a fresh process, which takes seconds."""
+        """Only with `verify` is each repro.py run, and then by the server of scripts."""
         arguments, output, before = list(map(str, arguments)), io.StringIO(), os.getcwd()
         os.chdir(self.root)
         # A file that is written as a run starts counts as changed during it, and gets a note.

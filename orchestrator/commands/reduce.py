@@ -15,7 +15,7 @@ from orchestrator.model.tests import COMMAND
 from orchestrator.producers.capture.pipelines import pipeline_for, python_with_torch
 from orchestrator.producers.fuzzing import folders
 from orchestrator.producers.fuzzing.narrowing import narrowed, running
-from orchestrator.producers.fuzzing.writeback import FolderWriter, QuietTerminal, ReducedPublisher
+from orchestrator.producers.fuzzing.writeback import FolderTerminal, FolderWriter, ReducedPublisher
 from orchestrator.producers.pipeline.run import Options, execute
 from orchestrator.reports.terminal import Terminal
 from orchestrator.reports.text import counted
@@ -101,7 +101,7 @@ def _reduce_folders(arguments: argparse.Namespace) -> int:
     folder = _flags.artifacts_folder(arguments)
     options = Options(jobs=arguments.jobs, publisher=partial(ReducedPublisher, writer=writer))
     with Artifacts.open(folder) as artifacts:
-        results = execute(pipeline, options, artifacts, QuietTerminal(folder, writer))
+        results = execute(pipeline, options, artifacts, FolderTerminal(folder, writer))
     writer.close()
     print(f"{counted(len(results.bugs), 'bug')}  {folder / 'report.html'}")
     return BROKEN if writer.unwritable else _status(results)

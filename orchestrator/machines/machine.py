@@ -20,7 +20,7 @@ from orchestrator.environments.facts import Environment
 from orchestrator.environments.variables import redact
 from orchestrator.machines.findings import blamed, findings_in, first_verified
 from orchestrator.machines.memory import memory_is_short
-from orchestrator.machines.racing import with_stand
+from orchestrator.machines.racing import with_rival
 from orchestrator.machines.redaction import attempt_from
 from orchestrator.machines.servers import Cancelled, Server
 from orchestrator.machines.turns import Turns
@@ -114,7 +114,7 @@ class Machine:
                 self.environment(name)
         with (
             self.turns.alone() if test.trial.race else self.turns.together(),
-            with_stand(test, self.scratch, self._attempt) as test,
+            with_rival(test, self.scratch, self._attempt) as test,
         ):
             yield test
 

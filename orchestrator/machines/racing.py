@@ -12,33 +12,34 @@ from pathlib import Path
 
 from orchestrator.model.errors import InfrastructureError
 from orchestrator.model.evidence import Attempt
-from orchestrator.model.requests import STAND, STAND_DOWN
+from orchestrator.model.requests import RIVAL_SOCKET, RIVAL_STOP
 from orchestrator.model.tests import Test
-from orchestrator.model.trials import Race
+from orchestrator.model.trials import Job
 
-LONGEST_STAND = 24 * 3600  # it is told when to go
+NO_TIME_LIMIT = 24 * 3600  # it is told when to go
 
 
 @contextmanager
-def with_stand(test: Test, scratch: Path, attempt: Callable[[Test], Attempt]) -> Iterator[Test]:
-    """The test, with a stand in the rival's server that forks a contestant for every round."""
+def with_rival(test: Test, scratch: Path, attempt: Callable[[Test], Attempt]) -> Iterator[Test]:
+    """The test, with a process in its rival's environment that forks a rival for every round."""
     race = test.trial.race
     if not (race and race.rival):
         yield test
         return
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    waiting = replace(test.trial, backend=race.rival.backend, timeout=LONGEST_STAND, memory=None)
-    waiting = replace(waiting, race=Race((), race.patience, stand=str(folder)))
-    stand = replace(test, environment=race.rival.environment, trial=waiting)
+    racing = test.with_trial(race=replace(race, rival_folder=str(folder)))
+    server = replace(racing, environment=race.rival.environment).with_trial(
+        job=Job.SERVE_RIVAL, backend=race.rival.backend, timeout=NO_TIME_LIMIT, memory=None
+    )
     with ThreadPoolExecutor(1) as thread:
-        standing = thread.submit(attempt, stand)
+        serving = thread.submit(attempt, server)
         try:
-            while not (folder / STAND).exists():
-                if wait([standing], timeout=0.02).done:
-                    failure = standing.result().report.failure
+            while not (folder / RIVAL_SOCKET).exists():
+                if wait([serving], timeout=0.02).done:
+                    failure = serving.result().failure
                     said = failure.message if failure else "it ended at once"
                     raise InfrastructureError(f"{race.rival.name} cannot be timed: {said}")
-            yield replace(test, trial=replace(test.trial, race=replace(race, stand=str(folder))))
+            yield racing
         finally:
-            (folder / STAND_DOWN).touch()
+            (folder / RIVAL_STOP).touch()
     shutil.rmtree(folder, ignore_errors=True)

@@ -18,7 +18,8 @@ REPRODUCERS = "reproducers"  # one numbered folder per step of a reduction
 RECORD = "record.pickle"  # the Reproducer that describes such a folder
 BLAME = "blame.pickle"  # what a search for the culprit has found so far
 DIAGNOSTICS = "diagnostics"  # what diagnostics.write kept of the reduced case
-STAND, STAND_DOWN = "stand", "stand-down"  # the socket of a race's rival; a file that ends it
+RIVAL_SOCKET = "rival"  # on which a race asks for the processes of its rival
+RIVAL_STOP = "rival-stop"  # a file that ends the rival's server
 
 
 @dataclass(frozen=True)

@@ -118,13 +118,13 @@ class Rival:
 
 @dataclass(frozen=True)
 class Race:
-    """Time the case, and do not judge it. With no contests, stand by as another race's rival."""
+    """Time the case, and do not judge it."""
 
     contests: tuple[Contest, ...]
     patience: float  # the test's own time limit
     gradients: bool = False
     rival: Rival | None = None
-    stand: str = ""  # the folder in which the rival stands by
+    rival_folder: str = ""  # that has the socket of the rival's server
     is_probe: bool = False  # a rough answer will do
 
 
@@ -137,6 +137,7 @@ class Job(enum.Enum):
     CONFIRM_VALUES = "the same with unused memory filled, to learn if a wrong result comes from it"
     PROBE = "a candidate of a reduction, which the whole model's limits are not meant for"
     PROBE_LOSS = "a candidate for a broken limit"
+    SERVE_RIVAL = "in another environment, fork the rival for each round of a race"
 
     @property
     def is_first(self) -> bool:

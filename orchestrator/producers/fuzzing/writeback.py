@@ -98,7 +98,7 @@ class ReducedPublisher(Publisher):
         return super().publish(test, result, evidence, environment)
 
 
-class QuietTerminal(Terminal):
+class FolderTerminal(Terminal):
     """The writer has the word on each folder."""
 
     def __init__(self, artifacts: Path, writer: FolderWriter) -> None:

@@ -81,7 +81,9 @@ class Examination:
         self.found: list[Mismatch] = []
         self.outputs: list[str] = []  # of the first wrong call
         self.has_ended = False  # an error came after a wrong result
-        self.references: list[Reference] = []  # the first is of run 0
+        self.first: Reference | None = None  # of run 0. The others would each keep a model alive
+        self.expected: list[Run] = []  # what eager gave, for each reference
+        self.has_effects = False  # eager changed its inputs or its state
 
     def run(self) -> None:
         """The case as it is written. A wrong result is kept for `conclude`."""
@@ -100,19 +102,18 @@ class Examination:
 
     def conclude(self) -> Failure | None:
         """The wrong result, if any. Raises for a reference with which none could have been."""
-        first, seen = self.references[0], [x for y in self.references for x in y.observations]
+        seen = [observation for run in self.expected for observation in run]
         for text in blind_spots.blind_spots(seen):
             self.caveat(text)
-        ends = ([first.observations[0], x.observations[-1]] for x in self.references)
+        ends = ([seen[0], run[-1]] for run in self.expected)
         if self.tries_unseen and not any(map(blind_spots.differ, ends)):
             self.caveat("no second input gave another result, so a constant would have passed")
         if self.found:
             self.journal.position = self.found[0].run, self.found[0].call
             return wrong_result(self.found, self.outputs, self.case.has_sequence).failure
         self.journal.position = (0, 0)
-        has_effects = any(x.changes_state or x.changes_inputs for x in self.references)
         result = blind_spots.proves_nothing(seen)
-        if result and not (has_effects or self.trial.trivial_reference):
+        if result and not (self.has_effects or self.trial.trivial_reference):
             raise Failed.because("parse", "reference", PROVES_NOTHING.format(result))
         return None
 
@@ -156,7 +157,9 @@ class Examination:
         self._judge(eager)
 
     def _judge(self, eager: Reference) -> None:
-        self.references.append(eager)
+        self.first = self.first if self.expected else eager
+        self.expected.append(eager.observations)
+        self.has_effects |= eager.changes_state or eager.changes_inputs
         random = self._hold_to(eager, eager_stream=False)
         if random and self.compiler.has_eager_stream and not self.judge_by:
             self._hold_to(eager, eager_stream=True)

@@ -24,13 +24,8 @@ def run_varied(examination: Examination) -> None:
     journal.note_variation(Variation())
     journal.position = (0, 0)
     with journal.step("reference", "parse"):
-        domain = Domain(examination.references[0], examination.new_model)
-        varied = domain.variation(inputs_too=trial.unseen_inputs)
-        has_both = bool(varied.moved and varied.signed) and domain.holds(varied)
+        varied, has_both = _chosen(examination)
     journal.note_variation(varied)
-    if domain.left_out:
-        names = some_of(domain.left_out)
-        examination.note(f"not varied, since the model would leave its domain: {names}")
     examination.case.signed = varied.signed
     with examination.going_on():
         if varied.signed:
@@ -40,6 +35,18 @@ def run_varied(examination: Examination) -> None:
             runs = (MOVED, MOVED_AND_SIGNED) if has_both and examination.has_one_call else (MOVED,)
             with _unless_dropped(examination), _with_moved(examination, varied.moved):
                 examination.judge_runs(runs)
+
+
+def _chosen(examination: Examination) -> tuple[Variation, bool]:
+    """What can be varied, and whether weights and inputs can be at once."""
+    first, examination.first = examination.first, None
+    assert first
+    domain = Domain(first, examination.new_model)
+    varied = domain.variation(inputs_too=examination.trial.unseen_inputs)
+    if domain.left_out:
+        names = some_of(domain.left_out)
+        examination.note(f"not varied, since the model would leave its domain: {names}")
+    return varied, bool(varied.moved and varied.signed) and domain.holds(varied)
 
 
 @contextmanager
@@ -55,15 +62,15 @@ def _unless_dropped(examination: Examination) -> Iterator[None]:
 
 @contextmanager
 def _with_moved(examination: Examination, names: tuple[str, ...]) -> Iterator[None]:
-    """Another compile. Dumps, golden files and figures stay those of the real weights."""
-    case, compiler, journal = examination.case, examination.compiler, examination.journal
+    """A last compile. Dumps, golden files and figures stay those of the real weights."""
+    journal = examination.journal
     journal.enter("varied")
-    examination.case, examination.journal = replace(case, moved=names), journal.aside()
-    examination.compiler = type(compiler)(examination.trial.backend.unchecked())
+    examination.case, examination.journal = replace(examination.case, moved=names), journal.aside()
+    examination.compiler = type(examination.compiler)(examination.trial.backend.unchecked())
     examination.spare_models, examination.compiled = [], {}
     try:
         with diagnostics.collect_when(diagnostics.never, nested=True):
             yield
     finally:
         journal.position = examination.journal.position
-        examination.case, examination.compiler, examination.journal = case, compiler, journal
+        examination.journal = journal

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from orchestrator.model.reports import Signature
-from orchestrator.model.requests import STAND, STAND_DOWN
+from orchestrator.model.requests import RIVAL_SOCKET, RIVAL_STOP
 from orchestrator.model.trials import Trial
 from orchestrator.worker import cases, devices
 from orchestrator.worker.compilers import compiler_class
@@ -46,13 +46,13 @@ def compete(line: Connection) -> None:
             line.send(failure_from(error, "run", None).message)
 
 
-def stand_by(folder: Path) -> None:
+def serve_rivals(folder: Path) -> None:
     """Forks a contestant for each race that calls, since that may run in another environment."""
     os.chdir(folder)  # a socket's path must be short
     children: list[Child] = []
-    with Listener(STAND) as listener:
+    with Listener(RIVAL_SOCKET) as listener:
         door = listener._listener._socket.fileno()  # type: ignore[attr-defined]
-        while not (folder / STAND_DOWN).exists():
+        while not (folder / RIVAL_STOP).exists():
             if pause(children, also=[door]):
                 with listener.accept() as line:
                     children.append(Child(lambda: compete(line), float("inf"), None))

@@ -12,10 +12,10 @@ from pathlib import Path
 from orchestrator.model import overruns
 from orchestrator.model.reports import BUDGETS
 from orchestrator.model.scores import Round, Scores
-from orchestrator.model.trials import Race, Trial
+from orchestrator.model.trials import Job, Race, Trial
 from orchestrator.worker.failures import CannotRun, Failed
 from orchestrator.worker.journal import Journal
-from orchestrator.worker.measuring.contestant import Entry, stand_by
+from orchestrator.worker.measuring.contestant import Entry, serve_rivals
 from orchestrator.worker.measuring.idleness import wait_until_idle
 from orchestrator.worker.measuring.sides import DroppedOut, Side
 from orchestrator.worker.portable.stopwatch import take_turns
@@ -32,8 +32,8 @@ def run(trial: Trial, journal: Journal) -> None:
     assert trial.race
     race, report = trial.race, journal.report
     journal.enter(BUDGETS)
-    if not race.contests:
-        return stand_by(Path(race.stand))
+    if trial.job is Job.SERVE_RIVAL:
+        return serve_rivals(Path(race.rival_folder))
     scores, advice = _scores(trial, race, journal.folder), TOO_NEAR
     if not (race.is_probe or scores.overruns() or scores.is_decided()):
         is_idle = wait_until_idle(min(SHARE_OF_TIMEOUT * race.patience, LONGEST_WAIT))
@@ -74,9 +74,9 @@ def _round(trial: Trial, race: Race, folder: str, number: int) -> Round:
     with ExitStack() as stack:
         sides: dict[str, Side] = {}
 
-        def enter(role: str, name: str, entry: Entry, stand: str = "") -> None:
+        def enter(role: str, name: str, entry: Entry, rival_folder: str = "") -> None:
             sides[role] = stack.enter_context(
-                closing(Side(role, name, entry, race.patience, stand))
+                closing(Side(role, name, entry, race.patience, rival_folder))
             )
 
         enter("compiled", "the compiled model", mine)
@@ -84,7 +84,7 @@ def _round(trial: Trial, race: Race, folder: str, number: int) -> Round:
             enter("yardstick", "eager", replace(mine, is_eager=True, times_compiling=False))
         if rival := race.rival:
             theirs = replace(mine.trial, backend=rival.backend, autocast=rival.autocast, fault=None)
-            enter("rival", rival.name, replace(mine, trial=theirs), race.stand)
+            enter("rival", rival.name, replace(mine, trial=theirs), race.rival_folder)
         for side in list(sides.values())[:: -1 if number % 2 else 1]:
             side.start()
             if mine.times_compiling:

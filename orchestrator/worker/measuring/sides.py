@@ -9,7 +9,7 @@ from multiprocessing.connection import Client, Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-from orchestrator.model.requests import STAND
+from orchestrator.model.requests import RIVAL_SOCKET
 from orchestrator.worker.measuring.contestant import Entry, compete
 from orchestrator.worker.processes.children import Child, pause
 
@@ -21,14 +21,14 @@ class DroppedOut(Exception):
 
 
 class Side:
-    """Forked from this process, or from the one that stands by in the folder `stand`."""
+    """Forked from this process, or from the server of a rival in `rival_folder`."""
 
     def __init__(
-        self, role: str, name: str, entry: Entry, patience: float, stand: str = ""
+        self, role: str, name: str, entry: Entry, patience: float, rival_folder: str = ""
     ) -> None:
         self.role, self.name, self.entry, self.patience = role, name, entry, patience
         self.children: list[Child] = []
-        self.line = _called(Path(stand)) if stand else self._forked()
+        self.line = _called(Path(rival_folder)) if rival_folder else self._forked()
         self.compiling: tuple[float, float] | None = None
 
     def start(self) -> None:
@@ -75,6 +75,6 @@ def _called(folder: Path) -> Connection:
     before = os.getcwd()
     os.chdir(folder)  # a socket's path must be short
     try:
-        return Client(STAND)
+        return Client(RIVAL_SOCKET)
     finally:
         os.chdir(before)

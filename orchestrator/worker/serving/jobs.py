@@ -99,9 +99,10 @@ def _supervise(
     is_varying = False
     with watcher.watching() if watcher else nullcontext():
         while (ended := child.poll()) is None:
-            # A test that fits its time limit must not fail for the runs that we add to it.
+            # A test that fits its limits must not fail for the runs that we add to it.
             if not is_varying and Path(request.scratch, VARIATION).exists():
                 is_varying, child.deadline = True, time.monotonic() + 2 * timeout
+                child.memory = memory and 2 * memory
             # The host says nothing while it waits, so any news is that it hung up.
             if pause([child], also=[host.fileno()]):
                 child.kill()
