@@ -1,6 +1,7 @@
 """`regress capture` on a right program, and on a test suite with a bug of each kind."""
 
 import io
+import json
 import os
 import shutil
 import subprocess
@@ -106,7 +107,8 @@ def test_no_secret_is_in_the_source_or_the_data_of_a_zip(faulty):
             yield from contents(zipfile.ZipFile(io.BytesIO(data))) if data[:2] == b"PK" else [data]
 
     everything = b"".join(contents(faulty.bundle(faulty.of("elusive")["id"])))
-    assert b'"local/before.pt", "repro.py"]' in everything  # as kept back
+    manifest = json.loads(faulty.bundle(faulty.of("elusive")["id"]).read("bundle.json"))
+    assert {"local/before.pt", "repro.py"} <= set(manifest["kept_back"])
     assert SECRET.encode() not in everything
     assert SECRET not in (faulty.artifacts / "results.json").read_text()
 
