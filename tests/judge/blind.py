@@ -52,6 +52,7 @@ def careless_with_nonsense(program):
     return rewriting(
         program,
         log=lambda op, x: op(x.abs()),
+        __lshift__=lambda op, x, n: op(x, n.abs()),
         pow=lambda op, x, y: op(x.abs(), y),
         to=lambda op, x, *rest, **more: op(x.clamp(min=0), *rest, **more),
         index=lambda op, x, places: op(x, [i.abs() for i in places]),

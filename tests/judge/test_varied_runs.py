@@ -84,6 +84,10 @@ HIDDEN = {
 OUT_OF_DOMAIN = {
     "a logarithm": case_text("x.log()", RAND),
     "a NaN that the output hides": case_text("x.log() > -1", RAND),
+    "a second logarithm": case_text("(x - 0.5).log().nan_to_num() * 0 + x.log().gt(-1)", RAND),
+    "a shift": case_text(
+        "def forward(self, x, n):\n    return x << n", "[torch.arange(9) - 4, torch.arange(9)]"
+    ),
     "a cast of pixels": case_text("(x * 255).to(torch.uint8)", RAND),
     "a computed index": case_text("torch.arange(9.0)[(x * 8).floor().long()]", RAND),
     "token ids": case_text("self.table(x)", "[torch.arange(5)]", "self.table = nn.Embedding(5, 2)"),

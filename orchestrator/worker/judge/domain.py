@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -26,7 +27,7 @@ from orchestrator.worker.portable.variation import (
 )
 
 T = TypeVar("T")
-Oddities = set[tuple[str, str]]  # an operator, and what is odd about its values
+Oddities = Counter[tuple[str, str]]  # elements, by their operator and what is odd about them
 
 MOST_TRIES = 16  # eager runs, to find the few tensors that must stay as they are
 SIGNED_INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
@@ -50,13 +51,13 @@ class Domain:
         return Variation(moved, signed)
 
     def holds(self, variation: Variation) -> bool:
-        """Eager raises nothing, and meets no NaN or undefined value that is new."""
+        """Eager raises nothing, and meets no more NaN or undefined values than it does anyway."""
         found = self._oddities(variation)
         return found is not None and (not found or found <= self._usual)
 
     @cached_property
     def _usual(self) -> Oddities:
-        return self._oddities(Variation()) or set()
+        return self._oddities(Variation()) or Counter()
 
     def _constants(self) -> list[str]:
         used = weights_of(self.eager.made[1])
@@ -94,7 +95,7 @@ class Domain:
         return None
 
     def _run(self, variation: Variation, mode: OddValues | None) -> Oddities:
-        eager, found = self.eager, set()
+        eager, found = self.eager, mode.found if mode else Oddities()
         model = self.new_model() if variation.moved or eager.changes_state else eager.made[1]
         move_constants(model, list(variation.moved))
         observer = Observer(model, model, eager.aspects, around=eager.around)
@@ -103,8 +104,9 @@ class Domain:
             seed_call(run, index)
             with mode or nullcontext():
                 outputs = observer.observe(call).outputs
-            found |= {(name, odd) for name, x in outputs.items() for odd in _not_finite(x)}
-        return found | (mode.found if mode else set())
+            for name, x in outputs.items():
+                _count(found, name, _not_finite(x))
+        return found
 
 
 class OddValues(EagerMode):
@@ -112,23 +114,20 @@ class OddValues(EagerMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.found: Oddities = set()
+        self.found = Oddities()
 
     def run(self, func: Any, args: Any, kwargs: Any) -> Any:
         result, name = func(*args, **kwargs), func.overloadpacket.__name__
         given = dict(zip((x.name for x in func._schema.arguments), args, strict=False)) | kwargs
-        odd = []
         if not (func.is_view or name.startswith(UNINITIALISED)):
-            odd += [text for x in pytree.tree_leaves(result) for text in _not_finite(x)]
-        if name in ("_to_copy", "copy_") and _overflows(given.get("src", args[0]), result):
-            odd.append("a cast out of range")
-        counts = [given.get(key) for key in MUST_NOT_BE_NEGATIVE]
-        if "shift" in name:
-            counts += args
-        integers = (x for x in pytree.tree_leaves(counts) if is_dense(x))
-        if any(x.dtype in SIGNED_INTEGERS and bool((x < 0).any()) for x in integers):
-            odd.append("a negative index or count")
-        self.found |= {(name, text) for text in odd}
+            for x in pytree.tree_leaves(result):
+                _count(self.found, name, _not_finite(x))
+        if name in ("_to_copy", "copy_"):
+            _count(self.found, name, _out_of_range(given.get("src", args[0]), result))
+        for key in given if "shift" in name else given.keys() & MUST_NOT_BE_NEGATIVE:
+            for x in pytree.tree_leaves(given[key]):
+                if is_dense(x) and x.dtype in SIGNED_INTEGERS:
+                    _count(self.found, name, {f"negative {key}": x < 0})
         return result
 
 
@@ -153,16 +152,22 @@ def _has_one_sign(x: torch.Tensor) -> bool:
     return bool(x.isfinite().all()) and not (low < 0 < high or is_mask)
 
 
-def _not_finite(x: Any) -> list[str]:
+def _count(found: Oddities, name: str, masks: dict[str, torch.Tensor]) -> None:
+    for text, mask in masks.items():
+        if count := int(mask.sum()):
+            found[name, text] += count
+
+
+def _not_finite(x: Any) -> dict[str, torch.Tensor]:
     if not (is_dense(x) and (x.dtype in FLOATS or x.is_complex())) or x.isfinite().all():
-        return []
-    return [text for text, found in (("NaN", x.isnan()), ("infinite", x.isinf())) if found.any()]
+        return {}
+    return {"NaN": x.isnan(), "infinite": x.isinf()}
 
 
-def _overflows(source: Any, result: Any) -> bool:
+def _out_of_range(source: Any, result: Any) -> dict[str, torch.Tensor]:
     if not (is_dense(source) and is_dense(result) and source.dtype in FLOATS):
-        return False
+        return {}
     if result.dtype not in (torch.uint8, *SIGNED_INTEGERS):
-        return False
-    limits = torch.iinfo(result.dtype)
-    return not limits.min - 1 < source.min().item() <= source.max().item() < limits.max + 1
+        return {}
+    limits, whole = torch.iinfo(result.dtype), source.double().trunc()
+    return {"cast out of range": (whole < limits.min) | (whole > limits.max)}
