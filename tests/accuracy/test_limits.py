@@ -8,7 +8,7 @@ from support import case_text, run_reproducer
 
 from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.measures import Budgets, Limits
-from orchestrator.model.trials import Tolerance
+from orchestrator.model.trials import Job, Tolerance
 
 LOSSY = "accuracy.lossy:compile"
 LOOSE = Tolerance(atol=1e9)
@@ -28,7 +28,7 @@ def get_score(outputs):
 def held(examine):
     def held(output="y", forward="x * 1", more="", inputs=ROWS, init="", **limits):
         text, options = case_text(forward, inputs, init, more), {"output": output}
-        settings = {"tolerance": LOOSE, "limits": Limits(**limits), "accuracy": "measured"}
+        settings = {"tolerance": LOOSE, "limits": Limits(**limits), "job": Job.CONFIRM}
         return examine(text, LOSSY, options, **settings)
 
     return held

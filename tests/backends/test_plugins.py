@@ -87,7 +87,6 @@ def test_the_first_stage_at_fault_is_named(warm):
         ('"staged:STAGES"\noptions.too = "cos"', 'has no stage that takes the option "too"'),
         ('"staged:STAGES"\nstages = ["assemble", "link"]\noptions.to = "cos"', 'option "to"'),
         ('"staged:boastful"', 'Did you mean "mutation"?'),
-        (OPAQUE.format("max_graph_breaks = 0"), "no graph breaks to count"),
         (OPAQUE.format('check_not = "relu"'), "no text to check"),
         (OPAQUE.format("max_undelegated = 0"), "no text to check"),
         (OPAQUE.format('max_bytes = "1KiB"'), "no bytes to count"),

@@ -1,6 +1,9 @@
 import zipfile
 from xml.etree import ElementTree
 
+import subprocess
+import sys
+
 import pytest
 from support import run_reproducer
 
@@ -50,9 +53,10 @@ def test_no_report_and_no_bundle_holds_a_secret(run):
     assert not [text for text in contents if SECRET.encode() in text or b"lovelace" in text]
 
 
-def test_the_reproducer_needs_only_the_zip_and_dies_of_the_same_signal(run, tmp_path, monkeypatch):
-    monkeypatch.setenv("DEPLOY_TOKEN", "")
-    assert run_reproducer(run.bundle("s/a@b"), tmp_path).returncode == -11
+def test_the_reproducer_needs_only_the_zip_and_dies_of_the_same_signal(run, tmp_path):
+    run.bundle("s/a@b").extractall(tmp_path)
+    script = subprocess.run([sys.executable, "repro.py"], cwd=tmp_path, env={"DEPLOY_TOKEN": ""})
+    assert script.returncode == -11
 
 
 @pytest.mark.parametrize(

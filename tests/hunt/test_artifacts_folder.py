@@ -18,9 +18,8 @@ THEIRS = {
 }
 
 
-def run_in(folder, note="", keep=()):
+def run_in(folder, note=""):
     with Artifacts.open(folder) as artifacts:
-        artifacts.keep(keep)
         artifacts.clear()
         artifacts.write_reports(Results(complete=True, results=[], notes=[note]))
 
@@ -60,13 +59,15 @@ def test_a_folder_without_its_ledger_is_still_ours(tmp_path):
     assert json.loads(results.read_text())["notes"] == ["second"]
 
 
-def test_a_kept_file_is_still_cleared_by_a_later_run(tmp_path):
-    with Artifacts.open(tmp_path) as artifacts, artifacts.writing("cases/a.py") as path:
-        path.write_text("")
-    run_in(tmp_path, keep=["cases/a.py"])
-    assert (tmp_path / "cases/a.py").exists()
+@pytest.mark.parametrize(("beside", "kept"), [("cases/a.py", True), ("dumps/a.txt", False)])
+def test_a_hunts_findings_outlast_later_runs_and_other_zips_do_not(tmp_path, beside, kept):
+    with Artifacts.open(tmp_path) as artifacts:
+        for name in (beside, "diagnostics/a.zip"):
+            with artifacts.writing(name) as path:
+                path.write_text("")
     run_in(tmp_path)
-    assert not (tmp_path / "cases").exists()
+    run_in(tmp_path)
+    assert (tmp_path / beside).exists() == (tmp_path / "diagnostics/a.zip").exists() == kept
 
 
 def test_a_file_that_a_killed_run_left_unfinished_is_cleared(tmp_path):

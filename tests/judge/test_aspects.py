@@ -90,7 +90,7 @@ def test_statistics_are_right_and_passing_tests_have_them_too(judged):
         "l2_norm": 0.5,
         "sqnr": pytest.approx(20),
     }
-    passing = judged("f(*a) + 2**-14", "x * 1", inputs)
+    passing = judged("f(*a) + 2**-14", "x * 1", "[torch.tensor([3.0, -4.0])]")
     assert (passing["outcome"], passing["statistics"][0]["max_error"]) == ("passed", 2**-14)
 
 
@@ -137,7 +137,9 @@ def test_only_outputs_that_vary_with_the_seed_are_exempt_and_the_report_says_so(
     forward = "x + torch.randn_like(x), x * 2"
     result = judged("(f(*a), f(*a))[1]", forward)
     assert result["outcome"] == "passed"
-    assert result["notes"] == ["output 0 is random, so it was held only to eager's spread"]
+    assert result["notes"] == [
+        "output 0 is random and the compiler draws otherwise, so only its statistics were judged"
+    ]
     assert "output 1" in judged("(f(*a)[0], f(*a)[1] + 1)", forward)["message"]
     assert "shape is (3,)" in judged("(torch.rand(3), f(*a)[1])", forward)["message"]
 

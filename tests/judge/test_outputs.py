@@ -83,9 +83,9 @@ def test_another_layout_or_device_is_wrong(change):
 @pytest.mark.parametrize(
     ("forward", "note"),
     [
-        ("x * torch.nan", "all NaN in the reference, which proves little: output 0"),
+        ("x * torch.nan, x + 1", "all NaN in the reference, which proves little: output 0"),
         ("x + 1, x * 0", "all zero in the reference, which proves little: output 1"),
-        ("x[:0]", "empty in the reference, which proves little: output 0"),
+        ("x[:0], x + 1", "empty in the reference, which proves little: output 0"),
         ("x + 1, None", "None in the reference, which proves little: output 1"),
         (
             "torch.ones_like(x)",
@@ -95,11 +95,12 @@ def test_another_layout_or_device_is_wrong(change):
 )
 def test_a_reference_that_proves_little_says_so(judged, forward, note):
     report = judged("f(*a)", forward)
-    assert report.failure is None and note in report.notes
+    assert report.failure is None and note in report.caveats
 
 
 def test_a_plain_pass_has_no_notes(judged):
-    assert judged("f(*a)", "x.sin()").notes == []
+    report = judged("f(*a)", "x.sin()")
+    assert report.notes == report.caveats == []
 
 
 def test_every_wrong_call_is_on_record_and_so_is_a_later_error(judged):

@@ -45,4 +45,4 @@ def test_another_spread_is_a_bug(judged, change, case, said):
 def test_a_branch_that_is_seldom_taken_counts_as_random(judged):
     report = judged("a[0] * 5", "torch.where(torch.rand(()) < 0.04, x * 5, x)")
     assert report.failure is None
-    assert "output 0 is random, so it was held only to eager's spread" in report.notes
+    assert "only its statistics were judged" in "".join(report.caveats)

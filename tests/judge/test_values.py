@@ -127,7 +127,7 @@ def test_noise_is_measured_inside_control_flow(judged, wrong):
     assert not wrong("(a[0] - a[0].mean()).flip(0).cumsum(0)[-1]", *case)
     report = judged("f(*a) + 0.1", *case)
     assert report.failure.kind == "compute"
-    assert not any("measured" in note for note in report.notes)
+    assert not any("measured" in note for note in report.caveats)
 
 
 def test_a_check_inside_the_model_does_not_end_the_measuring(wrong):

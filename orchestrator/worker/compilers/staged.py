@@ -178,8 +178,6 @@ class StagedCompiler(Compiler):
 
 def _cannot_be_checked(artifact: Any, keys: Set[str]) -> str | None:
     """Why one of these checks could never fail. A pass would then promise what nobody saw."""
-    if "max_graph_breaks" in keys:
-        return "has no graph breaks to count. Put max_graph_breaks on a torch.compile backend"
     if not keys & {*CHECKS_OF_TEXT, "max_bytes"}:
         return None
     text = inspection.text_of(artifact)
