@@ -13,7 +13,7 @@ from pathlib import Path
 from orchestrator.environments.variables import redact, redact_bytes
 from orchestrator.machines.redaction import redacted
 from orchestrator.machines.servers import Cancelled
-from orchestrator.model.bug_ids import bug_id, spelled
+from orchestrator.model.bug_ids import bug_id, uncut_identity
 from orchestrator.model.evidence import Finding
 from orchestrator.model.reports import Exit
 from orchestrator.model.reproducers import INTERMITTENT_TRIES, Reproducer
@@ -33,8 +33,7 @@ def findings_in(scratch: Path, test: Test, ended: Exit | None) -> list[Finding]:
         record = pickle.loads(path.read_bytes())
         notes = tuple(map(redact, (*record.notes, *more)))
         record = replace(record, failure=redacted(record.failure), notes=notes)
-        # With no graph to tell it by, a bug belongs to its test.
-        identity = record.identity or f"{test.id} {spelled(record.failure.signature)}"
+        identity = record.identity or uncut_identity(test.id, record.failure.signature)
         bug = bug_id(identity + record.constants, test.trial.fault)
         found.append(Finding(record, path.parent, bug))
     return found

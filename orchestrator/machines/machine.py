@@ -68,10 +68,9 @@ class Machine:
         with self.preparing[name]:
             if name not in self.prepared:
                 self.prepared[name] = self._prepare(name)
-        if self.interrupted:
-            raise Cancelled
+        # One that is ready stays so after an interrupt, when the best so far is still published.
         if isinstance(prepared := self.prepared[name], InfrastructureError):
-            raise InfrastructureError(str(prepared))
+            raise Cancelled if self.interrupted else InfrastructureError(str(prepared))
         return prepared
 
     def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]:

@@ -6,6 +6,7 @@ import hashlib
 import json
 from typing import Any
 
+from orchestrator.model.reports import Signature
 from orchestrator.model.trials import Fault
 
 
@@ -16,6 +17,11 @@ def digest(value: Any) -> str:
 
 def bug_id(identity: str, planted: Fault | None) -> str:
     return digest([identity, planted and spelled(planted, "fault", "op", "native")])[:8]
+
+
+def uncut_identity(test_id: str, signature: Signature) -> str:
+    """With no graph to tell it by, a bug belongs to its test."""
+    return f"{test_id} {spelled(signature)}"
 
 
 def spelled(value: Any, *fields: str) -> str:

@@ -30,7 +30,6 @@ class Reproducer:
     stage: str | None  # the first stage at fault
     identity: str  # all that tells this bug from another. Empty if no graph was cut
     evidence: str  # a regular expression that the script's output matches when it shows the bug
-    unreduced_identity: str = ""
     constants: str = ""  # what the bug needs of its numbers, which released ids do not hold
     ops_before: int | None = None
     operators: tuple[str, ...] | None = None

@@ -10,6 +10,7 @@ from orchestrator.gate.verdicts import injections
 from orchestrator.gate.verdicts.baseline import Baseline
 from orchestrator.gate.verdicts.facts import facts_of, failure_of, result_of
 from orchestrator.gate.verdicts.rules import Classified, Rules, as_fixed, covers, expects
+from orchestrator.model.bug_ids import bug_id, uncut_identity
 from orchestrator.model.evidence import Evidence
 from orchestrator.model.reports import ERRORS
 from orchestrator.model.tests import Test
@@ -69,6 +70,8 @@ class Referee:
         first, found = evidence.attempts[0], self.rules.classify(test, evidence.attempts[0])
         result = facts_of(test, evidence).but(kind=found.kind, error_kind=found.name)
         ids = migrations.earlier_ids(test, evidence)
+        if evidence.finding and first.failure:  # a run with less time may not have cut it
+            ids.add(bug_id(uncut_identity(test.id, first.failure.signature), None))
         entry = next((x for x in entries if covers(x, result, first, ids)), None)
         result = _with_outcome(result, evidence, found, entry, entries)
         # The baseline has no say in this, so that a merge can come to the same outcome.
