@@ -35,7 +35,8 @@ def held(examine):
 
 
 def values(report):
-    return {name: measure.value for name, measure in report.measures.items()}
+    of_every_test = ("compile_seconds", "memory")
+    return {name: x.value for name, x in report.measures.items() if name not in of_every_test}
 
 
 def test_sqnr_is_that_of_the_worst_output(held):
@@ -100,7 +101,7 @@ def test_a_model_with_a_state_is_evaluated_from_its_first(held):
 
 
 def test_nothing_is_measured_unless_a_key_asks(examine):
-    assert examine(case_text(more="get_evaluation = lambda: 1 / 0"), LOSSY).measures == {}
+    assert values(examine(case_text(more="get_evaluation = lambda: 1 / 0"), LOSSY)) == {}
     assert "sqnr" in examine(case_text(), LOSSY, budgets=Budgets(sqnr=1)).measures
 
 
