@@ -66,6 +66,7 @@ def test_every_fault_can_be_planted(warm, compiler):
     assert len(run.results) == len(entries) + 1
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("compiler", "name", "operators", "stage"),
     [
@@ -83,6 +84,7 @@ def test_a_live_bug_gets_a_tiny_verified_reproducer(warm, compiler, name, operat
     assert reduction["input_elements"] <= 4
 
 
+@pytest.mark.exhaustive
 def test_a_model_that_does_not_export_is_reduced_on_dynamos_graphs(warm):
     forward = """
         def forward(self, x):

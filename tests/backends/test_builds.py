@@ -39,6 +39,7 @@ def prepare(project):
     return prepare
 
 
+@pytest.mark.exhaustive
 def test_an_environment_is_reused_until_something_calls_for_an_install(
     project, prepare, monkeypatch
 ):

@@ -79,6 +79,7 @@ def test_mutation_state_keywords_and_layouts_reach_the_runtime(edge):
 
 
 # suites/stages has the other two combinations.
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("dynamic", "per_channel"), [("false", "true"), ("true", "false")])
 def test_a_correctly_quantized_model_passes(edge, dynamic, per_channel):
     layers = "*(x for _ in range(3) for x in (nn.Linear(16, 16), nn.GELU())), nn.Linear(16, 8)"
@@ -108,6 +109,7 @@ def test_calibration_leaves_no_state_behind(edge):
     assert memoryview((run.artifacts / second).read_bytes()).cast("f").tolist() == [2.0]
 
 
+@pytest.mark.exhaustive
 def test_a_stated_qtol_is_strict(edge):
     edge.write(
         "drift.py",
@@ -130,6 +132,7 @@ def test_a_stated_qtol_is_strict(edge):
     assert run.column("kind") == {"s/one@q1": "compute", "s/one@q3": None}
 
 
+@pytest.mark.exhaustive
 def test_a_wrong_pass_is_blamed_and_reproduced_among_stages_of_ones_own(edge):
     edge.case("net", "self.net(x)", "[torch.randn(2, 8)]", LAYERS)
     stages = """
@@ -148,6 +151,7 @@ def test_a_wrong_pass_is_blamed_and_reproduced_among_stages_of_ones_own(edge):
     assert result["reduction"]["verified"]
 
 
+@pytest.mark.exhaustive
 def test_a_broken_limit_is_reduced_to_the_operator_that_was_left_out(edge):
     edge.case("net", "x.relu().cumsum(0)")
     stages = """

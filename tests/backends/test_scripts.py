@@ -37,6 +37,7 @@ def reduced_or_not(warm, is_reduced, *arguments):
     return run, test_id, result
 
 
+@pytest.mark.sampled(11)
 @pytest.mark.parametrize(("compiler", "kind", "is_reduced"), BUGS)
 def test_a_planted_bug(warm, scripts, compiler, kind, is_reduced):
     name, stages, checked = COMPILERS[compiler]
@@ -65,6 +66,7 @@ def test_a_missing_operator(warm, scripts, is_reduced):
     scripts.fails_until_mended(run, test_id, "no kernel", "toy.py", mend)
 
 
+@pytest.mark.exhaustive
 def test_a_hang(warm, scripts):
     # The script's own wait is cut short, once the compiler is in its loop.
     compiler = """
@@ -113,6 +115,7 @@ def forward(self, x, y):
 """
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("lowering", "is_reduced"),
     [
@@ -159,6 +162,7 @@ def test_the_gates_traceback_shows_the_scripts_line(warm):
     assert line in run.bundle(test_id).read("repro.py").decode()
 
 
+@pytest.mark.exhaustive
 def test_executorch_with_a_bug_that_needs_strides(warm, scripts):
     compiler = """
         def lower(edge, inputs):

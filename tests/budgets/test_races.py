@@ -14,6 +14,7 @@ variables = {{ SLOWER_BY = "0.05" }}
 """
 
 
+@pytest.mark.exhaustive
 def test_a_slowdown_against_a_rival_is_reduced_to_its_operator(warm, tmp_path):
     more = 'budgets = { latency = 2, against = "old" }'
     prepare(warm, more, 'slow = "tanh", delay = 0.05', "")
@@ -26,6 +27,7 @@ def test_a_slowdown_against_a_rival_is_reduced_to_its_operator(warm, tmp_path):
     assert "AssertionError: check latency" in run_reproducer(bundle, tmp_path / "zip").stderr
 
 
+@pytest.mark.exhaustive
 def test_a_slowdown_has_a_culprit(warm):
     backends = (
         '[backends.new]\ncompiler = "costly:with_parts"\n[backends.old]\ncompiler = "costly:steady"'
@@ -53,6 +55,7 @@ def test_min_speedup_needs_no_baseline(warm):
     assert result["message"].startswith("limits.min_speedup is 0.5, and the speedup over eager is")
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("compiler", ["inductor", "executorch", "tvm"])
 def test_a_real_compiler_is_timed(warm, compiler):
     warm.case("a", "x.sin()")
@@ -62,6 +65,7 @@ def test_a_real_compiler_is_timed(warm, compiler):
     assert result["message"].startswith("limits.min_speedup is 1000, and the speedup over eager")
 
 
+@pytest.mark.exhaustive
 def test_compile_time_is_raced_apart_from_the_calls(warm, tmp_path):
     more = 'budgets = { compile_seconds = 2, latency = 5, against = "old" }'
     prepare(warm, more, "compiling = 1.5", "")
@@ -71,6 +75,7 @@ def test_compile_time_is_raced_apart_from_the_calls(warm, tmp_path):
     assert "AssertionError: check compile time" in ended.stderr
 
 
+@pytest.mark.exhaustive
 def test_a_rival_runs_in_its_own_environment(project):
     backends = "".join(
         f'[backends.{name}]\ncompiler = "costly:steady"\nenvironment = "{environment}"\n'

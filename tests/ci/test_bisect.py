@@ -83,6 +83,7 @@ def write_wheel(folder, name, version, code):
         wheel.writestr(f"{info}/RECORD", "".join(f"{path},,\n" for path in files))
 
 
+@pytest.mark.exhaustive
 def test_real_environments_are_built_passed_over_and_removed(project):
     wheels = project.root / "wheels"
     write_wheel(wheels, "tinyhelp", "7", "")
@@ -101,6 +102,7 @@ def test_real_environments_are_built_passed_over_and_removed(project):
     assert list((project.root / ".regress/environments").glob("here*")) == []
 
 
+@pytest.mark.exhaustive
 def test_the_release_that_brought_a_slowdown_is_found(project):
     for version, seconds in enumerate((0.002, 0.002, 0.1), 1):
         write_wheel(project.root / "wheels", "tinyc", version, SLEEPER.format(seconds))

@@ -53,6 +53,7 @@ def accept(warm, command):
     return said
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("bug", "others"),
     [
@@ -76,6 +77,7 @@ def test_a_known_bug_covers_itself_alone(warm, gate, command, bug, others):
     assert (gate(others[-1]).status, gate(bug).status) == (0, 1)
 
 
+@pytest.mark.exhaustive
 def test_an_old_entry_is_tightened_in_place(warm, gate, command):
     warm.case("c", "x.tanh(), x.exp()", "[torch.randn(8)]")
     pipeline = warm.root / "pipeline.toml"
@@ -140,6 +142,7 @@ def test_a_test_that_the_baseline_has_and_the_pipeline_lost_gets_a_note(warm, ga
     assert "s/gone@b" in note
 
 
+@pytest.mark.exhaustive
 def test_a_cause_covers_new_tests_and_no_other_failure(warm):
     warm.write(
         "picky.py",

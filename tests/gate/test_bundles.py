@@ -1,11 +1,9 @@
+import subprocess
+import sys
 import zipfile
 from xml.etree import ElementTree
 
-import subprocess
-import sys
-
 import pytest
-from support import run_reproducer
 
 SECRET = "hunter2-0123456789"
 GAVE_UP = '{"environment": "here", "evidence": "gave up"}'

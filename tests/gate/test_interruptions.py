@@ -38,6 +38,7 @@ def survivors(processes):
     return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_every_child_and_leaves_valid_reports(project, number):
     project.case("a")
@@ -143,6 +144,7 @@ def test_a_disk_that_fills_up_is_exit_3_and_leaves_no_green_report(warm, monkeyp
     assert not list(run.artifacts.glob(".*.partial"))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "trouble", ["raise RuntimeError('no licence')", "import time; time.sleep(600)"]
 )

@@ -160,6 +160,7 @@ def test_a_bug_that_only_the_real_data_shows_stays_here_and_is_replayed(warm, tm
     assert replayed.status == 2 and "data.pt" in replayed.output
 
 
+@pytest.mark.exhaustive
 def test_of_two_tests_with_one_bug_the_one_without_data_is_published(warm):
     reading_case(warm)
     warm.case("b", "torch.relu(x).sin()", "[torch.tensor([[1.5, 7000 + 2501 / 8]])]")
@@ -169,6 +170,7 @@ def test_of_two_tests_with_one_bug_the_one_without_data_is_published(warm):
     assert "kept_back" not in json.loads(run.bundle("s/a@toy").read("bundle.json"))
 
 
+@pytest.mark.exhaustive
 def test_reduced_source_records_no_string_and_no_value_that_was_read(warm):
     """The bug is in the Python that Dynamo reads, so no graph shows it."""
     compiler = """
@@ -233,6 +235,7 @@ torch.compile(Net(), backend=wrong)(data_set[:2])
 """
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("flags", [[], ["--no-reduce"]])
 def test_a_captured_program(project, tmp_path, flags):
     write_data(project)
@@ -266,6 +269,7 @@ def test_an_exported_program(warm, flags):
     assert bool(result["private_bundle"]) == bool(flags) and not published(warm)
 
 
+@pytest.mark.exhaustive
 def test_values_are_drawn_although_the_budget_ended(warm):
     slow = """
         import time, toy
@@ -284,6 +288,7 @@ def test_values_are_drawn_although_the_budget_ended(warm):
     assert result["private_bundle"] is None and not published(warm)
 
 
+@pytest.mark.exhaustive
 def test_two_views_of_the_data_still_share_their_storage_when_drawn(warm):
     compiler = """
         def compile(program):
@@ -316,6 +321,7 @@ def test_the_arrays_of_a_relax_case(warm, flags):
     assert any(run.column("bundle").values()) and not published(warm)
 
 
+@pytest.mark.exhaustive
 def test_inputs_that_come_from_an_environment_variable(project):
     inputs = '[torch.tensor([float(os.getenv("BALANCE"))])]'
     project.case("a", "torch.relu(x).sin()", inputs, more="import os")

@@ -335,6 +335,7 @@ def test_depends_reaches_into_tagged_and_linked_folders(warm, tmp_path):
         assert [bool(ran(run(warm))) for _ in range(2)] == [True, False]
 
 
+@pytest.mark.exhaustive
 def test_preloaded_code_follows_its_import_root_and_no_watch_means_no_cache(project, tmp_path):
     project.write("../library/early.py", "open(__file__.replace('.py', '.txt')).read()")
     project.write("../library/early.txt", "1")

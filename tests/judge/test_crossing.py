@@ -4,12 +4,14 @@ import pytest
 from judge_zoo import MODELS, RIGHT, wrong_on
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("model", MODELS)
 def test_no_right_compiler_is_blamed(examine, model):
     reports = {name: examine(MODELS[model].text(), f"judge_zoo:{name}") for name in RIGHT}
     assert {name: x.failure.message for name, x in reports.items() if x.failure} == {}
 
 
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize("model", MODELS)
 def test_every_wrong_compiler_is_caught(examine, model):
     names = wrong_on(MODELS[model])

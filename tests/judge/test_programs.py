@@ -80,6 +80,7 @@ def assert_green_and_caught(run):
     assert not any("rounding was measured" in x for y in run.results.values() for x in y["notes"])
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("name", "op"),
     [("checkpoint_block", "relu"), ("cond_after_relu", "relu"), ("jagged_output", "mul")],
@@ -90,6 +91,7 @@ def test_a_sound_program_passes_and_a_planted_bug_is_caught(warm, name, op):
     assert_green_and_caught(judged(warm, "", PLANTED.format(op)))
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", BODIES)
 def test_a_bug_is_planted_and_judged_inside(warm, name):
     warm.case("a", BODIES[name], "[torch.randn(4, 8)]", more=HIGHER_ORDER)

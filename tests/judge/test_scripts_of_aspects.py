@@ -84,6 +84,7 @@ def failing(warm, bug, case, is_reduced):
     return run
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("is_reduced", [False, True])
 @pytest.mark.parametrize("name", BUGS)
 def test_a_wrong_aspect(warm, scripts, name, is_reduced):
@@ -129,6 +130,7 @@ HELD = "self.steps, self.mean, self.log = 0, torch.ones(2), {'seen': {1}}"
 BOX = "[torch.randn(2), {'a': [1.0], 'b': None}]"
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("bug", "said"),
     [

@@ -104,6 +104,7 @@ def test_a_bug_outside_loses_the_control_flow(minimum):
     assert (result["names"], result["input_elements"]) == (["relu"], 1)
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("kind", PROGRAMS)
 def test_a_bug_inside_a_body_loses_the_control_flow(minimum, kind):
     result = minimum(PROGRAMS[kind], "anywhere")
@@ -111,6 +112,7 @@ def test_a_bug_inside_a_body_loses_the_control_flow(minimum, kind):
     assert result["source"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", ["cond", "scan"])
 def test_a_bug_that_needs_a_body_keeps_only_its_operator_there(minimum, kind):
     result = minimum(PROGRAMS[kind], "in_a_body", verify=kind == "cond")
@@ -137,19 +139,23 @@ def test_a_program_and_its_script_compute_what_the_case_does(tmp_path, kind):
     torch.testing.assert_close(program.outputs[0].within(values), expected)
 
 
+@pytest.mark.exhaustive
 def test_a_loop_keeps_what_makes_it_end(minimum):
     result = minimum(PROGRAMS["while_loop"], "in_a_body")
     assert result["names"] == ["while_loop", "lt", "add", "relu"]
 
 
+@pytest.mark.exhaustive
 def test_a_bug_in_the_branch_that_is_not_taken(minimum):
     assert minimum(PROGRAMS["cond"], "refuses", needs=["sqrt"])["names"] == ["sqrt"]
 
 
+@pytest.mark.exhaustive
 def test_a_bug_in_the_control_flow_itself_empties_its_bodies(minimum):
     assert minimum(PROGRAMS["cond"], "refuses", needs=["cond"])["names"] == ["cond"]
 
 
+@pytest.mark.exhaustive
 def test_a_bug_across_the_edges_of_nested_bodies(minimum):
     forward = """
         def forward(self, x):

@@ -11,6 +11,7 @@ def compile(program):
 WIDE = "[torch.rand(3, 40)]"
 
 
+@pytest.mark.exhaustive
 def test_one_cause_is_one_bug_and_two_causes_are_two(warm):
     warm.write("two.py", TWO_BUGS)
     warm.case("wide", "x.sin().relu().cos().tanh() * 2", WIDE)
@@ -41,6 +42,7 @@ def compile(program):
 """
 
 
+@pytest.mark.exhaustive
 def test_a_bug_already_found_is_the_first_guess(warm):
     warm.write("adjacent.py", ADJACENT)
     for name, tail in (("a", "sin"), ("b", "cos")):
@@ -59,6 +61,7 @@ def compile(program):
 """
 
 
+@pytest.mark.exhaustive
 def test_a_model_with_two_bugs_gets_the_same_one_after_any_neighbour(warm):
     warm.write("faulty.py", TWO_FAULTY)
     warm.case("both", "x.sin().relu().cos().tanh().exp()")
@@ -92,6 +95,7 @@ def compile(program, ending):
 """
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("ending", ["raise", "abort"])
 def test_a_printed_check_tells_apart_two_bugs_with_one_error_code(reduced, warm, ending):
     warm.write("native.py", ONE_CODE_FOR_ALL)
@@ -100,6 +104,7 @@ def test_a_printed_check_tells_apart_two_bugs_with_one_error_code(reduced, warm,
     assert any("not aligned" in note for note in result["notes"])
 
 
+@pytest.mark.exhaustive
 def test_a_dtype_or_a_sign_that_the_bug_does_not_need_makes_no_second_bug(warm):
     warm.write(
         "alpha.py",
@@ -123,6 +128,7 @@ def test_an_integer_dtype_that_the_bug_needs_stays(reduced):
     assert "dtype=torch.int64" in result["script"]
 
 
+@pytest.mark.exhaustive
 def test_the_axis_of_an_index_makes_no_second_bug(warm):
     index = "self.register_buffer('picks', torch.tensor([0, 1]))"
     warm.case("second", "x[:, self.picks]", "[torch.rand(2, 3)]", index)
@@ -132,6 +138,7 @@ def test_the_axis_of_an_index_makes_no_second_bug(warm):
     assert run["s/second@b"]["bug"] == run["s/third@b"]["bug"] is not None
 
 
+@pytest.mark.exhaustive
 def test_padding_goes_once_the_kernel_is_small_enough(reduced):
     result = reduced(
         "self.conv(x)",

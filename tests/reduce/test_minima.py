@@ -17,6 +17,7 @@ def names(result):
     return [operator.split(".")[1] for operator in result["operators"]]
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     ("bug", "kind"),
     [
@@ -36,6 +37,7 @@ def test_every_kind_ends_at_one_operator_on_one_element(reduced, bug, kind):
     assert result["probes"] - MORE_RUNS <= 10
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("length", [24, 240])
 def test_two_operators_far_apart_take_logarithmic_probes(reduced, warm, length):
     warm.write("pairs.py", PAIRS)
@@ -122,6 +124,7 @@ def test_a_weight_stays_a_parameter(reduced):
     assert "self.weight = torch.nn.Parameter(torch.ones(1)" in result["script"]
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("when", "inputs", "written"),
     [
@@ -246,6 +249,7 @@ def compile(program):
 """
 
 
+@pytest.mark.exhaustive
 def test_a_short_chain_in_a_long_graph_is_found_by_bisection(reduced, warm):
     warm.write("adjacent.py", ADJACENT)
     result = reduced(chain(500, {333: "exp", 334: "neg", 335: "relu"}), compiler="adjacent:compile")

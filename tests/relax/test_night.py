@@ -51,6 +51,7 @@ def reduced(shared_project, night):
     return folder, ended, dict(re.findall(r"^some/(\d+): (.*)", ended.output, re.MULTILINE))
 
 
+@pytest.mark.exhaustive
 def test_each_folder_gets_one_line_in_numeric_order(reduced):
     _, ended, lines = reduced
     wanted = {
@@ -70,6 +71,7 @@ def test_each_folder_gets_one_line_in_numeric_order(reduced):
     assert ended.status == 1 and "Traceback" not in ended.output
 
 
+@pytest.mark.exhaustive
 def test_the_code_and_the_passes_are_reduced(reduced):
     folder = reduced[0] / "10"
     code = (folder / "code-reduced.txt").read_text()
@@ -81,6 +83,7 @@ def test_the_code_and_the_passes_are_reduced(reduced):
     assert code == (reduced[0] / "9" / "code-reduced.txt").read_text(), "BOM and CRLF"
 
 
+@pytest.mark.exhaustive
 def test_nothing_of_the_users_is_overwritten(reduced):
     folder = reduced[0]
     assert (folder / "9" / "extra.txt").read_text() == "my notes"
@@ -89,6 +92,7 @@ def test_nothing_of_the_users_is_overwritten(reduced):
     assert not [*folder.glob("*/.*"), *folder.glob("1[2-8]/*-reduced*")]
 
 
+@pytest.mark.exhaustive
 def test_a_night_comes_back_as_its_causes(shared_project, night, reduced, tmp_path):
     # What a reduction left in a folder must not change what the folder is.
     shutil.rmtree(night / str(WRONG_PASS))
