@@ -30,6 +30,7 @@ QUICK_TESTS = [
     "tests/backends/test_private_names.py",
     "tests/culprits/test_switches.py",
     "tests/culprits/test_plugin_parts.py",
+    "tests/health/test_recorder.py",
     "tests/judge/test_values.py",
     "tests/judge/test_aspects.py",
 ]

@@ -17,6 +17,7 @@ from orchestrator.model.blame import Blame
 from orchestrator.model.bug_ids import digest
 from orchestrator.model.errors import BROKEN, GREEN, RED, UsageError
 from orchestrator.model.fingerprint import Fingerprint
+from orchestrator.model.health import Health, HealthChange
 from orchestrator.model.measures import Change, LayerError, Measure
 from orchestrator.model.reports import Kind, Statistics
 from orchestrator.model.reproducers import Node
@@ -102,11 +103,13 @@ class Result(Record):
     private_bundle: str | None = None  # the zip with the user's own data, kept on the machine
     reduction: Reduction | None = None
     statistics: list[Statistics] = []
-    metrics: dict[str, int] = {}  # graph_breaks, delegated, undelegated, bytes
+    metrics: dict[str, int] = {}  # graph_breaks, recompiles, delegated, undelegated, bytes
     measures: dict[str, Measure] = {}
     changes: list[Change] = []  # against the baseline, or the backend that a budget names
     awaiting: dict[str, float] = {}  # the budgets that had no baseline; a merge may have one
     awaiting_entry: KnownFailure | None = None  # a known failure that may be one of those budgets
+    health: Health | None = None  # of torch.compile
+    health_change: HealthChange | None = None  # against the baseline
     layers: list[LayerError] = []
     keep_in_float: list[str] | None = None
     stage_seconds: dict[str, float] = {}

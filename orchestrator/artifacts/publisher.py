@@ -50,7 +50,9 @@ class Publisher:
             return False
         report = evidence.attempts[0].report
         unexpected = result.outcome not in ("known", "skipped") or result.reduction is not None
-        failed = report.failure is not None and unexpected
+        # What is new since the baseline is nothing that a script could show.
+        is_new = report.failure and report.failure.is_of_health and report.failure.is_of_budgets
+        failed = report.failure is not None and unexpected and not is_new
         return self.condition(diagnostics.Situation(failed, frozenset(report.callers)))
 
     def publish(

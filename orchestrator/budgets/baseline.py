@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from orchestrator.budgets.keys import comparable
 from orchestrator.model import intervals, overruns
 from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.measures import Change, Measure, Overrun
-from orchestrator.model.reports import BUDGETS
+from orchestrator.model.reports import BUDGETS, Failure
 from orchestrator.results import Result
 
 COUNTS = ("kernels", "bytes_moved")
@@ -30,19 +30,25 @@ def held_to(before: Result, now: Result) -> Result:
     found = [change for change in _changes(before, now) if change.name not in known]
     held = {x.name: overruns.held(x, now.awaiting[x.name]) for x in found if x.name in now.awaiting}
     moved = [x for x in found if x.name not in held and x.before != x.after]
-    settled = set(map(awaiting_caveat, held))
-    now = now.but(
-        changes=[*now.changes, *held.values(), *moved],
-        awaiting={name: budget for name, budget in now.awaiting.items() if name not in held},
-        notes=[note for note in now.notes if note not in settled],
-        caveats=[caveat for caveat in now.caveats if caveat not in settled],
-    )
+    now = settled(now, held).but(changes=[*now.changes, *held.values(), *moved])
     keys = {f"budgets.{name}": change for name, change in held.items()}
     broken = [Overrun(key, change, 0) for key, change in keys.items() if change.verdict == "over"]
     failure = overruns.failure_of(broken) or overruns.undecided(keys, GIVE_IT_TO_THE_SHARDS)
-    if failure is None:
-        return now
-    return _failed(now, failure.message).but(fingerprint=Fingerprint.of(failure))
+    return failed_by(now, failure) if failure else now
+
+
+def settled(now: Result, names: Collection[str]) -> Result:
+    """These budgets wait for a baseline no longer."""
+    said = set(map(awaiting_caveat, names))
+    return now.but(
+        awaiting={name: budget for name, budget in now.awaiting.items() if name not in names},
+        notes=[note for note in now.notes if note not in said],
+        caveats=[caveat for caveat in now.caveats if caveat not in said],
+    )
+
+
+def failed_by(now: Result, failure: Failure) -> Result:
+    return _failed(now, failure.told).but(fingerprint=Fingerprint.of(failure))
 
 
 def without_baseline(now: Result, gap: str) -> Result:

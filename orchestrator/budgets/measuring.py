@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from orchestrator.budgets.health import refuse_unchecked_health
 from orchestrator.budgets.keys import contests_of, planted_contest, rival_of, stated_keys
 from orchestrator.model import overruns
 from orchestrator.model.evidence import Attempt
@@ -27,6 +28,11 @@ class Measuring:
     def attempt(self, test: Test) -> Attempt:
         if test.trial.fault:
             return self._with_planted_bug(test)
+        attempt = self._measured(test)
+        refuse_unchecked_health(test, attempt.report)
+        return attempt
+
+    def _measured(self, test: Test) -> Attempt:
         if not (keys := stated_keys(test)):
             return self.run(test)
         if (rival := rival_of(self.pipeline, test)) and keys.keys() & FIGURES:

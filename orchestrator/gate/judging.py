@@ -54,7 +54,7 @@ class Judge:
         first = self._run(test, Job.JUDGE_FOR_CACHE)
         if first.report.disturbed:
             return self._in_place_of(first, self._run(test, Job.JUDGE))
-        if first.failure is None or first.failure.overruns:
+        if first.failure is None or first.failure.overruns or first.failure.is_of_health:
             return Evidence([first])
         second = self.second_run(test, first)
         if second.failure:

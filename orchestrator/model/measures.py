@@ -23,6 +23,9 @@ class Budgets:
     compile_seconds: float | None = None
     sqnr: float | None = None
     against: str | None = None
+    graph_breaks: int | None = None
+    recompiles: int | None = None
+    lost_caches: int | None = None
 
 
 @dataclass(frozen=True)

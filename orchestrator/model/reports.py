@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.model.blame import Part
+from orchestrator.model.health import Health, counted_kinds
 from orchestrator.model.measures import (
     Change,
     LayerError,
@@ -83,6 +84,11 @@ class Failure:
         return self.signature.stage == BUDGETS
 
     @property
+    def is_of_health(self) -> bool:
+        """Its events say where it is, so it needs no second run and no reduction."""
+        return self.kind == "check" and bool(counted_kinds(self.signature.cause))
+
+    @property
     def is_undecided(self) -> bool:
         """A budget that was neither kept nor broken. There is no bug to reduce."""
         return self.is_of_budgets and self.kind == "check" and not self.overruns
@@ -115,6 +121,7 @@ class Report:
     measures: dict[str, Measure] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
     awaiting: dict[str, float] = field(default_factory=dict)  # the budgets that had no baseline
+    health: Health | None = None
     layers: list[LayerError] = field(default_factory=list)
     keep_in_float: list[str] | None = None  # modules seen to bring the model within its limits
     parts: list[Part] = field(default_factory=list)  # if the backend is traced

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from orchestrator.model.formats import FORMATS, CaseFormat, Format
+from orchestrator.model.health import Health
 from orchestrator.model.measures import (
     Budgets,
     Contest,
@@ -36,6 +37,7 @@ class Checks:
     check_count: dict[str, int] = field(default_factory=dict)
     check_node_count: dict[str, int] = field(default_factory=dict)
     max_graph_breaks: int | None = None
+    max_recompiles: int | None = None
     max_undelegated: int | None = None
     max_bytes: int | None = None
     dump: bool = False
@@ -177,6 +179,7 @@ class Trial:
     limits: Limits = field(default_factory=Limits)
     budgets: Budgets = field(default_factory=Budgets)
     anchors: dict[str, Measure] = field(default_factory=dict)  # what the budgets grow from
+    base_health: Health | None = None  # the same for the budgets of compile health
     race: Race | None = None
     fault: Fault | None = None
     job: Job = Job.JUDGE

@@ -20,7 +20,8 @@ from markupsafe import Markup
 from orchestrator.model import picture
 from orchestrator.model.bug_ids import digest
 from orchestrator.model.excerpt import GAP, excerpt
-from orchestrator.reports import figures
+from orchestrator.model.health import NOUNS, Health
+from orchestrator.reports import figures, health
 from orchestrator.reports.groups import STANDINGS, Group, grouped, headline, said
 from orchestrator.reports.support import support_table
 from orchestrator.reports.text import needed_by, one_line, plain, tally
@@ -47,6 +48,7 @@ def render(results: Results) -> str:
         still=still,
         lossy=[result for result in worst_first if figures.losses(result)],
         layered=[result for result in worst_first if result.layers and result.id not in carded],
+        unhealthy=health.worth_a_card(results.results),
         results=results,
         tally=tally(results),
         sections=sections,
@@ -95,7 +97,8 @@ def _test(result: Result, group: str | None, room: int) -> dict[str, Any]:
         "measures": [
             [plain(figures.label(name)), figures.measured(name, measure)]
             for name, measure in result.measures.items()
-        ],
+        ]
+        + [[plain(name), str(n)] for name, n in (result.health or Health()).caches.items()],
         "changes": [plain(move.line) for move in figures.moves([result])[0]],
         "stages": result.stage_seconds,
         "error": error and f"{error:.3g}",  # as text, since JSON has no infinity
@@ -152,4 +155,5 @@ def _template() -> jinja2.Template:
     environment.filters.update(digest=digest, plain=plain, percent=lambda share: f"{share:.1%}")
     environment.filters.update(excerpt=excerpt)
     environment.globals.update(figures=figures, most_layers=MOST_LAYERS)
+    environment.globals.update(health=health, nouns=NOUNS)
     return environment.get_template("report.html.jinja")

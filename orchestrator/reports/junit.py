@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from junit_xml import TestCase, TestSuite
 
 from orchestrator.model.excerpt import excerpt
-from orchestrator.reports import figures
+from orchestrator.reports import figures, health
 from orchestrator.reports.groups import cause_of, said
 from orchestrator.reports.remedy import remedy_of
 from orchestrator.reports.text import one_line, origin_line, plain, reduction_line
@@ -67,7 +67,8 @@ def _case(result: Result, room: int) -> TestCase:
     case = TestCase(plain(result.id), plain(result.suite or "tests"), result.seconds)
     # junit-xml writes a failure that has no message as a pass.
     message = one_line(said(result)) or result.outcome
-    details = _details(result, room) if result.kind or result.reason else None
+    has_details = result.kind or result.reason or health.findings(result)
+    details = _details(result, room) if has_details else None
     if result.blocking and result.outcome in ("error", "not_run"):
         case.add_error_info(message, details, _type(result))
     elif result.blocking:
@@ -98,7 +99,7 @@ def _details(result: Result, room: int) -> str:
         lines += [f"{ids}: {reduction_line(result.reduction)}", origin_line(result.reduction)]
     if remedy := remedy_of(result):
         lines += remedy.lines()
-    lines += [*figures.lines(result), *result.notes]
+    lines += [*figures.lines(result), *health.lines(result, set()), *result.notes]
     text = plain("\n".join(lines))
     if result.log and result.outcome not in ("passed", "known", "skipped"):
         log = excerpt(plain(result.log), max(room // 2, room - len(text) - 2))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from orchestrator.reports import figures, markdown_figures
+from orchestrator.reports import figures, health, markdown_figures
 from orchestrator.reports.caveats import caveat_lines
 from orchestrator.reports.groups import Group, grouped, headline, said
 from orchestrator.reports.markdown_text import cell, code, fenced, folded, table
@@ -34,6 +34,9 @@ def _blocks(results: Results) -> Iterator[str]:
     if caveats := caveat_lines(results.results):
         lines = [f"- {code(line, 1000)}" for line in caveats]
         yield _folded("What weakens the verdict", lines, is_open=True)
+    if findings := health.shared_findings(results.results):
+        yield "### Compile health"
+        yield _listed(list(map(_finding, findings)))
     yield from markdown_figures.blocks(results.results)
     yield _table(results)
     for standing, heading in FOLDED.items():
@@ -58,6 +61,20 @@ def _entry(group: Group, is_alone: bool) -> str:
     if first.keep_in_float:
         lines.append(f"{figures.KEEP_IN_FLOAT}: {code(', '.join(first.keep_in_float), 1000)}")
     return "\n  - ".join([*lines, *_remedy(group, is_alone)])
+
+
+def _finding(shared: health.SharedFinding) -> str:
+    finding, event, tests = shared.finding, shared.finding.event, shared.tests
+    place = f" at {code(event.place)}" if event.place else ""
+    standing = "" if shared.blocks else " (does not block)"
+    names = ", ".join(code(test.id) for test in tests[:MOST_TESTS_NAMED])
+    return "\n  - ".join(
+        [
+            f"- **{finding.title}**{place} in {code(event.function)}{standing}",
+            *(code(text) for text in (event.code, finding.why, finding.cure) if text),
+            and_more(names, len(tests) - MOST_TESTS_NAMED),
+        ]
+    )
 
 
 def _remedy(group: Group, is_alone: bool) -> Iterator[str]:

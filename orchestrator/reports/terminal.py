@@ -16,7 +16,7 @@ from rich.text import Text
 
 from orchestrator.model.reports import ERRORS
 from orchestrator.model.tests import COMMAND
-from orchestrator.reports import figures
+from orchestrator.reports import figures, health
 from orchestrator.reports.caveats import caveat_lines
 from orchestrator.reports.groups import Group, cause_of, grouped, headline
 from orchestrator.reports.remedy import remedy_of
@@ -46,7 +46,7 @@ class Terminal:
         self.activities: dict[str, float] = {}
         self.total = self.done = 0
         self.last_line = time.monotonic()
-        self.shown: set[str] = set()
+        self.shown: set[object] = set()
         self.explained: dict[object, str] = {}  # by cause and culprit, the test that showed it
         self.losses = 0
 
@@ -74,7 +74,7 @@ class Terminal:
 
     def finished(self, result: Result) -> None:
         self.done += 1
-        has_loss = bool(figures.losses(result))
+        has_loss = bool(figures.losses(result) or health.findings(result))
         self.losses += has_loss
         if (
             self.total <= MOST_GREEN_LINES
@@ -93,6 +93,8 @@ class Terminal:
             self._print(Text(f"caveat: {line}", "yellow"))
         if others := len(caveats[MOST_CAVEATS:]):
             self._print(Text(f"and {counted(others, 'more caveat')}, in results.json", "yellow"))
+        if news := health.unblocked_news(results.results):
+            self._print(Text(f"note: {news}", "yellow"))
         groups = grouped(results)
         self._list_causes(groups)
         for objection in results.objections():
@@ -140,6 +142,7 @@ class Terminal:
             yield from (INDENT + one_line(note) for note in result.notes[:MOST_NOTES])
         yield from (INDENT + line for line in self._remedy(result))
         yield from (INDENT + one_line(line) for line in figures.lines(result))
+        yield from (INDENT + line for line in health.lines(result, self.shown))
         if result.kind == "infrastructure" and result.log and result.log not in self.shown:
             self.shown.add(result.log)
             yield from (f"{INDENT}| {line}" for line in plain(result.log).splitlines())

@@ -75,6 +75,9 @@ class Budgets(Table):
     compile_seconds: Factor | None = key("Most growth of the compile time, as a factor.")
     sqnr: Margin | None = key("Most decibels lost.")
     against: str | None = key("A backend to compare with in place of the baseline.")
+    graph_breaks: Count | None = key("Most graph breaks that the baseline does not have.")
+    recompiles: Count | None = key("Most recompiles that the baseline does not have.")
+    lost_caches: Count | None = key("Most graphs that newly bypass a cache or skip CUDA graphs.")
 
 
 class StageChecks(Table):
@@ -84,6 +87,7 @@ class StageChecks(Table):
     check_count: dict[str, Count] = key("Texts, and how often each must stand in it.", {})
     check_node_count: dict[str, Count] = key("Operators, and how many of each it must have.", {})
     max_graph_breaks: Count | None = key("Most graph breaks.")
+    max_recompiles: Count | None = key("Most times that one function is compiled again.")
     max_undelegated: Count | None = key("Most operators left outside every delegate.")
     max_bytes: ByteSize | None = key("Largest artifact.")
     dump: bool = key("Publish the stage's artifact and its picture.", False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from orchestrator.model import health_checks
 from orchestrator.model.errors import UsageError
 from orchestrator.model.measures import Budgets, Limits
 from orchestrator.model.tests import Test
@@ -25,9 +26,9 @@ def unhonoured(trial: Trial, of_backend: Trial | None = None) -> Iterator[str]:
         if stated[key] and not (key in SHAREABLE and stated[key] == excused.get(key)):
             name = ", ".join(stated[key]) if key == "stages" else key
             yield f"{kind.title} cannot honour {name}"
-    checks = _checks(trial)
-    if backend.compiler != "inductor" and any(x.max_graph_breaks is not None for x in checks):
-        yield "max_graph_breaks counts the breaks of torch.compile, and this backend exports"
+    if backend.compiler != "inductor" or kind.module not in ("pytorch", "recorded"):
+        for key in health_checks.stated_keys(trial):
+            yield f"{key} is about torch.compile, which this test does not use"
 
 
 def _stated(trial: Trial) -> dict[str, list[str]]:

@@ -36,9 +36,8 @@ def test_a_graph_break_in_a_later_call_breaks_the_limit(warm):
     warm.case("net", BREAKS, more=calls)
     limit = 'stages = [{{ name = "dynamo", max_graph_breaks = {} }}]'
     warm.pipeline(backends=backend("none", limit.format(0)) + backend("one", limit.format(1)))
-    run = warm.run("--jobs", 1, verify=True)
-    assert run["s/net@none"]["message"] == "max_graph_breaks = 0: found 1"
-    assert run["s/net@none"]["reduction"]["verified"]
+    run = warm.run("--jobs", 1)
+    assert run["s/net@none"]["message"].startswith("max_graph_breaks = 0: found 1 (cases/net.py:")
     assert run["s/net@one"]["outcome"] == "passed"
     assert run["s/net@one"]["metrics"]["graph_breaks"] == 1
 

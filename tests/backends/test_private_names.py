@@ -37,13 +37,15 @@ CHANGES = {
     "graph breaks are not counted": (
         f'"inductor"\n{NO_BREAKS}',
         """
-        import collections
-        class Deaf(collections.Counter):
-            def __setitem__(self, key, value):
-                pass
-        torch._dynamo.utils.counters["graph_break"] = Deaf()
+        from torch._dynamo.symbolic_convert import InstructionTranslatorBase as T
+        start = T.__init__
+        def deaf(self, *args, **kwargs):
+            self.log_graph_break = lambda *args, **kwargs: None
+            start(self, *args, **kwargs)
+        T.__init__ = deaf
+        Model.forward = lambda self, x: (x.sin(), torch._dynamo.graph_break())[0].cos()
         """,
-        "did not count a graph break",
+        "did not tell of a graph break",
     ),
     "aoti's entry is gone": (
         '"aoti"',

@@ -23,7 +23,7 @@ TVM = '[backends.b]\ncompiler = "tvm"\n'
         (
             '[backends.b]\ncompiler = "aoti"\nstages = [{ name = "export", max_graph_breaks = 0 }]',
             CASES,
-            "this backend exports",
+            "is about torch.compile",
         ),
         (TVM + 'passes = ["FuseOps"]\nstages = ["export", "import", "build"]', CASES, "optimize"),
     ],

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.budgets import baseline as budgets
+from orchestrator.budgets import health
 from orchestrator.gate.verdicts.rules import as_fixed, covers
 from orchestrator.results import OUTCOMES, Result, Results, is_red, load_results
 
@@ -41,7 +42,7 @@ class Baseline:
         if before:
             held = _with_outcome(before, now)
         if before and not now.injection:
-            held = budgets.held_to(before, held)
+            held = health.held_to(before, budgets.held_to(before, held))
         if self.gap and held.awaiting and not (before and OUTCOMES[before.outcome].executed):
             held = budgets.without_baseline(held, self.gap)
         if (entry := now.awaiting_entry) and not held.awaiting:
@@ -84,6 +85,8 @@ def can_no_longer_run(before: Result, now: Result) -> bool:
 
 def same_failure(before: Result, now: Result) -> bool:
     old, new = before.way_of_failing, now.way_of_failing
+    if (is_same := health.fails_as_before(before, now)) is not None:
+        return is_same
     return bool(old and new and old.covers(new)) and not budgets.is_always_new(now.changes)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from orchestrator.gate.verdicts.baseline import can_no_longer_run, delegates_less, same_failure
+from orchestrator.model.health import NOUNS, compared
 from orchestrator.reports.groups import said
 from orchestrator.reports.text import one_line
 from orchestrator.results import Outcome, Result, Results
@@ -86,6 +87,9 @@ def _drift(before: Result, now: Result) -> Iterator[str]:
         old, new = (max(x.max_error for x in result.statistics) for result in (before, now))
         if max(old, new) > max(NEGLIGIBLE_ERROR, ERROR_DRIFT * min(old, new)):
             yield f"max error {old:.3g} -> {new:.3g}"
+    if before.health and now.health and not before.health.gap:
+        for event in compared(before.health, now.health).new:
+            yield one_line(f"new {NOUNS[event.kind]} at {event.told}")
     for name in sorted(before.metrics.keys() & now.metrics.keys()):
         old, new = before.metrics[name], now.metrics[name]
         if abs(new - old) > (SIZE_DRIFT * old if name == "bytes" else 0):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from orchestrator.budgets.baseline import awaiting_caveat
+from orchestrator.budgets.health import awaited_health
 from orchestrator.model.bug_ids import digest
 from orchestrator.model.evidence import Evidence, Finding
 from orchestrator.model.excerpt import excerpt
@@ -37,13 +38,14 @@ def facts_of(test: Test, evidence: Evidence) -> Result:
     """It has passed or failed as its first run did."""
     report, finding = evidence.attempts[0].report, evidence.finding
     wrong_first = sorted(report.statistics, key=lambda figures: not figures.differing)
-    caveats = [*report.caveats, *map(awaiting_caveat, report.awaiting)]
+    awaiting = report.awaiting | awaited_health(test, report)
+    caveats = [*report.caveats, *map(awaiting_caveat, awaiting)]
     fields = {
         "outcome": "passed",
         "seconds": round(sum(attempt.report.seconds for attempt in evidence.attempts), 3),
         "cached": evidence.cached,
         "statistics": wrong_first[:MOST_STATISTICS],
-        "metrics": report.metrics,
+        "metrics": report.metrics | (report.health.metrics if report.health else {}),
         # A time from the cache is another day's.
         "measures": {
             name: x
@@ -51,7 +53,8 @@ def facts_of(test: Test, evidence: Evidence) -> Result:
             if not (evidence.cached and name in TIMES)
         },
         "changes": report.changes,
-        "awaiting": report.awaiting,
+        "awaiting": awaiting,
+        "health": report.health,
         "layers": report.layers,
         "keep_in_float": report.keep_in_float,
         "stage_seconds": {name: round(spent, 3) for name, spent in report.stage_seconds.items()},

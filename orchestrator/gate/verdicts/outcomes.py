@@ -9,7 +9,7 @@ from orchestrator.environments.facts import Environment
 from orchestrator.gate.verdicts import injections
 from orchestrator.gate.verdicts.baseline import Baseline
 from orchestrator.gate.verdicts.facts import facts_of, failure_of, result_of
-from orchestrator.gate.verdicts.rules import Classified, Rules, as_fixed, covers, expects
+from orchestrator.gate.verdicts.rules import HUNTED, Classified, Rules, as_fixed, covers, expects
 from orchestrator.model.bug_ids import bug_id, uncut_identity
 from orchestrator.model.evidence import Evidence
 from orchestrator.model.reports import ERRORS
@@ -79,6 +79,9 @@ class Referee:
         result = self._final(result, excused=found.action == "retry")
         is_asked = self.file.reduction.known or bool(entry and entry.reduce)
         wants = result.outcome in UNSETTLED or (result.outcome == "known" and is_asked)
+        if evidence.failure and evidence.failure.is_of_health:
+            # Its line is known already. Only an entry that cites an id needs the reduction.
+            wants &= is_asked or test.suite == HUNTED or any(x.bug or x.cause for x in entries)
         has_bug = evidence.failure is not None and not evidence.failure.is_undecided
         return Verdict(result, rerun, reduce=self.reducing and found.reduce and wants and has_bug)
 
@@ -118,7 +121,8 @@ def _needs_second_run(
     if failure is None or len(evidence.attempts) > 1:
         return False
     # A timeout is dear. A budget has no luck in it, or has had its repeats.
-    if (found.kind == "timeout" or failure.is_of_budgets) and found.action != "retry":
+    is_settled = found.kind == "timeout" or failure.is_of_budgets or failure.is_of_health
+    if is_settled and found.action != "retry":
         return False
     if result.outcome != "known":
         return result.outcome in UNSETTLED

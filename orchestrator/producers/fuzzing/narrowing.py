@@ -51,7 +51,7 @@ def _only(
     own = {"backends": [backend], "default": True}
     environment = pipeline.environment_of(backend)
     blocking = pipeline.file.environments[environment].model_copy(update={"blocking": True})
-    budget = {"total_seconds": pipeline.file.reduction.seconds * failures}
+    budget = {"total_seconds": pipeline.file.reduction.seconds * failures, "known": True}
     changes = {
         "environments": pipeline.file.environments | {environment: blocking},
         "suites": {name: suite.model_copy(update=own)},

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from orchestrator.artifacts.folder import Artifacts
+from orchestrator.budgets.health import with_base
 from orchestrator.budgets.keys import anchored
 from orchestrator.files.digests import file_digest
 from orchestrator.gate.cache.store import Cache
@@ -77,7 +78,10 @@ def _produce(plan: Plan, pipeline: Pipeline, options: Options, gate: Gate) -> li
     tests = [x for test in tests for x in recorder.tests_of(test, options.recordings)]
     before = options.baseline.results if options.baseline else {}
     clean = (before.get(test.without_injection().id) for test in tests)
-    return [anchored(x, old.measures) if old else x for x, old in zip(tests, clean, strict=True)]
+    return [
+        anchored(with_base(x, old), old.measures) if old else x
+        for x, old in zip(tests, clean, strict=True)
+    ]
 
 
 def _gather(results: Results, plan: Plan, tests: list[Test], gate: Gate) -> None:

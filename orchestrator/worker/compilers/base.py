@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
 from orchestrator import diagnostics
-from orchestrator.model import picture
+from orchestrator.model import health, picture
 from orchestrator.model.reports import Kind
 from orchestrator.model.requests import DUMPS
 from orchestrator.model.trials import Backend, Checks, Fault, Promise, Stage
@@ -114,8 +114,14 @@ class Compiler:
         """Plain Python that switches these parts off, for a program that does not use regress."""
         return ""
 
+    def before_call(self) -> None:
+        """Only of the calls that are judged. `after_call` or `failed_while_running` follows."""
+
     def after_call(self, journal: Journal) -> None:
         """For a compiler that compiles as it runs, and can only be checked afterwards."""
+
+    def after_runs(self, journal: Journal) -> None:
+        """Once the case has been judged as it is written, before any varied run."""
 
     def after_error(self) -> None:
         """In place of `after_call`, when the call raised as it should."""
@@ -137,17 +143,15 @@ class Compiler:
         self.artifacts[stage] = artifact
         diagnostics.write(f"stages/{stage}.txt", lambda: inspection.text_of(artifact))
 
-    def inspect(self, stage: Stage, artifact: Any, journal: Journal, breaks: int = 0) -> None:
+    def inspect(self, stage: Stage, artifact: Any, journal: Journal) -> None:
         self.keep(stage.name, artifact)
         checks = self.checks_of(stage)
         if checks.pop("dump", False):
             _dump(stage.name, artifact, journal)
-        self.apply_checks(stage, checks, artifact, breaks)
+        self.apply_checks(stage, checks, artifact)
 
-    def apply_checks(
-        self, stage: Stage, checks: dict[str, Any], artifact: Any, breaks: int
-    ) -> None:
-        for broken in inspection.broken_checks(artifact, breaks, **checks):
+    def apply_checks(self, stage: Stage, checks: dict[str, Any], artifact: Any) -> None:
+        for broken in inspection.broken_checks(artifact, **checks):
             failed = Failed.because("check", stage.name, ": ".join(broken[:2]), broken.cause)
             raise Failed(replace(failed.failure, reducible=broken.too_much))
 
@@ -161,7 +165,8 @@ class Compiler:
 
 def _given_checks(backend: Backend, stage: Stage) -> dict[str, Any]:
     checks = asdict(backend.checks.get(stage.name, stage.checks))
-    return {key: value for key, value in checks.items() if value != getattr(Checks(), key)}
+    given = {key: value for key, value in checks.items() if value != getattr(Checks(), key)}
+    return {key: value for key, value in given.items() if key not in health.LIMITS}
 
 
 def _dump(name: str, artifact: Any, journal: Journal) -> None:

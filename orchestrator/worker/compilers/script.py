@@ -18,7 +18,7 @@ VARIABLES = (
     " edge examples execute executable exir exported fault given gradients initial inputs keywords"
     " layout loaded main method model module mutated package packed partitioner partitioners"
     " passes path prepared program recorder reference relax result run signature state tensors"
-    " to_torch watched structure calls_of cache outline calibration calls keep_in_float"
+    " to_torch watched watcher structure calls_of cache outline calibration calls keep_in_float"
 )
 
 

@@ -149,11 +149,11 @@ class StagedCompiler(Compiler):
         except Exception as error:
             raise _with_advice(self.failed_while_compiling(error, self.journal), error) from error
 
-    def inspect(self, stage: Stage, artifact: Any, journal: Journal, breaks: int = 0) -> None:
+    def inspect(self, stage: Stage, artifact: Any, journal: Journal) -> None:
         if problem := _cannot_be_checked(artifact, self.checks_of(stage).keys()):
             message = f'the stage "{stage.name}" {problem}'
             raise Failed.because("infrastructure", stage.name, message)
-        super().inspect(stage, artifact, journal, breaks)
+        super().inspect(stage, artifact, journal)
 
     def _define_all(self, script: Script) -> None:
         self.define_stages(script)

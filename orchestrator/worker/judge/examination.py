@@ -94,6 +94,7 @@ class Examination:
                     with self.journal.step("reference", "parse"):
                         eager = self._eager_run(run) if run else self._first_eager_run()
                     self._judge(eager)
+                self.compiler.after_runs(self.journal)
                 if self.trial.variation.signed:
                     self.judge_signed()
         finally:
@@ -276,6 +277,7 @@ class Examination:
                     compiler.mark_dynamic(tensor, axis)
         seed_call(*self.journal.position)
         self.journal.enter("run")
+        compiler.before_call()
         try:
             actual = observer.observe(call)
         except Failed:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
-from orchestrator.model import overruns
+from orchestrator.model import health, health_checks, overruns
 from orchestrator.model.measures import Measure, Overrun
 from orchestrator.model.reports import Report
 from orchestrator.model.trials import Trial
@@ -23,6 +23,7 @@ STAGE = "measure"
 
 def record(examination: Examination) -> None:
     trial, journal, compiler = examination.trial, examination.journal, examination.compiler
+    _stop_if_less_healthy(trial, journal.report)
     if not trial.is_measured or trial.raises:
         return
     journal.enter(STAGE)
@@ -50,6 +51,14 @@ def hold_to_budgets(trial: Trial, report: Report) -> None:
         report.caveats.append("budgets.memory does not see the memory of a delegate")
     if failure := overruns.failure_of(list(_overruns(trial, report))):
         raise Failed(failure)
+
+
+def _stop_if_less_healthy(trial: Trial, report: Report) -> None:
+    """The host would find the same, but only after the varied runs and their compile."""
+    if trial.base_health and report.health and not (trial.job.is_probe or trial.fault):
+        change = health.compared(trial.base_health, report.health)
+        if failure := health_checks.broken_budget(change, health_checks.budgets_of(trial)):
+            raise Failed(failure)
 
 
 def _overruns(trial: Trial, report: Report) -> Iterator[Overrun]:

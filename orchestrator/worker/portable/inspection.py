@@ -115,13 +115,11 @@ def delegated_in(artifact: Any) -> int:
 
 def broken_checks(
     artifact: Any,
-    graph_breaks: int = 0,
     *,
     check: Sequence[str] = (),
     check_not: Sequence[str] = (),
     check_count: Mapping[str, int] | None = None,
     check_node_count: Mapping[str, int] | None = None,
-    max_graph_breaks: int | None = None,
     max_undelegated: int | None = None,
     max_bytes: int | None = None,
 ) -> Iterator[Broken]:
@@ -140,8 +138,6 @@ def broken_checks(
         short = NAMESPACE.sub("", name)
         nodes = sum(f".{short}." in f".{found}." for found in _calls_in(artifact))
         yield from _count(f'check_node_count "{name}"', nodes, count, artifact)
-    if max_graph_breaks is not None and graph_breaks > max_graph_breaks:
-        yield Broken(f"max_graph_breaks = {max_graph_breaks}", f"found {graph_breaks}", True)
     if max_undelegated is not None and len(left := operators_of(artifact)) > max_undelegated:
         found = f"found {len(left)}: {_listed(left)}"
         yield Broken(f"max_undelegated = {max_undelegated}", found, True)
@@ -149,8 +145,8 @@ def broken_checks(
         yield Broken(f"max_bytes = {max_bytes}", f"found {size}", True)
 
 
-def assert_checks(artifact: Any, graph_breaks: int = 0, **checks: Any) -> None:
-    for broken in broken_checks(artifact, graph_breaks, **checks):
+def assert_checks(artifact: Any, **checks: Any) -> None:
+    for broken in broken_checks(artifact, **checks):
         raise AssertionError(f"{broken.cause}: {broken.message}")
 
 

@@ -27,11 +27,6 @@ class StageRecorder:
         self.sources: dict[str, Any] = {}  # for each piece of code, the graph that it was made of
         self.before_joint_passes: list[Any] = []
         self.runs = 0
-        counters["graph_break"].clear()
-
-    @property
-    def graph_breaks(self) -> int:
-        return int(sum(counters["graph_break"].values()))
 
     def __call__(self, module: Any, inputs: list[Any]) -> Callable[..., Any]:
         self._keep("dynamo", module)

@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from orchestrator.model.device_names import is_cpu
-from orchestrator.model.trials import Backend
+from orchestrator.model.trials import Backend, Fault
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.compilers.inductor import private, private_tracing, switches
+from orchestrator.worker.compilers.inductor.health import CaseHealth, write_limit
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import hook_not_called, missing_name, require, unknown
 from orchestrator.worker.compilers.planting import Planting
@@ -25,7 +26,6 @@ from orchestrator.worker.portable.case import Case
 
 PUBLIC_BACKENDS = {"dynamo": "eager", "aot": "aot_eager", "inductor": "inductor"}
 NOTHING_COMPILED = "nothing was compiled"
-HOLD_FOR_RECOMPILES = ("check_not", "max_graph_breaks")
 
 
 class InductorPlanting(Planting):
@@ -58,6 +58,10 @@ class Inductor(HasInductorParts):
     late_imports = private.LATE_IMPORTS
     planting_class = InductorPlanting
     suppressing = False
+
+    def __init__(self, backend: Backend, fault: Fault | None = None) -> None:
+        super().__init__(backend, fault)
+        self.health = CaseHealth()
 
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
@@ -94,6 +98,7 @@ class Inductor(HasInductorParts):
         if last in ("inductor", "backend") and not script.is_live:
             private.write_own_cache(script)
         switches.write(script, self.backend.disable)
+        write_limit(script, self.backend)
         has_checks = self._write_checks(script)
         planting = None if self.backend.stop else self.planting
         if planting:
@@ -124,7 +129,9 @@ class Inductor(HasInductorParts):
             raise unknown("torch.compile backend", name, known)
         self.suppressing = self.suppressing or private.suppresses_errors()
         self.suppressed_error: Exception | None = None
-        self.runs = self.breaks = 0
+        self.runs = 0
+        # The copy that compiles again for eager's random stream tells nothing new.
+        self.health = CaseHealth(is_on=False) if eager_stream else self.health.for_next_compile()
         self.switch_and_trace(journal)
         script = LiveScript(model=model, watched=self._watched)
         self.write(script, eager_stream)
@@ -144,10 +151,8 @@ class Inductor(HasInductorParts):
         return run
 
     def after_call(self, journal: Journal) -> None:
-        recorder, metrics = self.recorder, journal.report.metrics
-        # A recompile meets the same breaks again, so each call's are counted apart.
-        breaks = recorder.graph_breaks - self.breaks
-        metrics["graph_breaks"] = max(breaks, metrics.get("graph_breaks", 0))
+        recorder = self.recorder
+        self.health.after_call(self.backend, journal)
         if self.suppressed_error:
             raise self._suppressed(self.suppressed_error, journal)
         if recorder.runs == self.runs:
@@ -159,16 +164,13 @@ class Inductor(HasInductorParts):
             if stage.name in recorder.silent and (has_code or checks):
                 raise hook_not_called(f"it did not call {recorder.silent[stage.name]}", stage.name)
             if self.runs:
-                bans = {key: checks[key] for key in HOLD_FOR_RECOMPILES if key in checks}
-                self.apply_checks(stage, bans, artifacts, breaks)
-                continue
-            self.inspect(stage, artifacts, journal, breaks)
-            # A count of 0 is believed only once the counter has been seen to move.
-            if "max_graph_breaks" in checks and not recorder.graph_breaks:
-                private.break_a_graph()
-                if not recorder.graph_breaks:
-                    raise hook_not_called("it did not count a graph break", stage.name)
-        self.runs, self.breaks = recorder.runs, recorder.graph_breaks
+                self.apply_checks(stage, {"check_not": checks.get("check_not", ())}, artifacts)
+            else:
+                self.inspect(stage, artifacts, journal)
+        self.runs = recorder.runs
+
+    def after_runs(self, journal: Journal) -> None:
+        self.health.conclude(self.backend, journal)
 
     def keep(self, stage: str, artifact: Any) -> None:
         """Inductor rewrites AOTAutograd's graph once before the stage ends."""
@@ -177,15 +179,20 @@ class Inductor(HasInductorParts):
             artifact = traced
         super().keep(stage, artifact)
 
+    def before_call(self) -> None:
+        self.health.before_call()
+
     def after_error(self) -> None:
         if reason := private.why_disabled():
             raise _nothing_compiled(reason)
         self.suppressed_error = None
 
     def failed_while_running(self, error: Exception, journal: Journal) -> Failed:
+        self.health.after_call(self.backend, journal)
         for stage, artifacts in self.recorder.artifacts.items():
             self.keep(stage, artifacts)
         if isinstance(error, private.RecompileLimit):
+            self.health.hold_to_limits(self.backend, journal)
             message = "the recompile limit was hit, and further calls would run in eager"
             return Failed.because("check", "dynamo", message)
         if journal.stage == "run" and not isinstance(error, private.DynamoError):
@@ -205,11 +212,11 @@ class Inductor(HasInductorParts):
         checks = []
         for stage in self.stages:
             artifacts = f'recorder.artifacts["{stage.name}"]'
-            checks += self.check_line(script, stage, artifacts, "recorder.graph_breaks")
+            checks += self.check_line(script, stage, artifacts)
         if checks:
             script.add("global recorder")
             script.after_calls += checks
-        elif script.is_live or script.failure.kind == "check":
+        elif script.is_live or (script.failure.kind == "check" and not script.failure.is_of_health):
             script.add(*private.NO_FALLBACK)
             script.after_calls.append(f'assert {private.COMPILED_GRAPHS}, "{NOTHING_COMPILED}"')
         return bool(checks)

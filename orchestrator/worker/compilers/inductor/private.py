@@ -117,18 +117,6 @@ def lacks_operator(cause: BaseException) -> bool:
     return isinstance(cause, kinds) and "Lowering" not in type(cause).__name__
 
 
-def break_a_graph() -> None:
-    """One break for Dynamo to count, since a counter that stays at 0 proves nothing."""
-
-    def broken(x: torch.Tensor) -> torch.Tensor:
-        y = x + 1
-        torch._dynamo.graph_break()
-        return y
-
-    torch.compile(broken, backend="eager")(torch.ones(1))
-    torch._dynamo.reset_code(broken.__code__)
-
-
 def why_disabled() -> str | None:
     for name in SWITCHES:
         if os.environ.get(name) == "1":

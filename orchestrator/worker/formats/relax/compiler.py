@@ -64,6 +64,6 @@ class RelaxCompiler(Tvm):
     def is_unsupported(self, error: Exception) -> bool:
         return False
 
-    def inspect(self, stage: Stage, artifact: Any, journal: Journal, breaks: int = 0) -> None:
+    def inspect(self, stage: Stage, artifact: Any, journal: Journal) -> None:
         if self.inspected:
-            super().inspect(stage, artifact, journal, breaks)
+            super().inspect(stage, artifact, journal)

@@ -1,0 +1,1 @@
+"""Record the compile health of whatever this process compiles with torch.compile."""
