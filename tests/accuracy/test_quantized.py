@@ -29,6 +29,7 @@ def int8(name="int8", options="", more="limits = { min_sqnr = 20 }"):
     return f'[backends.{name}]\ncompiler = "executorch"\nstages = {stages}\n{more}\n'
 
 
+@pytest.mark.exhaustive
 def test_the_layer_at_fault_is_named_and_the_option_mends_it(warm):
     warm.case("net", FORWARD, IMAGES, NET)
     warm.pipeline(backends=int8())
@@ -48,6 +49,7 @@ def test_the_layer_at_fault_is_named_and_the_option_mends_it(warm):
     assert 'Did you mean "spiky"?' in run["s/net@typo"]["message"]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("scale", "is_accurate"), [(10, True), (0.1, False)])
 def test_it_calibrates_on_the_cases_data_and_always_reports_its_loss(warm, scale, is_accurate):
     linear = "self.net = nn.Linear(8, 8)"

@@ -74,6 +74,7 @@ def test_an_environment_is_reused_until_something_calls_for_an_install(
     assert prepare() == "built"
 
 
+@pytest.mark.exhaustive
 def test_a_failed_install_or_build_is_an_error_of_its_own_environment(project):
     project.case("net")
     project.write("fail.py", "raise SystemExit('kernel.cpp:3: error: no such type')")
@@ -104,6 +105,7 @@ def test_a_failed_install_or_build_is_an_error_of_its_own_environment(project):
     assert project.regress("merge", "artifacts", "--artifacts", "merged").status == 0
 
 
+@pytest.mark.exhaustive
 def test_an_editable_install_is_built_again_when_its_native_source_changes(project, prepare):
     setup = """
         import pathlib, setuptools

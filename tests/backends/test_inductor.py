@@ -1,5 +1,6 @@
 """torch.compile's settings. Most stop before Inductor itself, which is slow."""
 
+import pytest
 from backends.shipped import script_of
 
 BREAKS = """
@@ -31,6 +32,7 @@ def backend(name, keys):
     return f'[backends.{name}]\ncompiler = "inductor"\n{keys}\n'
 
 
+@pytest.mark.exhaustive
 def test_a_graph_break_in_a_later_call_breaks_the_limit(warm):
     calls = "def get_calls():\n    yield [torch.ones(2)]\n    yield [torch.ones(1)]"
     warm.case("net", BREAKS, more=calls)

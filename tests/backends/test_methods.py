@@ -51,6 +51,7 @@ def test_methods_share_their_state_in_one_program(warm):
     assert "takes one method" in run["s/a@toy"]["message"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("flags", [[], ["--no-reduce"]])
 def test_a_bug_that_needs_another_methods_writes_has_a_script(warm, tmp_path, flags):
     # ExecuTorch's remainder of integers is wrong below zero, where only `add` takes the total.

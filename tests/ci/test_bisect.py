@@ -83,7 +83,6 @@ def write_wheel(folder, name, version, code):
         wheel.writestr(f"{info}/RECORD", "".join(f"{path},,\n" for path in files))
 
 
-@pytest.mark.exhaustive
 def test_real_environments_are_built_passed_over_and_removed(project):
     wheels = project.root / "wheels"
     write_wheel(wheels, "tinyhelp", "7", "")

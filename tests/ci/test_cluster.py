@@ -101,6 +101,7 @@ def test_a_worker_killed_in_a_test_loses_and_doubles_nothing(project, cluster, m
     assert {"repro.py", "local/toy.py"} <= set(run.bundle("s/wrong@toy").namelist())
 
 
+@pytest.mark.exhaustive
 def test_nothing_lives_on_after_the_host_is_killed(project, cluster, mark):
     worker = psutil.Process(cluster.add_worker().pid)
     host = project.start("run", "--scheduler", cluster.address)
@@ -111,6 +112,7 @@ def test_nothing_lives_on_after_the_host_is_killed(project, cluster, mark):
     wait_for(lambda: not worker.children())
 
 
+@pytest.mark.exhaustive
 def test_a_lost_scheduler_is_an_infrastructure_error(project, cluster, mark):
     cluster.add_worker()
     host = project.start("run", "--scheduler", cluster.address)

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pytest
 import yaml
 from ci.services import commit, gitlab_registry, merge_request, shell, with_a_bug, with_tools
 
@@ -16,6 +17,7 @@ def outcomes(checkout):
     return [x.outcome for x in load_results(checkout / "artifacts").results]
 
 
+@pytest.mark.exhaustive
 def test_gitlab(project, tmp_path):
     with_a_bug(project)
     files = ci_files(SOURCE, "gitlab", "main")
@@ -56,6 +58,7 @@ def test_jenkins_keeps_its_artifacts_and_agents_from_strangers():
     assert re.findall(r"^ *node\b(.{9})", text, re.MULTILINE) == ["(agentFor"] * 3
 
 
+@pytest.mark.exhaustive
 def test_jenkins(project, tmp_path):
     with_a_bug(project)
     text = ci_files(SOURCE, "jenkins", "main")["Jenkinsfile"]

@@ -123,6 +123,7 @@ class Runner:
         return [succeeded for succeeded, _, _ in ended]
 
 
+@pytest.mark.exhaustive
 def test_the_gate_is_red_for_a_bug_and_for_a_missing_shard(project, tmp_path):
     with_a_bug(project)
     runner = Runner(project.root, tmp_path / "push")
@@ -183,6 +184,7 @@ def test_a_baseline_that_is_lost_on_its_way_is_red(project, tmp_path):
     assert not runner.job("gate", "gate")[0]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("private", [True, False])
 def test_a_fork_can_get_nothing_that_was_built_with_the_secret(project, tmp_path, private):
     with_a_bug(project)

@@ -25,6 +25,8 @@ CASES = {
     ),
 }
 
+pytestmark = pytest.mark.exhaustive
+
 
 @pytest.fixture(scope="module")
 def run(shared_warm):

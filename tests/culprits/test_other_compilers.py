@@ -6,6 +6,7 @@ pytest.importorskip("executorch")
 pytest.importorskip("tvm")
 
 
+@pytest.mark.exhaustive
 def test_a_bug_in_xnnpack_names_its_rule_and_one_in_a_kernel_the_kernel(warm):
     warm.case("gelu", 'nn.functional.gelu(x, approximate="tanh")', "[torch.tensor([-3.0])]")
     warm.case("remainder", "x % 2", "[torch.tensor([-1])]")

@@ -7,6 +7,7 @@ import pytest
 ATTENTION = "torch.bmm(torch.bmm(x[0], x[1].transpose(1, 2)).softmax(-1), x[1])"
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("part", "forward", "check"),
     [

@@ -1,8 +1,10 @@
 """examples/delegate: a pull request changes the compiler itself."""
 
+import pytest
 from backends.shipped import adopt
 
 
+@pytest.mark.exhaustive
 def test_a_change_to_the_simulator_turns_the_gate_red_at_once(project):
     adopt(project, "examples/delegate")
     green = project.run()

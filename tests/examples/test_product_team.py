@@ -44,6 +44,7 @@ def test_its_tests_are_listed_without_an_environment(project):
     assert listed.output.count("@") == 18
 
 
+@pytest.mark.exhaustive
 def test_prefill_and_decode_pass_on_the_real_compilers(team):
     phone = team.run("--backend", "phone", "-k", "small-bfloat16", "--no-reduce")
     assert phone.column("outcome") == {"decoding/generate[small-bfloat16]@phone": "passed"}
@@ -53,6 +54,7 @@ def test_prefill_and_decode_pass_on_the_real_compilers(team):
     assert server.column("outcome") == {"decoding/generate[small-float32]@server": "passed"}
 
 
+@pytest.mark.exhaustive
 def test_a_compiler_that_loses_state_is_caught_at_the_first_decode_step(team):
     run = team.run("--backend", "forgetful", "-k", "small-float32", verify=True)
     (result,) = run.results.values()

@@ -21,6 +21,7 @@ def compile(program, error=0.0, output=0, bug=None):
 SKIP = '[error_kinds.e]\nbase = "unsupported"\naction = "skip"'
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("before", "now", "outcome", "status"),
     [

@@ -22,6 +22,7 @@ def warm(warm):
     return warm
 
 
+@pytest.mark.exhaustive
 def test_all_five_faults_are_caught_reduced_and_verified(warm, tmp_path):
     warm.pipeline("timeout = 4\n" + "".join(injection(fault, fault) for fault in KINDS))
     run = warm.run(verify=True)
@@ -62,6 +63,7 @@ def test_an_injection_needs_a_test_that_passes_without_it(warm):
     assert "fails without the injection" in result["reason"]
 
 
+@pytest.mark.exhaustive
 def test_an_injection_needs_a_verified_reproducer_of_the_expected_size(warm):
     warm.pipeline(injection("i", "accuracy"))
     assert warm.run()["s/a@toy+i"]["reason"] == "repro.py does not show the planted fault"

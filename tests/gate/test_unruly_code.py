@@ -75,6 +75,7 @@ def test_the_server_was_really_killed(run, shared_project):
     assert (shared_project.root / "killed").exists()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("deed", "limit"), [("time.sleep(600)", "time"), ("KEPT.append(b'x' * 2**31)", "memory")]
 )

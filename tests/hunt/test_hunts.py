@@ -39,6 +39,7 @@ def with_outcome(run, outcome):
     return [x for x in run.results.values() if x["outcome"] == outcome]
 
 
+@pytest.mark.exhaustive
 def test_a_right_compiler_is_green(warm):
     run = hunt(warm, "toy:correct", programs=60)
     assert run.status == 0 and set(run.column("outcome").values()) == {"passed"}

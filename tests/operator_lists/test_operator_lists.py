@@ -41,6 +41,7 @@ def run(lists):
     return lists.run("--jobs", 1)
 
 
+@pytest.mark.exhaustive
 def test_a_list_passes_only_while_it_fits_its_kernels_and_torch(run):
     assert run.column("kind") == {
         "s/pointwise@toy": None,
@@ -55,6 +56,7 @@ def test_a_list_passes_only_while_it_fits_its_kernels_and_torch(run):
     assert "Kernels::tanh" in run["named/alone[lists/pointwise.cpp]@toy"]["message"]
 
 
+@pytest.mark.exhaustive
 def test_the_reproducer_asks_torchgen(run, tmp_path):
     assert run["s/drifted@toy"]["reduction"]["verified"]
     ended = run_reproducer(run.bundle("s/drifted@toy"), tmp_path)
@@ -74,6 +76,7 @@ def test_stubs_are_generated(lists):
     assert 'm.impl("relu"' in files["RegisterAutogradPrivateUse1.cpp"]
 
 
+@pytest.mark.exhaustive
 def test_stubs_names_every_mistake_at_once(lists):
     ended = lists.regress("stubs", "lists/drifted.yaml", "-o", "no", "--impl", "lists/drifted.cpp")
     assert ended.status == 1 and not (lists.root / "no").exists()

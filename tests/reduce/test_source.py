@@ -65,6 +65,7 @@ torch._dynamo.config.recompile_limit = LIMIT
 """
 
 
+@pytest.mark.exhaustive
 def test_a_reduced_graph_keeps_only_the_setting_that_it_needs(warm):
     warm.write("picky.py", PICKY)
     warm.case("a", "x.sin().relu().cos()", more=SETTINGS)
@@ -76,6 +77,7 @@ def test_a_reduced_graph_keeps_only_the_setting_that_it_needs(warm):
     assert "verbose" not in script
 
 
+@pytest.mark.exhaustive
 def test_a_setting_that_the_model_makes_is_kept_by_reducing_the_source(warm):
     warm.write("picky.py", PICKY)
     warm.case("a", "x.sin().relu()", init="torch._dynamo.config.recompile_limit = 5")

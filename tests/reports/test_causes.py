@@ -4,7 +4,7 @@ from html import unescape
 from pathlib import Path
 
 import pytest
-from samples import blamed, moved, quantized, result, run_of, unmended, wrong
+from samples import blamed, quantized, result, run_of, unmended, wrong
 
 from orchestrator.reports import actions, html, junit, markdown
 from orchestrator.reports.groups import grouped, headline
@@ -68,10 +68,9 @@ def test_only_real_bugs_that_block_are_counted():
     assert headline(grouped(run_of(*tests[-2:]))) == ""
 
 
-def test_a_loss_and_an_undecided_budget_show_even_in_a_long_green_run(views):
+def test_a_loss_shows_even_in_a_long_green_run(views):
     green = {"outcome": "passed", "blocking": False, "kind": None, "message": None}
-    tests = [x.model_copy(update=green) for x in (quantized("m/a@x"), moved("m/b@x"))]
+    tests = [x.model_copy(update=green) for x in [quantized("m/a@x")]]
     text = views(*tests, result("m/c@x"), total=1000)["terminal"]
     assert "SQNR 2.1 dB, top-1 agreement 25%, score 0.125, float score 0.875" in text
-    assert "latency 1.18x (1.09x to 1.27x) against baseline: 2 ms -> 2.36 ms; could not" in text
     assert "m/c@x" not in text

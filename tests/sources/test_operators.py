@@ -57,6 +57,7 @@ def test_a_large_input_is_drawn_inside_the_domain(load):
     assert x.abs().max() <= 1
 
 
+@pytest.mark.exhaustive
 def test_another_process_gives_the_same_ids_and_text_and_stays_configurable():
     chosen = ["add", "index_put", "linalg.inv", "nn.functional.hinge_embedding_loss"]
     script = (
