@@ -25,6 +25,7 @@ from orchestrator import __version__
 from orchestrator.environments import variables
 from orchestrator.files.digests import Digests, file_digest, walk
 from orchestrator.model.bug_ids import digest
+from orchestrator.model.built_in import TELEMETRY_OFF
 from orchestrator.model.errors import InfrastructureError
 from orchestrator.spec import tables
 
@@ -72,7 +73,7 @@ def _top_level(record: str) -> set[str]:
 
 def inspect(root: Path, interpreter: str, spec: tables.Environment) -> Environment:
     interpreter = _by_plain_path(Path(interpreter).absolute())
-    settings = {**DEFAULTS, **variables.inherited(), "PYTHONUNBUFFERED": "1"}
+    settings = {**DEFAULTS, **variables.inherited(), **TELEMETRY_OFF, "PYTHONUNBUFFERED": "1"}
     # Compilers call programs that their packages install, such as flatc and ninja.
     search_path = [str(Path(interpreter).parent), settings.get("PATH", os.defpath)]
     settings |= {"PATH": os.pathsep.join(search_path), **spec.variables}

@@ -26,6 +26,7 @@ class Part:
     unfinished: bool = False  # the compile ended inside it
     within: str = ""  # a part that takes this one with it when it is switched off
     one_fault: bool = False  # with this subject, all its kinds of failure have one cause
+    owner: str = ""  # what it is and whose, where several projects make up one compiler
 
 
 @dataclass(frozen=True)

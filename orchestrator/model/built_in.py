@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any, Literal
 
 START = "(start)"
 
@@ -12,10 +13,13 @@ START = "(start)"
 class BuiltIn:
     where: str  # its class, as module:name under worker.compilers
     stages: tuple[str, ...]  # those that run by default
-    keys: tuple[str, ...] = ()  # of a backend, which no other compiler takes
+    keys: tuple[str, ...] = ()  # of a backend, which only the compilers that list them take
     packages: tuple[str, ...] = ()  # that its scripts need, besides torch
     branches: dict[str, tuple[str, ...]] = field(default_factory=dict)  # where there is a choice
     used_by: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the stages that read a key
+    options: dict[str, dict[str, Any]] = field(default_factory=dict)  # each stage's, with types
+    cannot_end: tuple[str, ...] = ()  # the stages after which nothing can run
+    no_telemetry: dict[str, str] = field(default_factory=dict)  # a package, and its variable
 
     @property
     def order(self) -> dict[str, tuple[str, ...]]:
@@ -46,6 +50,7 @@ BUILT_IN = {
             **dict.fromkeys(("target", "opt_level", "options"), ("build", "optimize")),
         },
         branches={"import": ("optimize", "build")},
+        cannot_end=("import", "optimize"),
     ),
     "executorch": BuiltIn(
         "executorch.compiler:ExecuTorch",
@@ -62,4 +67,48 @@ BUILT_IN = {
             "partition": ("to_executorch",),
         },
     ),
+    "onnxruntime": BuiltIn(
+        "onnxruntime.compiler:OnnxRuntime",
+        ("export", "translate", "rewrite", "optimize", "session"),
+        keys=("provider",),
+        packages=("onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "onnxscript"),
+        used_by=dict.fromkeys(("options", "provider"), ("session",)),
+        branches={
+            "translate": ("rewrite", "quantize", "optimize", "session"),
+            "rewrite": ("quantize", "optimize", "session"),
+            "quantize": ("optimize", "session"),
+        },
+        options={
+            "translate": {"opset": int},
+            "quantize": {"dynamic": bool, "per_channel": bool, "calibration": int, "options": dict},
+            "optimize": {"level": Literal["basic", "extended", "all"]},
+            "session": {"provider_options": dict},
+        },
+        cannot_end=("translate", "rewrite", "quantize", "optimize"),
+        no_telemetry={"onnxruntime": "ORT_DISABLE_TELEMETRY"},
+    ),
+    "openvino": BuiltIn(
+        "openvino.compiler:OpenVino",
+        ("export", "translate", "transform", "compile"),
+        keys=("provider",),
+        packages=("openvino", "nncf"),
+        used_by=dict.fromkeys(("options", "provider"), ("compile",)),
+        branches={
+            START: ("export", "trace"),
+            "trace": ("translate",),
+            "transform": ("quantize", "save", "compile"),
+            "quantize": ("save", "compile"),
+            "save": ("compile",),
+        },
+        options={
+            "translate": {"open_sizes": bool},
+            "quantize": {"weights_only": bool, "calibration": int, "options": dict},
+            "save": {"compress_to_fp16": bool},
+        },
+        cannot_end=("trace", "translate", "transform", "quantize", "save"),
+        no_telemetry={"openvino": "OPENVINO_TELEMETRY_OPTOUT"},
+    ),
 }
+# Each is read as its package is imported, and must be "1" by then.
+NO_TELEMETRY = {k: v for x in BUILT_IN.values() for k, v in x.no_telemetry.items()}
+TELEMETRY_OFF = dict.fromkeys(NO_TELEMETRY.values(), "1")

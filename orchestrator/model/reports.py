@@ -111,6 +111,7 @@ class Report:
     planted: int | None = None  # at how many places an injection found its operator
     gradients: bool = False  # they were judged, so a script must ask for them too
     methods: bool = False  # its calls name methods
+    built: str = ""  # the kind of file that its get_artifact() gave
     seconds: float = 0.0
     log: str = ""
     notes: list[str] = field(default_factory=list)

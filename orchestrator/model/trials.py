@@ -70,6 +70,7 @@ class Backend:
     opt_level: int | None = None
     target: str | dict[str, Any] = "llvm"
     passes: tuple[str, ...] | None = None
+    provider: str | None = None
     disable: tuple[str, ...] = ()
     cores: int = 1  # that are idle, and that this compile may keep busy
     traced: bool = False  # report the parts that touch the graph
@@ -156,6 +157,8 @@ class Variation:
 
     moved: tuple[str, ...] = ()  # the names of constant weights
     signed: tuple[int, ...] = ()  # the inputs that get both signs, by their place among tensors
+    resized: tuple[tuple[int, int, int], ...] = ()  # an input's place, an axis and its new size
+    rebuilt: bool = False  # the model is exported afresh, in place of the case's built file
 
 
 @dataclass(frozen=True)

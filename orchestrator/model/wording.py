@@ -58,6 +58,8 @@ class Wording:
     fallbacks: tuple[str, ...] = ()
     # The name of a root cause's class, and the name that a script prints in its place.
     printed_as: tuple[tuple[str, str], ...] = ()
+    # What stands before the reason in an error's text, and says nothing of it.
+    preambles: tuple[str, ...] = ()
 
     def __add__(self, other: Wording) -> Wording:
         return Wording(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))

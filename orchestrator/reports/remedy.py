@@ -45,7 +45,12 @@ class Remedy:
 
     @property
     def headline(self) -> str:
-        return one_line(f"{self.label}: {', '.join(self.places)}", 1000) if self.parts else ""
+        named = ", ".join([*self.places, self.owners] if self.owners else self.places)
+        return one_line(f"{self.label}: {named}", 1000) if self.parts else ""
+
+    @property
+    def owners(self) -> str:
+        return " and ".join(dict.fromkeys(part.owner for part in self.parts if part.owner))
 
     def lines(self) -> Iterator[str]:
         if self.parts:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ValidationError, ValidationInfo, field_validator
+from pydantic import BeforeValidator, ValidationError, ValidationInfo, create_model, field_validator
 
 from orchestrator.model.built_in import BUILT_IN, START, BuiltIn
 from orchestrator.model.errors import no_such
@@ -15,7 +16,6 @@ from orchestrator.spec.tables import Backend, Stage, StageChecks
 from orchestrator.spec.values import IMPORTABLE, Importable, Positive, Strings, Table, listed
 
 OTHER_TORCH_BACKEND = BuiltIn("", ("dynamo", "backend"))
-CANNOT_RUN = {"import", "optimize"}
 NEED_EDGE = {"partition", "to_executorch"}
 MAKE_EDGE = {"to_edge", "to_edge_transform_and_lower"}
 
@@ -105,7 +105,17 @@ def options_of(backend: Backend, stage: Stage) -> dict[str, Any]:
     given = stage.model_extra or {}
     if stage.function or backend.compiler not in BUILT_IN:
         return given
-    return OPTIONS.get(stage.name, NoOptions).model_validate(given).model_dump(exclude_none=True)
+    table = _options_table(backend.compiler, stage.name)
+    return table.model_validate(given).model_dump(exclude_none=True)
+
+
+@cache
+def _options_table(compiler: str, stage: str) -> type[Table]:
+    if (types := BUILT_IN[compiler].options.get(stage)) is None:
+        return OPTIONS.get(stage, NoOptions)
+    checked: dict[Any, Any] = {int: Positive, dict: dict[str, Any]}
+    fields: Any = {name: (checked.get(kind, kind) | None, None) for name, kind in types.items()}
+    return create_model(stage, __base__=Table, **fields)
 
 
 def check_compiler(backend: Backend) -> Iterator[Problem]:
@@ -114,10 +124,11 @@ def check_compiler(backend: Backend) -> Iterator[Problem]:
         yield Problem(("compiler",), f'{text} One of your own is "module:function".')
         return
     yield from check_device(backend)
-    for compiler, built_in in BUILT_IN.items():
-        for name in built_in.keys:
-            if name in backend.model_fields_set and backend.compiler != compiler:
-                yield Problem((name,), f'only the compiler "{compiler}" takes this key')
+    for name in sorted(backend.model_fields_set):
+        takers = [compiler for compiler, built_in in BUILT_IN.items() if name in built_in.keys]
+        if takers and backend.compiler not in takers:
+            named = " or ".join(f'"{compiler}"' for compiler in takers)
+            yield Problem((name,), f"only the compiler {named} takes this key")
     if backend.compiler == "executorch" and backend.options:
         yield Problem(("options",), "executorch takes its options on its stages")
     if backend.stages == []:
@@ -136,8 +147,8 @@ def _check_keys_are_used(backend: Backend, stages: list[Stage]) -> Iterator[Prob
 
 
 def _check_order(backend: Backend, stages: list[Stage]) -> Iterator[Problem]:
-    order = (_built_in(backend) or OTHER_TORCH_BACKEND).order
-    previous, has_edge = START, False
+    built_in = _built_in(backend) or OTHER_TORCH_BACKEND
+    order, previous, has_edge = built_in.order, START, False
     for index, stage in enumerate(stages):
         allowed = [name for name in order[previous] if has_edge or name not in NEED_EDGE]
         if stage.name not in allowed:
@@ -151,8 +162,9 @@ def _check_order(backend: Backend, stages: list[Stage]) -> Iterator[Problem]:
             yield Problem(("stages", index), f"{text} After {previous} may come: {options}")
             return
         previous, has_edge = stage.name, has_edge or stage.name in MAKE_EDGE
-    if previous in CANNOT_RUN:
-        yield Problem(("stages",), f'nothing can run after "{previous}". End with "build"')
+    if previous in built_in.cannot_end:
+        text = f'nothing can run after "{previous}". End with "{built_in.stages[-1]}"'
+        yield Problem(("stages",), text)
     if previous not in ("to_executorch", "serialize"):
         if backend.runner:
             yield Problem(("runner",), 'a runner needs a .pte file. End with "serialize"')
@@ -174,6 +186,6 @@ def _check_options(backend: Backend, stages: list[Stage]) -> Iterator[Problem]:
         try:
             options_of(backend, stage)
         except ValidationError as error:
-            table = OPTIONS.get(stage.name, NoOptions)
+            table = _options_table(backend.compiler, stage.name)
             for problem in explain(error, table, also_valid=Stage.model_fields):
                 yield problem.under("stages", index)

@@ -135,11 +135,9 @@ class Settings(Table):
 
 class Backend(Settings):
     environment: str | None = key("Where it runs. May be left out if there is only one.")
-    compiler: str = key("inductor, aoti, executorch, tvm or module:function.", ...)
+    compiler: str = key("A built-in compiler's name, or module:function.", ...)
     stages: Stages | None = key("Its stages in order, by name or as tables.")
-    options: dict[str, Any] = key(
-        "Inductor options, TVM pass options or a function's keywords.", {}
-    )
+    options: dict[str, Any] = key("The compiler's own options, or a function's keywords.", {})
     reference: str | None = key("A backend to compare with in place of eager PyTorch.")
     device: str = key('"cpu", "cuda" or "cuda:N".', "cpu", pattern=r"^[a-z]+(:\d+)?$")
     required: bool = key("An absent device is an error, not a skip.", False)
@@ -151,6 +149,7 @@ class Backend(Settings):
     dynamic: bool | None = key("inductor: as in torch.compile.")
     torch_backend: str | None = key("inductor: another torch.compile backend, or module:function.")
     runner: Importable | None = key("executorch: takes the .pte path and returns a callable.")
+    provider: str | None = key("onnxruntime: the execution provider. openvino: the device.")
     opt_level: Literal[0, 1, 2, 3, 4] | None = key("tvm: the optimisation level.")
     target: str | dict[str, Any] = key("tvm: the target.", "llvm")
     passes: Strings | None = key("tvm: Relax passes to run in place of the level's own.")

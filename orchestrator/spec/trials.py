@@ -28,7 +28,7 @@ SCALARS = {
 }
 BACKEND_KEYS = {
     *("compiler", "options", "device", "required", "threads", "runner", "isolation"),
-    *("fullgraph", "dynamic", "torch_backend", "opt_level", "target"),
+    *("fullgraph", "dynamic", "torch_backend", "opt_level", "target", "provider"),
 }
 
 

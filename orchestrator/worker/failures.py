@@ -31,6 +31,7 @@ WORDING = sum(
 )
 NATIVE_CAUSES = (r"what\(\)", "Assertion ", ": error: ", *WORDING.native_causes)
 NATIVE_CAUSE = re.compile(rf"^.*(?:{'|'.join(NATIVE_CAUSES)}).*$", re.MULTILINE)
+PREAMBLE = re.compile(rf"\A(?:(?:{'|'.join(WORDING.preambles)})\s*)+(?=\S)")
 
 
 class Failed(Exception):
@@ -121,7 +122,7 @@ def _listed(error: BaseException) -> str:
 
 
 def _headline(error: BaseException) -> str:
-    first, _, rest = str(error).strip().partition("\n")
+    first, _, rest = PREAMBLE.sub("", str(error).strip()).partition("\n")
     if isinstance(error, subprocess.CalledProcessError):
         # The command line is long and says nothing. What the program printed does.
         program = error.cmd if isinstance(error.cmd, str) else os.path.basename(error.cmd[0])

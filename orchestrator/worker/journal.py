@@ -90,6 +90,7 @@ class Journal:
         (self.folder / "gradients").touch()
 
     def note_variation(self, variation: Variation) -> None:
+        self.report.variation = variation
         save(self.folder / VARIATION, variation)
 
     def close(self) -> None:

@@ -52,7 +52,7 @@ def _needed(trial: Trial) -> dict[str, str]:
 
 def _broken_limits(examination: Examination, explains: bool) -> Failure | None:
     trial, report, needed = examination.trial, examination.report, _needed(examination.trial)
-    is_quantized = examination.compiler.reference is not None
+    is_quantized = examination.compiler.reference is not None or examination.compiler.loss
     if trial.job is Job.PROBE or trial.fault or not (needed or is_quantized):
         return None
     examination.journal.position = (0, 0)

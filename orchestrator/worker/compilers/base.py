@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 from orchestrator import diagnostics
@@ -11,6 +12,7 @@ from orchestrator.model import health, picture
 from orchestrator.model.reports import Kind
 from orchestrator.model.requests import DUMPS
 from orchestrator.model.trials import Backend, Checks, Fault, Promise, Stage
+from orchestrator.worker.compilers import built
 from orchestrator.worker.compilers.checks import only_the_broken_check
 from orchestrator.worker.compilers.graphs import picture_nodes
 from orchestrator.worker.compilers.names import missing_name, unknown
@@ -20,9 +22,25 @@ from orchestrator.worker.failures import Failed
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.literals import call
 from orchestrator.worker.portable import inspection
-from orchestrator.worker.portable.case import Case
+from orchestrator.worker.portable.case import Call, Case
 
 Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The model on each side of a step that gives up precision on purpose, such as quantizing."""
+
+    after: Function
+    before: Function | None = None  # None for a file that came quantized
+
+
+@dataclass(frozen=True)
+class OpenSizes:
+    """The sizes that a compiled model does not fix."""
+
+    axes: dict[tuple[int, int], str]  # an input's place among the leaves and an axis, with its name
+    bounds: frozenset[int] = frozenset()  # at which some range that it was exported for ends
 
 
 class Compiler:
@@ -35,6 +53,9 @@ class Compiler:
     has_eager_stream: ClassVar[bool] = False
     compiles_on_first_call: ClassVar[bool] = False
     late_imports: ClassVar[tuple[str, ...]] = ()  # that its first compile would pay for
+    takes_arrays: ClassVar[bool] = False  # of NumPy, in place of tensors
+    # For each kind of built file that it runs, the stages that the file stands for.
+    runs_files: ClassVar[dict[str, tuple[str, ...]]] = {}
     planting_class: ClassVar[type[Planting]] = Planting
 
     def __init__(self, backend: Backend, fault: Fault | None = None) -> None:
@@ -44,6 +65,8 @@ class Compiler:
         self.planting = self.planting_class(fault, backend) if fault else None
         self.planted = self.planting.planted if self.planting else None
         self.reference: Function | None = None  # takes eager's place, as a quantized graph does
+        self.loss: Loss | None = None
+        self.file: Path | None = None  # the case's get_artifact(), once it is accepted
         self.bare: Function | None = None  # what `compile` made, without the gate's wrapping
         self.artifacts: dict[str, Any] = {}  # by stage
 
@@ -55,7 +78,8 @@ class Compiler:
     def settings(backend: Backend) -> list[Any]:
         """What tells a wrong result from its like on another backend. Bug ids hold its repr."""
         stages = [(x.function, x.options) for x in backend.stages if x.function or x.options]
-        return [backend.options, stages, backend.runner, backend.torch_backend, backend.device]
+        device = backend.provider or backend.device
+        return [backend.options, stages, backend.runner, backend.torch_backend, device]
 
     def mark_dynamic(self, tensor: Any, axis: int) -> None:
         """Tells a compiler that compiles on its first call that this size will vary."""
@@ -74,6 +98,21 @@ class Compiler:
     def reuses_outputs(self) -> bool:
         """Whether a call overwrites what the last one returned, by design."""
         return False
+
+    def accept(self, file: Path, journal: Journal) -> None:
+        """Takes a file that was built elsewhere, or raises ValueError."""
+        kind = built.kind_of(file)
+        checked = [stage.name for stage in self.stages if self.checks_of(stage)]
+        built.require_fit(kind, self.runs_files, self.backend.compiler, self.stages, checked)
+        self.file, journal.report.built = file, kind
+
+    def open_sizes(self) -> OpenSizes:
+        """After `compile`. Only a compiler that may run a size without a guard need tell."""
+        return OpenSizes({})
+
+    def guard_against(self, call: Call) -> str | None:
+        """Why torch.export's program would refuse the call, if it would."""
+        return None
 
     def compile(self, case: Case, model: Any, journal: Journal, eager_stream: bool) -> Function:
         raise NotImplementedError

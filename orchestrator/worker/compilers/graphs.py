@@ -30,6 +30,8 @@ def type_text(value: Any) -> str:
 
 def picture_nodes(artifact: Any) -> list[Node]:
     """Empty for an artifact that has no graph."""
+    if hasattr(artifact, "listing"):
+        return [Node(*row[:5]) for row in artifact.listing()]
     if hasattr(artifact, "script"):
         return _relax_nodes(artifact.script())
     return [

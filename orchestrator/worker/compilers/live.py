@@ -17,7 +17,7 @@ from orchestrator.worker.compilers.script import Script, Traits
 from orchestrator.worker.failures import SCRIPT_FILE
 
 # The lines are those that the script of the unreduced case has.
-ANY_MODEL = Traits(True, True, True, True, True, original=True)
+ANY_MODEL = Traits(True, True, True, True, True, original=True, special_values=True)
 NO_FAILURE = Failure(Signature("infrastructure", None, ""), "")
 _NUMBERS = itertools.count(1)
 
@@ -41,8 +41,15 @@ class LiveScript(Script):
         exec(compile(source, self.file, "exec"), self.variables)
         return self.variables.get(self.artifact)
 
+    def value_of(self, expression: str) -> Any:
+        self.run()
+        return eval(expression, self.variables)
+
     def given(self, name: str, expression: str, in_gate: Callable[[], Any]) -> None:
         self.variables[name] = in_gate()
+
+    def quote(self, *functions: Callable[..., Any]) -> None:
+        self.variables |= {function.__name__: function for function in functions}
 
     def finish(self, expression: str) -> None:
         self.assign("result", expression)

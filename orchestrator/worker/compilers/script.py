@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from keyword import iskeyword
 from typing import Any, ClassVar
@@ -19,7 +20,11 @@ VARIABLES = (
     " layout loaded main method model module mutated package packed partitioner partitioners"
     " passes path prepared program recorder reference relax result run signature state tensors"
     " to_torch watched watcher structure calls_of cache outline calibration calls keep_in_float"
+    " decoder feeds frontend like names nncf options ort ov runtime session table places original"
+    " example output reader request scratch target versions eager"
 )
+
+Patch = tuple[str, str, str]  # an owner, its attribute and a stand-in, as a script names them
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Traits:
     calibration: bool = False  # the script has get_calibration()
     sequence: bool = False  # the script has get_calls() in place of get_inputs()
     methods: bool = False  # the original case has get_methods()
+    special_values: bool = False  # an input or an output that is no tensor of a dtype of NumPy's
+    built: str = ""  # the kind of file that the original case's get_artifact() gives
 
 
 @dataclass
@@ -67,12 +74,36 @@ class Script:
         """A variable for which the gate has a value of its own, such as a scratch file."""
         self.add(f"{name} = {expression}")
 
+    def quote(self, *functions: Callable[..., Any]) -> None:
+        """Defines functions of regress in the script. They need only what it imports."""
+        for function in functions:
+            if not any(line.startswith(f"def {function.__name__}(") for line in self.lines):
+                self.add("", *inspect.getsource(function).splitlines(), "")
+
     def finish(self, expression: str) -> None:
         self.add(f"return {expression}")
 
     def watched(self, watcher: Callable[[Any], Any]) -> AbstractContextManager[None]:
         """The gate runs the block's lines inside the context `watcher(script)`."""
         return nullcontext()
+
+    @contextmanager
+    def patched(self, patches: Sequence[Patch]) -> Iterator[None]:
+        """For the lines that the block adds, and no longer: a reference may be compiled next."""
+        start = len(self.lines)
+        yield
+        if not (patches and self.lines[start:]):
+            return
+        self.use("unittest", "mock")
+        made = [
+            call("mock.patch.object", owner, literal(name), new) for owner, name, new in patches
+        ]
+        header = ["with (", *(f"    {patch}," for patch in made), "):"]
+        body = [f"    {line}".rstrip() for line in self.lines[start:]]
+        self.lines[start:] = (header if made[1:] else [f"with {made[0]}:"]) + body
+
+    def patch_for_good(self, patches: Sequence[Patch]) -> None:
+        self.add(*(f"{owner}.{name} = {new}" for owner, name, new in patches))
 
     def use(self, module: str, *names: str) -> None:
         self.imports.append(f"from {module} import {', '.join(names)}")

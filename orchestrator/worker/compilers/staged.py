@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import re
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.utils import _pytree as pytree
 
 from orchestrator.model.fingerprint import HINT
 from orchestrator.model.trials import Stage
-from orchestrator.worker.compilers.base import Compiler, Function
+from orchestrator.worker.compilers import built
+from orchestrator.worker.compilers.base import Compiler, Function, OpenSizes
 from orchestrator.worker.compilers.live import ANY_MODEL, LiveScript
 from orchestrator.worker.compilers.names import resolve
 from orchestrator.worker.compilers.planting import Definition
@@ -43,6 +45,8 @@ class StagedCompiler(Compiler):
     """The stage `name` is the lines that the method `define_name` adds to a script."""
 
     is_flat = False  # known once `define_call` has run
+    runs_files: ClassVar[dict[str, tuple[str, ...]]] = {built.PROGRAM: ("export",)}
+    exported: Any = None  # in the gate, if a stage exports
 
     def compile(self, case: Case, model: Any, journal: Journal, eager_stream: bool) -> Function:
         self.case, self.journal, self.eager_stream = case, journal, eager_stream
@@ -52,8 +56,11 @@ class StagedCompiler(Compiler):
         with journal.step("load", "parse"):
             register_dataclasses(journal.expected.classes)
             (inputs, keywords), shapes = case.example()
-        traits = replace(ANY_MODEL, methods=case.has_methods)
-        script = LiveScript(
+            if case.has_artifact and not self.file:
+                self.accept(case.artifact(), journal)
+        kind = built.kind_of(self.file) if self.file else ""
+        traits = replace(ANY_MODEL, methods=case.has_methods, built=kind)
+        self.live = script = LiveScript(
             traits, case=case, model=model, inputs=inputs, keywords=keywords, dynamic_shapes=shapes
         )
         self.define_start(script)
@@ -62,7 +69,51 @@ class StagedCompiler(Compiler):
         with self.compiling():
             self._define_all(script)
             self.bare = compiled = script.run()
-        return _structured(compiled, self.exported, self.example) if self.is_flat else compiled
+        return self.structured(compiled) if self.is_flat else compiled
+
+    def structured(self, run: Function) -> Function:
+        """One that returns what the model does, from one that returns a flat list."""
+        if self.exported is None:
+            taken, made = map(
+                pytree.tree_structure, (tuple(self.example), self.live.variables["output"])
+            )
+        else:
+            taken, made = self.exported.call_spec
+
+        def compiled(*args: Any, **kwargs: Any) -> Any:
+            flat_inputs(taken, self.example, Call(args, kwargs))  # refuses what would be misread
+            outputs = run(*args, **kwargs)
+            # A wrong count is left as it is, for the judge to report.
+            return made.unflatten(outputs) if len(outputs) == made.num_leaves else outputs
+
+        return compiled
+
+    def open_sizes(self) -> OpenSizes:
+        """A built file does not say what it was exported for, so the case does."""
+        if not self.file:
+            return OpenSizes({})
+        places = {id(x): place for place, x in enumerate(pytree.tree_leaves(self.example))}
+        axes, bounds = {}, set[int]()
+        for x, axis, dim in self.case.dynamic_dimensions(
+            self.live.variables["model"], self.example
+        ):
+            axes[places[id(x)], axis] = getattr(dim, "__name__", "")
+            ends = getattr(dim, "min", None), getattr(dim, "max", None)
+            bounds |= {end for end in ends if isinstance(end, int)}
+        return OpenSizes(axes, frozenset(bounds))
+
+    def guard_against(self, call: Call) -> str | None:
+        try:
+            if not hasattr(self, "_guarded"):
+                example, shapes = self.case.example()
+                self._guarded = torch.export.export(
+                    self.case.model(), *example, dynamic_shapes=shapes
+                ).module()
+            with torch.no_grad():
+                copy.deepcopy(call).on(self._guarded)
+        except Exception as error:
+            return str(error).strip().partition("\n")[0]
+        return None
 
     def write(self, script: Script, eager_stream: bool) -> None:
         self.eager_stream = eager_stream
@@ -83,16 +134,22 @@ class StagedCompiler(Compiler):
 
     def define_stages(self, script: Script) -> None:
         lowering = next((x for x in self.running if x.name not in BEFORE_LOWERING), None)
-        for stage in self.running:
+        replaced = [
+            x for x in self.running if x.name in self.runs_files.get(script.traits.built, ())
+        ]
+        for stage in (x for x in self.running if x not in replaced[:-1]):
             define: Definition = partial(self.define_stage, stage)
+            if stage in replaced:
+                define = self._define_file
             if self.planting and stage is lowering:
                 define = self.planting.around_stage(define)
             with script.watched(partial(self._in_stage, stage)):
                 define(script)
-            script.add(*self.check_line(script, stage, script.artifact))
+            if self.check_line(script, stage):
+                script.add(*self.check_line(script, stage, self.shown(stage, script)))
             # The script of a broken budget measures these.
             if script.failure.signature.cause in ("budgets.bytes", "budgets.memory"):
-                script.add(f"ARTIFACTS.append({script.artifact})")
+                script.add(f"ARTIFACTS.append({self.shown(stage, script)})")
         if self.planting and not (lowering or self.backend.stop):
             self.planting.plant(script)
 
@@ -104,6 +161,13 @@ class StagedCompiler(Compiler):
         named = [f"{k}={v}" for k, v in named_by(resolve(stage.function), offered).items()]
         line = call(script.use_own(stage.function), script.artifact, *named, **stage.options)
         script.assign(self.variable_after(stage.name, script), line)
+
+    def define_file(self, script: Script) -> None:
+        """Makes, of the built file `path`, what the stages that it stands for would have made."""
+
+    def shown(self, stage: Stage, script: Script) -> str:
+        """An expression for what the stage's checks, dumps and figures look at."""
+        return script.artifact
 
     def define_export(self, script: Script, strict: bool = False) -> None:
         arguments = ["model", "inputs"]
@@ -155,6 +219,15 @@ class StagedCompiler(Compiler):
             raise Failed.because("infrastructure", stage.name, message)
         super().inspect(stage, artifact, journal)
 
+    def _define_file(self, script: Script) -> None:
+        script.needs_project = True
+        script.given("path", "case.artifact()", lambda: self.file)
+        if script.traits.built == built.PROGRAM:
+            script.assign("exported", "torch.export.load(path)")
+            return
+        script.artifact = "path"
+        self.define_file(script)
+
     def _define_all(self, script: Script) -> None:
         self.define_stages(script)
         if isinstance(script, LiveScript):
@@ -170,10 +243,10 @@ class StagedCompiler(Compiler):
         self.before_stage(stage)
         yield
         artifact = script.variables[script.artifact]
-        if stage.name == "export":
+        if stage.name == "export" and script.artifact != "path":
             self.exported = artifact
         self.after_stage(stage, script, artifact)
-        self.inspect(stage, artifact, self.journal)
+        self.inspect(stage, script.value_of(self.shown(stage, script)), self.journal)
 
 
 def _cannot_be_checked(artifact: Any, keys: Set[str]) -> str | None:
@@ -203,20 +276,10 @@ def named_by(function: Function, offered: dict[str, Any]) -> dict[str, Any]:
     return {x.name: offered[x.name] for x in parameters if x.name in offered}
 
 
-def flat_inputs(exported: Any, example: Call, given: Call) -> list[Any]:
-    """In the order of the exported program, whatever the order of the keywords."""
+def flat_inputs(expected: Any, example: Call, given: Call) -> list[Any]:
+    """In the order of the structure `expected`, whatever the order of the keywords."""
     ordered = {name: given.kwargs[name] for name in example.kwargs if name in given.kwargs}
     leaves, structure = pytree.tree_flatten((given.args, ordered | given.kwargs))
-    if structure != (expected := exported.call_spec.in_spec):
+    if structure != expected:
         raise TypeError(f"the inputs are {structure}, but the program takes {expected}")
     return list(leaves)
-
-
-def _structured(run: Function, exported: torch.export.ExportedProgram, example: Call) -> Function:
-    def compiled(*args: Any, **kwargs: Any) -> Any:
-        flat_inputs(exported, example, Call(args, kwargs))  # refuses what the lines would misread
-        outputs, structure = run(*args, **kwargs), exported.call_spec.out_spec
-        # A wrong count is left as it is, for the judge to report.
-        return structure.unflatten(outputs) if len(outputs) == structure.num_leaves else outputs
-
-    return compiled

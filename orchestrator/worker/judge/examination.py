@@ -22,6 +22,7 @@ from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge import blind_spots
 from orchestrator.worker.judge.aspects.errors import RAISES
 from orchestrator.worker.judge.compare import Comparison
+from orchestrator.worker.judge.loss import lossy_twin
 from orchestrator.worker.judge.observe import (
     OWN_BACKWARD,
     Observation,
@@ -35,7 +36,7 @@ from orchestrator.worker.judge.reference import Made, Reference, seed_call
 from orchestrator.worker.judge.same_draws import draws_as_eager
 from orchestrator.worker.judge.verdict import wrong_result
 from orchestrator.worker.portable.case import NO_AUTOGRAD, Call, Case
-from orchestrator.worker.portable.unseen import SIGNED, UNSEEN_RUNS
+from orchestrator.worker.portable.unseen import RESIZED, SIGNED, UNSEEN_RUNS
 
 IMPORTING = "import_compiler"
 PROVES_NOTHING = (
@@ -58,6 +59,8 @@ class Examination:
             self.shares_model = self.spare_models[0] is self.spare_models[1]
             self.first_calls = self.case.calls()
             gradients = wants_gradients(self.first_calls[0], trial.training)
+            if self.case.has_artifact:
+                self.compiler.accept(self.case.artifact(), journal)
         self.compiler.refuse_unknown_parts()
         waived = {"survival": False} if self.compiler.reuses_outputs() else {}
         self.aspects = judged_aspects(self.compiler.promises(), waived | trial.backend.promises)
@@ -83,6 +86,8 @@ class Examination:
         self.has_ended = False  # an error came after a wrong result
         self.first: Reference | None = None  # of run 0. The others would each keep a model alive
         self.expected: list[Run] = []  # what eager gave, for each reference
+        self.hints: list[str] = []  # to follow the message of a wrong result
+        self.changes_state = False  # eager did
         self.has_effects = False  # eager changed its inputs or its state
 
     def run(self) -> None:
@@ -97,6 +102,8 @@ class Examination:
                 self.compiler.after_runs(self.journal)
                 if self.trial.variation.signed:
                     self.judge_signed()
+                if self.trial.variation.resized:
+                    self.judge_runs((RESIZED,))
         finally:
             if planted := self.compiler.planted:
                 self.report.planted = planted.sites
@@ -111,7 +118,8 @@ class Examination:
             self.caveat("no second input gave another result, so a constant would have passed")
         if self.found:
             self.journal.position = self.found[0].run, self.found[0].call
-            return wrong_result(self.found, self.outputs, self.case.has_sequence).failure
+            wrong = wrong_result(self.found, self.outputs, self.case.has_sequence).failure
+            return replace(wrong, message="".join([wrong.message, *self.hints]))
         self.journal.position = (0, 0)
         result = blind_spots.proves_nothing(seen)
         if result and not (self.has_effects or self.trial.trivial_reference):
@@ -160,6 +168,7 @@ class Examination:
     def _judge(self, eager: Reference) -> None:
         self.first = self.first if self.expected else eager
         self.expected.append(eager.observations)
+        self.changes_state |= eager.changes_state
         self.has_effects |= eager.changes_state or eager.changes_inputs
         random = self._hold_to(eager, eager_stream=False)
         if random and self.compiler.has_eager_stream and not self.judge_by:
@@ -239,6 +248,7 @@ class Examination:
             self.compiled[eager_stream] = function, model, compiler
         function, model, compiler = self.compiled[eager_stream]
         oracle = self._quantized(eager, compiler) if compiler.reference else eager
+        oracle.lossy = lossy_twin(compiler.loss, self.case, self.trial)
         expected = self._other_backend(eager) if self.judge_by else oracle.observations
         with journal.step("load", "parse"):
             calls = eager.calls()

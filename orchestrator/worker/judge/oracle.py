@@ -21,6 +21,7 @@ class Oracle:
     """Other runs of the reference, which may explain a difference. This one explains none."""
 
     sees_operators = False  # else `rounded` moves only what goes in
+    lossy: Any = None  # makes, of a model, one that is as far off as its compiler may be on purpose
 
     def rounded(self) -> Iterator[Run]:
         """A run as it is, and then runs with other roundings."""
@@ -60,7 +61,7 @@ def weigh(suspects: list[Suspect], oracle: Oracle) -> None:
 
 def _steps(suspects: list[Suspect], oracle: Oracle) -> None:
     runs = oracle.one_step_off()
-    for suspect in (x for x in suspects if runs and not x.is_exact):
+    for suspect in (x for x in suspects if runs and (oracle.lossy or not x.is_exact)):
         moves = [distance(value_at(run, suspect.key), suspect.expected) for run in runs]
         if (step := torch.stack(moves).nan_to_num(0, 0).amax(0)).any():
             suspect.count_steps(step)

@@ -114,6 +114,9 @@ class Reference(Oracle):
         return None
 
     def one_step_off(self) -> list[Run]:
+        if self.lossy:
+            function, model = self._model()
+            return [self._observe((self.lossy(function), model), self.calls())]
         if not quantization.is_quantized(self.made[0]):
             return []
         modules = (quantization.one_step_off(self.make()[0], sign) for sign in quantization.SIGNS)

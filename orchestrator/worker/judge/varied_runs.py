@@ -11,6 +11,7 @@ from orchestrator.model.trials import Variation
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.judge.domain import Domain
 from orchestrator.worker.judge.examination import Examination
+from orchestrator.worker.judge.other_sizes import judge_other_sizes
 from orchestrator.worker.judge.verdict import some_of
 from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED
 
@@ -31,6 +32,7 @@ def run_varied(examination: Examination) -> None:
         if varied.signed:
             with _unless_dropped(examination):
                 examination.judge_signed()
+        judge_other_sizes(examination, varied)
         if varied.moved:
             runs = (MOVED, MOVED_AND_SIGNED) if has_both and examination.has_one_call else (MOVED,)
             with _unless_dropped(examination), _with_moved(examination, varied.moved):
@@ -43,6 +45,10 @@ def _chosen(examination: Examination) -> tuple[Variation, bool]:
     assert first
     domain = Domain(first, examination.new_model)
     varied = domain.variation(inputs_too=examination.trial.unseen_inputs)
+    if examination.case.has_artifact:
+        # A file keeps its weights, and a quantized one is only meant for inputs like its own.
+        loss = examination.compiler.loss
+        return Variation(signed=() if loss and not loss.before else varied.signed), False
     if domain.left_out:
         names = some_of(domain.left_out)
         examination.note(f"not varied, since the model would leave its domain: {names}")

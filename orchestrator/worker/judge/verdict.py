@@ -8,12 +8,19 @@ from dataclasses import replace
 from orchestrator.model.mismatch import ON_EAGER_STREAM, Mismatch
 from orchestrator.model.reports import Failure, Signature
 from orchestrator.worker.failures import Failed
-from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED, SIGNED, UNSEEN_RUNS
+from orchestrator.worker.portable.unseen import (
+    MOVED,
+    MOVED_AND_SIGNED,
+    RESIZED,
+    SIGNED,
+    UNSEEN_RUNS,
+)
 
 MOST_NAMED, MOST_DETAILED = 3, 50
 # Differences that some programs can live with, by the promise that holds a compiler to them.
 ALONE = {"strides": "strides differ", "state": "the state differs", "types": "types differ"}
 VARIED = {
+    RESIZED: "at other sizes, ",
     SIGNED: "with inputs of both signs, ",
     MOVED: "with its constant weights moved, ",
     MOVED_AND_SIGNED: "with its constant weights moved and inputs of both signs, ",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import importlib.util
 import inspect
+import os
 import random
 import re
 import sys
@@ -76,6 +77,8 @@ class Case:
     autocast: str | None = None
     moved: tuple[str, ...] = ()  # the constant weights to move
     signed: tuple[int, ...] = ()  # the inputs that get both signs in a signed run
+    resized: tuple[tuple[int, int, int], ...] = ()  # the inputs' sizes in a resized run
+    rebuilt: bool = False  # leave get_artifact() aside
     _sequences: dict[int, list[Call]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -93,6 +96,20 @@ class Case:
     @property
     def has_methods(self) -> bool:
         return self.defines("get_methods")
+
+    @property
+    def has_artifact(self) -> bool:
+        return self.defines("get_artifact") and not self.rebuilt
+
+    def artifact(self) -> Path:
+        """A relative path starts from the current folder, or else from the case's."""
+        given = self._ask("get_artifact")
+        if not isinstance(given, str | os.PathLike):
+            raise TypeError(f"get_artifact() must give a path, and gives a {type(given).__name__}")
+        beside = Path(getattr(self.definitions, "__file__", "")).parent / given
+        if (path := next(filter(Path.is_file, [Path(given), beside]), None)) is None:
+            raise FileNotFoundError(f"get_artifact() names {given}, and there is no such file")
+        return path.absolute()
 
     def defines(self, name: str) -> bool:
         return hasattr(self.definitions, name)

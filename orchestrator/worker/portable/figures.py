@@ -39,6 +39,8 @@ def figures_of(artifacts: Sequence[Any], compiled: Any, link: bool = True) -> di
         elif isinstance(artifact, list) and artifact and isinstance(artifact[0], str):
             calls = (code.partition("def call(")[2].partition("\ndef ")[0] for code in artifact)
             found["kernels"] = sum(len(KERNEL_CALL.findall(text)) for text in calls)
+        elif hasattr(artifact, "figures"):
+            found |= artifact.figures()
         if (size := _size(artifact, link)) is not None:
             found["bytes"] = size
     for artifact in (*artifacts, compiled):

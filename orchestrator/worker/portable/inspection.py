@@ -62,6 +62,8 @@ def bytes_of(artifact: Any) -> bytes:
             return Path(folder, "library.so").read_bytes()
     if hasattr(artifact, "SerializeToString"):
         return bytes(artifact.SerializeToString())
+    if hasattr(artifact, "as_file"):
+        return bytes(artifact.as_file())
     artifact = getattr(artifact, "buffer", artifact)
     if isinstance(artifact, Path):
         return artifact.read_bytes()
@@ -70,6 +72,8 @@ def bytes_of(artifact: Any) -> bytes:
 
 def size_of(artifact: Any) -> int:
     """In bytes. A graph has none of its own, so its text and its weights stand for them."""
+    if hasattr(artifact, "stored_bytes"):
+        return int(artifact.stored_bytes())
     size = len(bytes_of(artifact))
     if hasattr(artifact, "buffer") or not modules_of(artifact):
         return size

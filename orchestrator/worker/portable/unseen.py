@@ -21,6 +21,7 @@ SCALED, ROLLED, DRAWN = -1, -2, -3  # the floats' size; the order of all that is
 UNSEEN_RUNS = SCALED, ROLLED, DRAWN
 # The varied runs: with inputs of both signs, with constant weights moved, and with both.
 SIGNED, MOVED, MOVED_AND_SIGNED = -4, -5, -6
+RESIZED = -7  # the example at other sizes
 SCALE = 0.75  # keeps signs, order, ties, definiteness and the range of a probability
 
 
@@ -30,6 +31,8 @@ def calls_of(case: Any, run: int) -> list[Any]:
         return list(case.calls(max(run, 0)))
     if run in (SIGNED, MOVED_AND_SIGNED):
         return [_with_both_signs(call, case.signed) for call in case.calls(0)]
+    if run == RESIZED:
+        return [resized(case.example()[0], case.resized)]
     (example,), (call,) = case.calls(0), case.calls(run)
     old, new = _leaves(example), _leaves(call)
     if list(map(_form, old)) != list(map(_form, new)):
@@ -53,6 +56,17 @@ def calls_up_to(case: Any, run: int, index: int) -> list[Any]:
     """All that a model met up to this call. A single call follows the example."""
     calls = calls_of(case, run)
     return case.calls(0) + calls if len(calls) == 1 else calls[: index + 1]
+
+
+def resized(call: Any, sizes: tuple[tuple[int, int, int], ...]) -> Any:
+    """Repeating the values that are there keeps token ids and masks valid."""
+    leaves, structure = pytree.tree_flatten(call)
+    for place, axis, size in sizes:
+        # A reduction may have cut the input.
+        if place < len(leaves) and torch.is_tensor(x := leaves[place]) and axis < x.dim():
+            chosen = torch.arange(size, device=x.device) % x.shape[axis]
+            leaves[place] = x.detach().index_select(axis, chosen)
+    return structure.unflatten(leaves)
 
 
 def _with_both_signs(call: Any, places: tuple[int, ...]) -> Any:

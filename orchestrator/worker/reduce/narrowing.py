@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from orchestrator.model.requests import Reduce
 from orchestrator.model.trials import Job, Variation
-from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED, SIGNED
+from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED, RESIZED, SIGNED
 
 
 def for_reduction(request: Reduce) -> Reduce:
@@ -16,13 +16,14 @@ def for_reduction(request: Reduce) -> Reduce:
     run, variation = {
         SIGNED: (SIGNED, Variation(signed=varied.signed)),
         MOVED: (0, Variation(moved=varied.moved)),
-        MOVED_AND_SIGNED: (SIGNED, varied),
+        MOVED_AND_SIGNED: (SIGNED, Variation(varied.moved, varied.signed)),
+        RESIZED: (RESIZED, Variation(resized=varied.resized)),
     }.get(failure.run, (failure.run, Variation()))
     trial = replace(
         request.trial,
         job=Job.PROBE_LOSS if failure.is_of_evaluation else Job.PROBE,
         varied_runs=False,
-        variation=variation,
+        variation=replace(variation, rebuilt=varied.rebuilt),
         trivial_reference=True,
     )
     report = replace(request.report, failure=replace(failure, run=run))

@@ -6,6 +6,7 @@ import sys
 import textwrap
 from collections.abc import Collection, Iterable
 
+from orchestrator.model.built_in import NO_TELEMETRY
 from orchestrator.worker.literals import literal
 
 LOCAL = "local"  # the folder of a bundle that holds the project's own files
@@ -32,9 +33,17 @@ def docstring(title: str, message: str) -> str:
     return textwrap.fill(f'"""{safe}"""', LINE_LENGTH, break_long_words=False)
 
 
+def _telemetry_switches(imports: Iterable[str]) -> list[str]:
+    """Also of a package that the script reaches through the case or a compiler of the user's."""
+    named = {line.split()[1].partition(".")[0] for line in imports}
+    return [name for x, name in NO_TELEMETRY.items() if x in named or x in sys.modules]
+
+
 def import_block(imports: Iterable[str], search_path: list[str], local: Collection[str]) -> str:
     """`local` names the modules that are found only through `search_path`."""
     imports = {*imports, *(("import sys", "from pathlib import Path") if search_path else ())}
+    if switches := _telemetry_switches(imports):
+        imports.add("import os")
     future = sorted(line for line in imports if line.startswith("from __future__ "))
     groups: list[list[str]] = [[], [], []]
     for line in sorted(imports - set(future), key=lambda line: (line.startswith("from"), line)):
@@ -43,6 +52,7 @@ def import_block(imports: Iterable[str], search_path: list[str], local: Collecti
     if search_path:
         folders = ", ".join(f"str(HERE / {literal(folder)})" for folder in search_path)
         groups.insert(2, ["HERE = Path(__file__).resolve().parent", f"sys.path[1:1] = [{folders}]"])
+    groups.insert(1, [f'os.environ["{name}"] = "1"' for name in switches])
     return "\n\n".join("\n".join(group) for group in (future, *groups) if group)
 
 

@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from executorch import exir
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch.utils import _pytree as pytree
 
+from orchestrator.model.built_in import BUILT_IN
 from orchestrator.model.requests import DUMPS
 from orchestrator.model.trials import Stage
 from orchestrator.worker.compilers.excerpts import excerpt
@@ -47,6 +48,10 @@ Passes = list[dict[str, Any]]
 
 class ExecuTorch(StagedCompiler):
     promised = frozenset({"mutation"})
+    runs_files: ClassVar[dict[str, tuple[str, ...]]] = {
+        **StagedCompiler.runs_files,
+        ".pte": tuple(BUILT_IN["executorch"].order),
+    }
 
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
@@ -60,6 +65,8 @@ class ExecuTorch(StagedCompiler):
         return bool(LACKS_OPERATOR.search(str(error)))
 
     def why_not_several_methods(self) -> str | None:
+        if self.file:
+            return "a built file to run"
         return "a planted fault" if self.planting else methods.obstacle(self.backend, self.running)
 
     def known_parts(self) -> Collection[str]:
@@ -69,7 +76,7 @@ class ExecuTorch(StagedCompiler):
         def define(script: Script) -> None:
             own = [name for name in names if name in self._own_passes()]
             script.add(*(f"# Leave {name} out of the passes that you run." for name in own))
-            parts.switch_off_permanently(script, names)
+            script.patch_for_good(parts.patches(script, names))
 
         return excerpt(define)
 
@@ -84,7 +91,7 @@ class ExecuTorch(StagedCompiler):
             runtime.define_input_layouts(script)
 
     def define_stage(self, stage: Stage, script: Script) -> None:
-        with parts.switched_off(script, self.backend.disable, stage.name):
+        with script.patched(parts.patches(script, self.backend.disable, stage.name)):
             super().define_stage(stage, script)
         # Here, so that it holds as well for a function in the stage's place.
         if stage.name == "quantize":
@@ -97,6 +104,9 @@ class ExecuTorch(StagedCompiler):
             methods.define_export(script, strict)
         else:
             super().define_export(script, strict)
+
+    def define_file(self, script: Script) -> None:
+        script.assign("program", "path.read_bytes()")
 
     def define_quantize(self, script: Script, **options: Any) -> None:
         self.define_export(script)
@@ -162,12 +172,14 @@ class ExecuTorch(StagedCompiler):
         if script.artifact == "edge":
             if not self._delegates(script):
                 return "edge.exported_program().module()"
-            with parts.switched_off(script, self.backend.disable, "to_executorch"):
+            with script.patched(parts.patches(script, self.backend.disable, "to_executorch")):
                 self.define_to_executorch(script)
         if script.artifact != "program":
             return super().define_call(script)
         self.is_flat, data = not script.traits.methods, "program.buffer"
-        if any(x.function for x in self.running if x.name in ("to_executorch", "serialize")):
+        if script.traits.built == ".pte":
+            data = "program"
+        elif any(x.function for x in self.running if x.name in ("to_executorch", "serialize")):
             data = 'getattr(program, "buffer", program)'
         with script.watched(self._loading_runtime):
             if script.traits.methods:
@@ -198,6 +210,8 @@ class ExecuTorch(StagedCompiler):
 
     def after_stage(self, stage: Stage, script: LiveScript, artifact: Any) -> None:
         metrics = self.journal.report.metrics
+        if script.traits.built == ".pte":
+            return
         if stage.name == "quantize":
             self.reference = script.variables["reference"]
         # Naming the mutated inputs is slow, so the gate leaves those lines out where it can.
@@ -258,7 +272,8 @@ class ExecuTorch(StagedCompiler):
         pte.write_bytes(data)
         with self.journal.step("reference", "parse"):
             first = self.case.calls()[0]
-            golden.write(pte, "input", flat_inputs(self.exported, self.example, first))
+            taken = pytree.tree_structure(tuple(self.example))
+            golden.write(pte, "input", flat_inputs(taken, self.example, first))
             reference = copy.deepcopy(self.reference) or self.case.model()
             golden.write(pte, "expected_output", pytree.tree_leaves(first.on(reference)))
         self.journal.enter(self.stages[-1].name)

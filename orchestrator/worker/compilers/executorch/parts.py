@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
@@ -13,8 +12,7 @@ from orchestrator.model.blame import PASS, RULE, SUBSYSTEM, Part
 from orchestrator.worker.compilers.executorch import private
 from orchestrator.worker.compilers.names import require
 from orchestrator.worker.compilers.places import place_of
-from orchestrator.worker.compilers.script import Script
-from orchestrator.worker.literals import call, literal
+from orchestrator.worker.compilers.script import Patch, Script
 
 PARTITIONING = ("partition", "to_edge_transform_and_lower")
 TO_EDGE = ("to_edge", "to_edge_transform_and_lower")
@@ -33,8 +31,7 @@ class Switch:
     def part(self) -> Part:
         return Part(self.owner.__name__, place_of(self.owner), self.breadth)
 
-    def replacements(self, script: Script) -> list[tuple[str, str, str]]:
-        """The class, a method and its stand-in, as the script names them."""
+    def replacements(self, script: Script) -> list[Patch]:
         script.use(self.owner.__module__, self.owner.__name__)
         if self.breadth == PASS:
             script.use_name(private.PASS_RESULT)
@@ -54,31 +51,7 @@ def switches() -> dict[str, Switch]:
     return {x.owner.__name__: x for x in found}
 
 
-@contextmanager
-def switched_off(script: Script, names: Iterable[str], stage: str) -> Iterator[None]:
-    """For the lines that the block adds, and no longer: a reference may be compiled next."""
-    start = len(script.lines)
-    yield
-    chosen = [x for x in _chosen(names) if stage in x.stages]
-    if not (chosen and script.lines[start:]):
-        return
-    script.use("unittest", "mock")
-    patches = [
-        call("mock.patch.object", owner, literal(method), replacement)
-        for switch in chosen
-        for owner, method, replacement in switch.replacements(script)
-    ]
-    header = ["with (", *(f"    {patch}," for patch in patches), "):"]
-    body = [f"    {line}".rstrip() for line in script.lines[start:]]
-    script.lines[start:] = (header if patches[1:] else [f"with {patches[0]}:"]) + body
-
-
-def switch_off_permanently(script: Script, names: Iterable[str]) -> None:
-    for switch in _chosen(names):
-        script.add(
-            *(f"{a}.{b} = {replacement}" for a, b, replacement in switch.replacements(script))
-        )
-
-
-def _chosen(names: Iterable[str]) -> list[Switch]:
-    return [switches()[name] for name in names if name in switches()]
+def patches(script: Script, names: Iterable[str], stage: str | None = None) -> list[Patch]:
+    """Of the parts that work in this stage, or in any."""
+    chosen = (switches()[name] for name in names if name in switches())
+    return [x for one in chosen if stage in (*one.stages, None) for x in one.replacements(script)]

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from orchestrator.worker.compilers import calibrating
 from orchestrator.worker.compilers.executorch import private
-from orchestrator.worker.compilers.fitting import fitting
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.script import Script
-from orchestrator.worker.failures import Failed, failure_from
+from orchestrator.worker.failures import Failed
 from orchestrator.worker.literals import call, literal
 from orchestrator.worker.portable.accuracy_modules import CannotKeep
-from orchestrator.worker.portable.case import Call, Case
 
 XNNPACK = "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"
 # For what no delegate claims. The kernels' library links to the runtime's, which must come first.
@@ -49,41 +48,10 @@ def define(
         chosen = call("keep_in_float", chosen, literal(keep_in_float))
     with script.watched(_reporting_unknown_modules):
         script.add(f"prepared = prepare_pt2e(module, {chosen})")
-    if script.traits.original:
-        rows = f"case.calibration({calibration})"
-        script.given("calibration", rows, lambda: _checked(_case_of(script), calibration))
-        script.add(
-            "for calls in calibration:", "    for call in calls:", "        call.on(prepared)"
-        )
-    elif script.traits.calibration:
-        script.add("for calls in [get_calibration()]:", "    for call in calls:")
-        script.add("        prepared(*call)")
-    elif script.traits.sequence:
-        script.add(f"for run in range({calibration}):", "    for call in get_calls():")
-        script.add("        prepared(*call)")
-    else:
-        script.add(f"for run in range({calibration}):", "    prepared(*get_inputs())")
+    calibrating.define(script, calibration)
     script.add(*(f"    {line}" for line in restore))
     script.assign("model", "convert_pt2e(prepared)")
     script.add(*restore, f"{script.use_name(private.DUPLICATE_QUANTIZATION)}()(model)")
-
-
-def _case_of(script: Script) -> Case:
-    assert isinstance(script, LiveScript)
-    return script.variables["case"]
-
-
-def _checked(case: Case, runs: int) -> Iterator[Iterable[Call]]:
-    """What is wrong with the calibration data is the case's fault, and not the compiler's."""
-
-    def loaded(calls: Iterable[Call]) -> Iterator[Call]:
-        try:
-            yield from fitting(case, calls, "get_calibration")
-        except Exception as error:
-            raise Failed(failure_from(error, "parse", "load")) from error
-
-    rows = case.calibration(runs)
-    return map(loaded, rows) if case.defines("get_calibration") else rows
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from orchestrator.worker.compilers import flat_calls
 from orchestrator.worker.compilers.executorch import private
 from orchestrator.worker.compilers.script import Script
 from orchestrator.worker.compilers.staged import FLAT_INPUTS
@@ -23,7 +24,7 @@ MUTATED = (
     "mutated = [signature.user_inputs.index(x) for x in signature.user_inputs_to_mutate.values()]",
 )
 COPY_BACK = (
-    "    if len(outputs) == len(mutated) + len(signature.user_outputs):",
+    "    if len(outputs) == len(mutated) + len({}):",
     "        for index in mutated:  # these come first",
     "            given[index].detach().copy_(outputs.pop(0))",
 )
@@ -69,7 +70,9 @@ def define_call(script: Script, run: str, is_list: bool) -> str:
         run = f"tree_leaves({run})"
     if not (traits.keywords or traits.strided or traits.mutates_inputs):
         return f"lambda *inputs: {run}"
-    if traits.mutates_inputs:
+    if traits.built == ".pte":
+        flat_calls.define_eager_call(script)
+    elif traits.mutates_inputs:
         script.add(*MUTATED)
     if traits.strided:
         examples = "tree_leaves((inputs, list(keywords.values())))" if traits.keywords else "inputs"
@@ -84,6 +87,7 @@ def define_call(script: Script, run: str, is_list: bool) -> str:
     )
     script.add(f"    outputs = {run}")
     if traits.mutates_inputs:
-        script.add(*COPY_BACK)
+        returned = "like" if traits.built == ".pte" else "signature.user_outputs"
+        script.add(*(line.format(returned) for line in COPY_BACK))
     script.add("    return outputs", "")
     return "compiled"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from orchestrator.model.trials import Stage
 from orchestrator.worker.compilers.inductor import private, switches
@@ -25,6 +25,10 @@ class AotInductor(HasInductorParts, StagedCompiler):
     has_eager_stream = True
     late_imports = private.LATE_IMPORTS
     planting_class = InductorPlanting
+    runs_files: ClassVar[dict[str, tuple[str, ...]]] = {
+        **StagedCompiler.runs_files,
+        ".pt2": ("export", "package"),
+    }
 
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
@@ -40,6 +44,9 @@ class AotInductor(HasInductorParts, StagedCompiler):
         stated = {"inductor_configs": options} if options else {}
         script.add(call(private.PACKAGE, "exported", "package_path=str(package)", **stated))
         script.artifact = "package"
+
+    def define_file(self, script: Script) -> None:
+        script.assign("package", "path")
 
     def define_load(self, script: Script) -> None:
         script.assign("compiled", call(private.LOAD_PACKAGE, "str(package)"))

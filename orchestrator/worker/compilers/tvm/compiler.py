@@ -218,7 +218,7 @@ class Tvm(StagedCompiler):
         return self.backend.stop == UP_TO_IMPORT and self._imports()
 
     def _flat(self, call: Call) -> list[Any]:
-        return flat_inputs(self.exported, self.example, call)
+        return flat_inputs(self.exported.call_spec.in_spec, self.example, call)
 
     def _listed_passes(self) -> Sequence[str]:
         given = self.backend.passes

@@ -5,6 +5,7 @@ from orchestrator.worker.accuracy.float_layers import refuse_unknown_layers
 from orchestrator.worker.accuracy.limits import broken_limits, joined
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.formats.pytorch.reduction import PyTorchSubject
+from orchestrator.worker.formats.pytorch.staleness import against_fresh_export
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge.examination import Examination
 from orchestrator.worker.judge.varied_runs import run_varied
@@ -15,6 +16,13 @@ subject = PyTorchSubject
 
 def examine(trial: Trial, journal: Journal) -> None:
     examination = Examination(trial, journal)
+    with against_fresh_export(examination, _examine):
+        _examine(examination)
+    recording.hold_to_budgets(trial, journal.report)
+
+
+def _examine(examination: Examination) -> None:
+    trial = examination.trial
     if trial.job is not Job.PROBE:
         refuse_unknown_layers(examination)
     examination.run()
@@ -27,4 +35,3 @@ def examine(trial: Trial, journal: Journal) -> None:
         raise Failed(joined(wrong, broken) if broken else wrong)
     if broken:
         raise Failed(broken)
-    recording.hold_to_budgets(trial, journal.report)

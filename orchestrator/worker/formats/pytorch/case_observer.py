@@ -22,7 +22,7 @@ from orchestrator.worker.compilers.script import Traits
 from orchestrator.worker.formats.pytorch.eager import case_at
 from orchestrator.worker.literals import call, literal
 from orchestrator.worker.portable.case import Call, seed_all
-from orchestrator.worker.portable.unseen import SCALE, SIGNED, calls_of
+from orchestrator.worker.portable.unseen import RESIZED, SCALE, SIGNED, calls_of
 from orchestrator.worker.portable.variation import give_both_signs, is_constant, move_constants
 from orchestrator.worker.programs.tensors import is_dense
 from orchestrator.worker.scripts.inlined_case import CaseFacts, Draw, Form
@@ -46,6 +46,8 @@ class CaseObserver:
         facts, case, run = self.facts, self.case, self.failure.run
         if case.has_methods:
             raise CannotInline("its calls name methods")
+        if case.has_artifact:
+            raise CannotInline("it runs a file that was built elsewhere")
         with self._drawing("model", 0):
             self.model = case.model()
         facts.model, facts.is_generator = self._new_model(), case.has_sequence
@@ -53,8 +55,8 @@ class CaseObserver:
             facts.model = call("move_constants", facts.model, literal(moved))
             facts.helpers += [is_constant, move_constants]
         facts.calls = len(calls := self._first_calls(max(run, 0) if case.has_sequence else 0))
-        if facts.calls > 1 and run == SIGNED:
-            raise CannotInline("the inputs of its calls were given both signs")
+        if facts.calls > 1 and run in (SIGNED, RESIZED):
+            raise CannotInline("the inputs of its calls were varied")
         if facts.calls > 1:
             facts.draws = [self._draw(run)]
             self._watch_sequence(calls)
@@ -139,7 +141,7 @@ class CaseObserver:
             facts.reuses_inputs = len(places) < len(held)
 
     def _second_draw(self, run: int) -> Draw:
-        draw = self._draw(0 if run == SIGNED else run)
+        draw = self._draw(0 if run in (SIGNED, RESIZED) else run)
         (wanted,), drawn = calls_of(self.case, run), self._asked(draw)
         drawn = next(drawn) if self.case.has_sequence else drawn
         given = wanted.kwargs or wanted.args
@@ -179,6 +181,7 @@ class CaseObserver:
             dynamic=bool(facts.shapes),
             strided=not is_packed,
             mutates_inputs=True,
+            special_values=True,
             calibration=case.defines("get_calibration"),
             has_state=next(self.model.buffers(), None) is not None,
         )

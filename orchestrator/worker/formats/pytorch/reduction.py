@@ -13,6 +13,8 @@ from orchestrator.model.reports import Failure
 from orchestrator.model.requests import Reduce
 from orchestrator.model.trials import Backend, CaseRef, Trial, Variation
 from orchestrator.worker import devices
+from orchestrator.worker.compilers.built import BUILT_STAGE
+from orchestrator.worker.compilers.flat_calls import is_array
 from orchestrator.worker.compilers.live import ANY_MODEL
 from orchestrator.worker.compilers.script import Traits
 from orchestrator.worker.formats.pytorch.bundler import CANDIDATE, ENTER_LOCAL, NO_CODE, Bundler
@@ -102,7 +104,11 @@ class PyTorchSubject(Subject):
         return self.bundler.write(folder, model, failure, own or NO_CODE)
 
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
-        return self.bundler.compiler.blame(shows)
+        return BUILT_STAGE if self._built else self.bundler.compiler.blame(shows)
+
+    @property
+    def _built(self) -> str:
+        return "" if self.original.variation.rebuilt else self.request.report.built
 
     def whole_code(self) -> WholeCode | None:
         return None if self.failure.signature.stage == IMPORTING else WholeCode(self.bundler)
@@ -168,7 +174,7 @@ class PyTorchSubject(Subject):
         imports = frozenset({"import os", "from case import Case"})
         if self.failure.kind == "timeout":
             lines.insert(0, time_limit(trial))
-        traits = replace(ANY_MODEL, methods=self.request.report.methods)
+        traits = replace(ANY_MODEL, methods=self.request.report.methods, built=self._built)
         return Model("\n".join(lines), imports, traits, self.gradients)
 
     def _reduced(self, program: Program) -> Model:
@@ -181,6 +187,7 @@ class PyTorchSubject(Subject):
             mutates_inputs=any(op.mutates for op in program.ops),
             has_state=mutates and any(x.role == "buffer" for x in program.leaves.values()),
             sequence=program.calls > 1,
+            special_values=self._has_special_values(program),
         )
         sizes = [sum(x.values[call].numel() for x in inputs) for call in range(program.calls)]
         return Model(
@@ -197,6 +204,12 @@ class PyTorchSubject(Subject):
             own_names=frozenset(),
             private=source.private,
         )
+
+    def _has_special_values(self, program: Program) -> bool:
+        if not (self.bundler.compiler.takes_arrays and (flow := self.flow(program))):
+            return True
+        inputs = [flow[0][name] for name, leaf in program.leaves.items() if leaf.role == "input"]
+        return not all(map(is_array, [*inputs, *(x.within(flow[0]) for x in program.outputs)]))
 
 
 def _has_own_operators(program: Program) -> bool:
