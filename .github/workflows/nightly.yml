@@ -211,7 +211,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        backend: [inductor, xnnpack, tvm]
+        backend: [inductor, xnnpack, tvm, onnxruntime, openvino]
     env:
       PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX || 'https://download.pytorch.org/whl/cpu' }}
     steps:

@@ -19,6 +19,7 @@ from orchestrator.commands.workflows.source import (
     is_reachable,
     main_branch,
 )
+from orchestrator.model.built_in import BUILT_IN
 from orchestrator.model.errors import GREEN, UsageError
 
 HOW_TO_ADD = f"""To add a model, put a file such as this in {scaffold.CASES}/:
@@ -42,6 +43,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ci", choices=scaffold.SERVICES, default="github", help="the service; default: github"
     )
+    parser.add_argument(
+        "--compiler",
+        action="append",
+        choices=BUILT_IN,
+        help="a compiler to gate, which may be given more than once; default: inductor",
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -51,8 +58,10 @@ def main(arguments: argparse.Namespace) -> int:
     # A pipeline that exists has chosen its cases, and a new file could join them unasked.
     if os.path.lexists(folder / scaffold.PIPELINE):
         print(f"kept   {folder / scaffold.PIPELINE}")
+        if arguments.compiler:
+            advice = ["--compiler changed nothing, since the pipeline exists. Add a backend there."]
     else:
-        advice = _start_pipeline(folder)
+        advice = _start_pipeline(folder, arguments.compiler or ["inductor"])
     files = scaffold.ci_files(source, arguments.ci, main_branch(folder))
     written = [name for name, text in files.items() if _created(folder / name, text)]
     _extend_gitignore(folder / ".gitignore")
@@ -71,12 +80,12 @@ def main(arguments: argparse.Namespace) -> int:
     return GREEN
 
 
-def _start_pipeline(folder: Path) -> list[str]:
+def _start_pipeline(folder: Path, compilers: list[str]) -> list[str]:
     """Writes it and its cases. Returns what the user must know of them."""
     project = Project(folder)
     # What is in the folder of cases is a case already.
     drafts = [x for x in drafts_for(project) if x.model.file.path.parent != Path(scaffold.CASES)]
-    files = scaffold.pipeline_files(drafts)
+    files = scaffold.pipeline_files(drafts, compilers)
     written = [name for name, text in files.items() if _created(folder / name, text)]
     advice = [f"{path} is not valid Python, so it was not searched." for path in project.unreadable]
     if not drafts:

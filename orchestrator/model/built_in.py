@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal
 
+from orchestrator.model.trials import Stage
+
 START = "(start)"
 
 
@@ -15,9 +17,11 @@ class BuiltIn:
     stages: tuple[str, ...]  # those that run by default
     keys: tuple[str, ...] = ()  # of a backend, which only the compilers that list them take
     packages: tuple[str, ...] = ()  # that its scripts need, besides torch
+    requires: tuple[str, ...] = ()  # the releases that a new pipeline asks for, besides torch
     branches: dict[str, tuple[str, ...]] = field(default_factory=dict)  # where there is a choice
     used_by: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the stages that read a key
     options: dict[str, dict[str, Any]] = field(default_factory=dict)  # each stage's, with types
+    hunted: tuple[tuple[Stage, ...], ...] = ()  # other lists of stages, for some of a hunt's cases
     cannot_end: tuple[str, ...] = ()  # the stages after which nothing can run
     no_telemetry: dict[str, str] = field(default_factory=dict)  # a package, and its variable
 
@@ -26,6 +30,10 @@ class BuiltIn:
         """What may come after each stage."""
         line = {stage: (after,) for stage, after in pairwise((START, *self.stages))}
         return {**line, self.stages[-1]: (), **self.branches}
+
+
+def _stages(*stages: str | Stage) -> tuple[Stage, ...]:
+    return tuple(Stage(x) if isinstance(x, str) else x for x in stages)
 
 
 BUILT_IN = {
@@ -45,6 +53,7 @@ BUILT_IN = {
         ("export", "import", "optimize", "build"),
         keys=("opt_level", "target", "passes"),
         packages=("apache-tvm", "apache-tvm-ffi"),
+        requires=("apache-tvm==0.27.0.post1",),
         used_by={
             "passes": ("optimize",),
             **dict.fromkeys(("target", "opt_level", "options"), ("build", "optimize")),
@@ -57,6 +66,7 @@ BUILT_IN = {
         ("export", "to_edge_transform_and_lower", "to_executorch", "serialize"),
         keys=("runner",),
         packages=("executorch", "torchao"),
+        requires=("executorch==1.4.1",),
         branches={
             START: ("quantize", "export"),
             "quantize": ("export",),
@@ -72,6 +82,7 @@ BUILT_IN = {
         ("export", "translate", "rewrite", "optimize", "session"),
         keys=("provider",),
         packages=("onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "onnxscript"),
+        requires=("onnxruntime==1.32.0", "onnxscript==0.7.2"),
         used_by=dict.fromkeys(("options", "provider"), ("session",)),
         branches={
             "translate": ("rewrite", "quantize", "optimize", "session"),
@@ -84,6 +95,9 @@ BUILT_IN = {
             "optimize": {"level": Literal["basic", "extended", "all"]},
             "session": {"provider_options": dict},
         },
+        hunted=(
+            _stages("export", Stage("translate", {"opset": 23}), "rewrite", "optimize", "session"),
+        ),
         cannot_end=("translate", "rewrite", "quantize", "optimize"),
         no_telemetry={"onnxruntime": "ORT_DISABLE_TELEMETRY"},
     ),
@@ -92,6 +106,7 @@ BUILT_IN = {
         ("export", "translate", "transform", "compile"),
         keys=("provider",),
         packages=("openvino", "nncf"),
+        requires=("openvino==2026.5.1",),
         used_by=dict.fromkeys(("options", "provider"), ("compile",)),
         branches={
             START: ("export", "trace"),
@@ -105,6 +120,9 @@ BUILT_IN = {
             "quantize": {"weights_only": bool, "calibration": int, "options": dict},
             "save": {"compress_to_fp16": bool},
         },
+        hunted=(
+            _stages("export", Stage("translate", {"open_sizes": True}), "transform", "compile"),
+        ),
         cannot_end=("trace", "translate", "transform", "quantize", "save"),
         no_telemetry={"openvino": "OPENVINO_TELEMETRY_OPTOUT"},
     ),

@@ -33,21 +33,22 @@ boastful.promises = ["mutations"]
 OPAQUE = '"staged:opaque"\nstages = [{{ name = "compile", {} }}]'
 
 
-def test_onnx_runtime_is_judged_injected_and_reduced(warm):
-    adopt(warm, "suites/onnxruntime")
-    warm.case("lacking", "torch.special.bessel_j0(x)")
-    assert warm.run("-k", "lacking", "--no-reduce")["models/lacking@ort"]["kind"] == "unsupported"
-    run = warm.run("-k", "ranker", "--jobs", 1, verify=True)
-    caught = run["models/ranker@ort+wrong_sigmoid"]
+def test_torchscript_is_judged_injected_and_reduced(warm):
+    adopt(warm, "suites/torchscript")
+    warm.case("lacking", "def forward(self, x):\n    return -x", '{"x": torch.randn(2)}')
+    lacking = warm.run("-k", "lacking", "--no-reduce")["models/lacking@script"]
+    assert lacking["kind"] == "unsupported"
+    run = warm.run("-k", "detector", "--jobs", 1, verify=True)
+    caught = run["models/detector@script+wrong_sigmoid"]
     assert run.status == 0
     assert caught["reduction"]["operators"] == ["aten.sigmoid.default"]
     assert caught["reduction"]["verified"]
-    assert {"convert", "optimize", "load"} <= run["models/ranker@ort"]["stage_seconds"].keys()
-    assert "FusedGemm" in dumped(run, "models/ranker@ort")["optimize.txt"].read_text()
+    assert {"trace", "freeze", "load"} <= run["models/detector@script"]["stage_seconds"].keys()
+    assert "aten::sigmoid" in dumped(run, "models/detector@script")["freeze.txt"].read_text()
 
 
-def test_the_manual_shows_the_whole_onnx_runtime_plugin():
-    source = (REPOSITORY / "suites/onnxruntime/ort.py").read_text()
+def test_the_manual_shows_the_whole_plugin():
+    source = (REPOSITORY / "suites/torchscript/torchscript.py").read_text()
     assert len(source.splitlines()) < 80
     assert source in (REPOSITORY / "docs/plugins.md").read_text()
 

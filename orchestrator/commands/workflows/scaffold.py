@@ -10,6 +10,7 @@ import jinja2
 from orchestrator.commands.workflows.discovery.cases import Draft
 from orchestrator.commands.workflows.discovery.importing import quoted
 from orchestrator.commands.workflows.source import DISTRIBUTION, over_https
+from orchestrator.model.built_in import BUILT_IN
 
 PIPELINE, CASES = "pipeline.toml", "suites/models"
 SAMPLE_CASE = f"{CASES}/mlp.py"
@@ -17,10 +18,17 @@ SERVICES = ("github", "gitlab", "jenkins")
 IGNORED = ("/.regress/", "/artifacts/", "/.nox/", "__pycache__/")
 
 
-def pipeline_files(drafts: list[Draft]) -> dict[str, str]:
+def pipeline_files(drafts: list[Draft], compilers: list[str]) -> dict[str, str]:
     """A pipeline with a case for each model, or with a sample if there is none."""
     cases = {case_path(draft): _case_text(draft) for draft in drafts}
-    pipeline = _render("pipeline.toml", has_sample=not cases)
+    chosen = list(dict.fromkeys(compilers))
+    pipeline = _render(
+        "pipeline.toml",
+        has_sample=not cases,
+        compilers=chosen,
+        others=[name for name in BUILT_IN if name not in chosen],
+        requires=[requirement for name in chosen for requirement in BUILT_IN[name].requires],
+    )
     return {PIPELINE: pipeline} | (cases or {SAMPLE_CASE: _render("mlp.py")})
 
 

@@ -18,7 +18,7 @@ from orchestrator.spec.pipeline import Pipeline
 from orchestrator.spec.trials import make_trial, matches
 
 TIMEOUT = 90  # unless the pipeline gives one. A hunted program compiles in seconds
-EXPORT = "export"
+EXPORT, BEFORE_EXPORT = "export", ("quantize", "trace")
 
 
 class Target:
@@ -44,7 +44,7 @@ class Target:
     def only_exported(self, test: Test) -> Test | None:
         """The same without the backend's own work, if it starts from torch.export."""
         backend = test.trial.backend
-        if not self.exports or (backend.stages and backend.stages[0].name == "quantize"):
+        if not self.exports or (backend.stages and backend.stages[0].name in BEFORE_EXPORT):
             return None
         return with_backend(test, stop=1)
 

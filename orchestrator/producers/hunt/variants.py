@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.model.trials import Backend
+from orchestrator.model.built_in import BUILT_IN
+from orchestrator.model.trials import Backend, Stage
 
 INDUCTOR_OPTIONS = {
     "cpp.simdlen": 256,
@@ -37,7 +38,16 @@ def variants_of(backend: Backend) -> dict[str, Backend]:
         if not {name, name.partition(".")[0]} & backend.options.keys():
             changed = replace(backend, options={**backend.options, name: value})
             found[f'options."{name}" = {_toml(value)}'] = changed
+    built_in = BUILT_IN.get(backend.compiler)
+    if built_in and backend.stages == tuple(map(Stage, built_in.stages)):
+        for stages in built_in.hunted:
+            found[f"stages = [{', '.join(map(_stage, stages))}]"] = replace(backend, stages=stages)
     return found
+
+
+def _stage(stage: Stage) -> str:
+    options = "".join(f", {name} = {_toml(value)}" for name, value in stage.options.items())
+    return f'{{ name = "{stage.name}"{options} }}' if options else f'"{stage.name}"'
 
 
 def _toml(value: Any) -> str:

@@ -18,7 +18,7 @@ import torch
 
 from orchestrator.model.blame import PASS, RULE, Part
 from orchestrator.worker.compilers.openvino import calls
-from orchestrator.worker.compilers.opinions import TRANSLATE, UNSURE, Opinions
+from orchestrator.worker.compilers.opinions import TRANSLATE, UNSURE, Opinions, distance
 from orchestrator.worker.portable.openvino_graphs import ROLES, OpenVinoGraph, label_of
 
 TRANSFORM, COMPILE = "transform", "compile"
@@ -26,6 +26,7 @@ PROFILE = "OV_ENABLE_PROFILE_PASS"
 CHANGED = re.compile(r"^t;(ov::[\w:]+);(?!Frontend)[^;]*;\d+;1$", re.MULTILINE)
 # These say that they changed a graph when they have only annotated it, or another pass has.
 ANNOTATING = re.compile(r"Symbol|::Mark|Init|Infer|SmartReshape|SDPAFusion|FusedNames|Validate")
+SNIPPET = "Subgraph"  # a kernel that the plugin generates for several operators
 LAYOUT_ONLY = {"Reorder", *ROLES}
 
 
@@ -51,11 +52,26 @@ def stage_at_fault(
         if not opinions.clears(outputs, error):
             return stage, []
     graph = runtime.get_runtime_model() if runtime else transformed
-    return COMPILE, [x for x in operators_of(graph) if x not in LAYOUT_ONLY]
+    kernels = [x for x in operators_of(graph) if x not in LAYOUT_ONLY]
+    with suppress(Exception):
+        if len(kernels) > 1 and SNIPPET not in kernels:
+            kernels = _first_wrong(transformed, compile_model, tensors) or kernels
+    return COMPILE, kernels
+
+
+def _first_wrong(module: Any, compile_model: Callable[[Any], Any], tensors: list) -> list[str]:
+    """Empty if the plugin is right once every value is an output, which nothing is fused with."""
+    module = module.clone()
+    nodes = [x for x in module.get_ordered_ops() if label_of(x) not in ROLES]
+    tapped = ov.Model([x.output(0) for x in nodes], module.get_parameters())
+    actual = calls.run_request(compile_model(tapped).create_infer_request(), tensors)
+    triples = zip(nodes, actual, _evaluated(tapped, tensors), strict=True)
+    return [label_of(node) for node, x, y in triples if distance([x], [y]) > 1][:1]
 
 
 def values_by_node(read: Any, opinions: Opinions) -> dict[str, torch.Tensor]:
     """The front end begins the name of each node with that of the node which it translates."""
+    read = read.clone()
     last = {x.get_friendly_name().partition("/")[0]: x for x in read.get_ordered_ops()}
     made = {name: x for name, x in last.items() if "/" in x.get_friendly_name()}
     tapped = ov.Model([x.output(0) for x in made.values()], read.get_parameters())

@@ -91,7 +91,7 @@ class OpenVino(TranslatingCompiler):
             sorted({*audit.operators_of(transformed), *self.translated_operators().values()})
         )
         parts += [audit.kernel(x, self._device(), graph, subject) for x in kernels]
-        if "Subgraph" in kernels:
+        if audit.SNIPPET in kernels:
             owner = "the code generator of OpenVINO's CPU plugin"
             parts.append(Part("Snippets", "", SUBSYSTEM, subject=subject, owner=owner))
         for part in parts:
