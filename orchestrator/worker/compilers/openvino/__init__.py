@@ -13,8 +13,8 @@ WORDING = Wording(
         r"While validating node '[^\n]*':",
         r"FrontEnd API failed with \w+:",
         r"Model wasn't fully converted\.(?: Failed operations detailed log:)?",
-        r"-- \S+ with a message:",
-        r"Exception happened during conversion of op: [^\n]*",
+        r"-- [^\n]* with a message:",
+        r"Exception happened during conversion of op[^\n]*",
         r"Summary:|--(?= )",
     ),
 )

@@ -13,6 +13,7 @@ import re
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -39,6 +40,7 @@ from orchestrator.worker.portable.variation import weights_of
 LACKS_OPERATOR = re.compile(
     r"No conversion rule found|Unsupported operation of type|doesn't support Parameter operation"
 )
+NO_RULE = re.compile(r"No conversion rule found for operations: .*")
 PROVIDERS = {"cpu": "CPU", "xpu": "GPU"}
 # The parts of the CPU plugin that have a switch, and the property that is that switch.
 SWITCHES = {"Snippets": {"SNIPPETS_MODE": "DISABLE"}, "LowPrecision": {"LP_TRANSFORMS_MODE": "NO"}}
@@ -60,14 +62,22 @@ class OpenVino(TranslatingCompiler):
         ov.convert_model(TorchFXPythonDecoder.from_exported_program(exported))
 
     def is_unsupported(self, error: Exception) -> bool:
-        # What failed to convert also stands in the summary of what has no rule.
-        return bool(LACKS_OPERATOR.search(text := str(error))) and "with a message" not in text
+        return bool(LACKS_OPERATOR.search(str(error)))
 
     def failed_while_compiling(self, error: Exception, journal: Journal) -> Failed:
         # convert_model runs the front end too.
         if journal.stage == TRANSFORM and not _succeeds(self._read):
             journal.enter(TRANSLATE)
-        return super().failed_while_compiling(error, journal)
+        failed = super().failed_while_compiling(error, journal)
+        # The text begins with what went wrong for lack of that operator.
+        if lacking := NO_RULE.search(str(error)):
+            said = Failed.because(
+                "unsupported", TRANSLATE, f"{failed.failure.exception}: {lacking[0]}"
+            )
+            failed = Failed(
+                replace(failed.failure, signature=said.failure.signature, message=str(said))
+            )
+        return failed
 
     def audited_stages(self) -> Collection[str]:
         return TRANSLATE, TRANSFORM
