@@ -60,7 +60,7 @@ jobs:
       - name: Plan the jobs
         id: plan
         run: |
-          matrix=$(regress matrix --suite operators --suite pretrained --suite generated --suite reported --shards 4 --durations .regress/base)
+          matrix=$(regress matrix --suite operators --suite pretrained --suite dynamic --suite generated --suite reported --shards 4 --durations .regress/base)
           echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
 
   shard:
@@ -115,7 +115,7 @@ jobs:
           TORCH_GPU_INDEX: ${{ vars.TORCH_GPU_INDEX }}
         # The annotations are left to "nightly".
         run: |
-          env -u GITHUB_ACTIONS -u DURATIONS -u BASELINE regress run --suite operators --suite pretrained --suite generated --suite reported --environment ${{ matrix.environment }} --shard ${{ matrix.shard }} ${DURATIONS:+--durations "$DURATIONS"} ${BASELINE:+--baseline "$BASELINE"}
+          env -u GITHUB_ACTIONS -u DURATIONS -u BASELINE regress run --suite operators --suite pretrained --suite dynamic --suite generated --suite reported --environment ${{ matrix.environment }} --shard ${{ matrix.shard }} ${DURATIONS:+--durations "$DURATIONS"} ${BASELINE:+--baseline "$BASELINE"}
       # Anyone can download a public repository's artifacts, and zips may quote private code.
       - name: Keep only the verdicts
         if: always() && env.HAS_SECRET == 'true' && !github.event.repository.private

@@ -70,7 +70,8 @@ def test_the_source_is_where_regress_came_from(command, monkeypatch, origin, wri
 
 
 def test_this_repository_uses_the_same_workflow():
-    nightly = scaffold.workflow(".", ("operators", "pretrained", "generated", "reported"), shards=4)
+    suites = ("operators", "pretrained", "dynamic", "generated", "reported")
+    nightly = scaffold.workflow(".", suites, shards=4)
     assert (REPOSITORY / WORKFLOW).read_text() == scaffold.workflow(".")
     assert (REPOSITORY / WORKFLOW.with_name("nightly.yml")).read_text().startswith(nightly)
 
