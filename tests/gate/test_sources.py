@@ -42,4 +42,5 @@ def test_a_reported_bug_runs_on_its_own_compiler_and_on_any_new_one(project):
     compilers = {
         name: {t.case.split(".")[0] for t in tests if t.backend == name} for name in ("tvm", "toy")
     }
-    assert compilers == {"tvm": {"tvm"}, "toy": {"tvm", "inductor", "executorch"}}
+    every = {"tvm", "inductor", "executorch", "onnxruntime", "openvino"}
+    assert compilers == {"tvm": {"tvm"}, "toy": every}
