@@ -70,6 +70,7 @@ class Reduction(Record):
     verify_seconds: float = 0.0
     operators: list[str] | None = None
     input_elements: int | None = None
+    condition: str = ""  # of a kernel: what its input must be like to show the bug
     source: list[str] = []  # file:line, from the pipeline's folder
     modules: list[str] = []
 

@@ -53,18 +53,19 @@ def main(arguments: argparse.Namespace) -> int:
             seen, here = manifest.get("torch"), environment.packages.get("torch")
             if seen and seen != here:
                 print(f"note: it failed on torch {seen!r}, and this is {here!r}", file=sys.stderr)
-            status, output = _run_script(environment, folder)
+            status, output = _run_script(environment, folder, pipeline.root)
         evidence = manifest.get("evidence") or evidence_of_earlier_zip(folder)
     return _verdict(status, output, evidence, is_crash=manifest.get("kind") == "crash")
 
 
-def _run_script(environment: Environment, folder: Path) -> tuple[int, str]:
+def _run_script(environment: Environment, folder: Path, project: Path) -> tuple[int, str]:
     """Its exit status and the end of its output, which is shown as it comes."""
     lines: deque[str] = deque(maxlen=MOST_LINES)
     with subprocess.Popen(
         [environment.interpreter, SCRIPT],
         cwd=folder,
-        env=environment.variables,
+        # A kernel's script calls the project's own kernel, if it finds that.
+        env={**environment.variables, "REGRESS_PROJECT": str(project)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",

@@ -29,7 +29,7 @@ class BuiltIn:
     def order(self) -> dict[str, tuple[str, ...]]:
         """What may come after each stage."""
         line = {stage: (after,) for stage, after in pairwise((START, *self.stages))}
-        return {**line, self.stages[-1]: (), **self.branches}
+        return {**line, (START, *self.stages)[-1]: (), **self.branches}
 
 
 def _stages(*stages: str | Stage) -> tuple[Stage, ...]:
@@ -48,6 +48,7 @@ BUILT_IN = {
         ("export", "package", "load"),
         used_by={"options": ("package",)},
     ),
+    "eager": BuiltIn("eager:Eager", ()),
     "tvm": BuiltIn(
         "tvm.compiler:Tvm",
         ("export", "import", "optimize", "build"),

@@ -7,6 +7,7 @@ from typing import Any
 
 SPREAD = " spread"  # ends the aspect of a random value
 FIRST_VARIED_RUN = -4  # varied runs count down from here
+FIRST_KERNEL_RUN = -10  # and among them, those of a kernel: one for each family of inputs
 ON_EAGER_STREAM = " on eager's random stream"  # ends the aspect of a value that was judged there
 
 
@@ -43,3 +44,4 @@ class Mismatch:
     outputs: tuple[Address, ...] = ()  # of all tensors of its call, as are `inputs`
     inputs: tuple[Address, ...] = ()
     first: tuple[complex, complex] | None = None  # wrong element: as it is, and as it should be
+    when: str = ""  # how a kernel's input was varied, as the start of a message

@@ -7,6 +7,7 @@ from typing import Literal
 
 from orchestrator.model.blame import Part
 from orchestrator.model.health import Health, counted_kinds
+from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.model.measures import (
     Change,
     LayerError,
@@ -117,6 +118,9 @@ class Report:
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # what weakens a pass
     variation: Variation | None = None  # of its varied runs
+    # None without a ModelNew. Else the input on which it failed as it is, if it did: first alone,
+    # and then after each call that may have had a part in it.
+    kernel_inputs: tuple[KernelInput, ...] | None = None
     statistics: list[Statistics] = field(default_factory=list)
     metrics: dict[str, int] = field(default_factory=dict)
     measures: dict[str, Measure] = field(default_factory=dict)

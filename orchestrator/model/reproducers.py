@@ -34,6 +34,7 @@ class Reproducer:
     ops_before: int | None = None
     operators: tuple[str, ...] | None = None
     input_elements: int | None = None
+    condition: str = ""  # of a kernel: what its input must be like to show the bug
     source: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
     graph: tuple[Node, ...] = ()

@@ -136,6 +136,7 @@ class Job(enum.Enum):
 
     JUDGE = "a test's first run"
     JUDGE_FOR_CACHE = "the same, with all that it reads watched"
+    ASSERT = "one call in the caller's own process, which its first failure ends"
     CONFIRM = "a run that is expected to fail"
     CONFIRM_VALUES = "the same with unused memory filled, to learn if a wrong result comes from it"
     PROBE = "a candidate of a reduction, which the whole model's limits are not meant for"
@@ -144,7 +145,7 @@ class Job(enum.Enum):
 
     @property
     def is_first(self) -> bool:
-        return self in (Job.JUDGE, Job.JUDGE_FOR_CACHE)
+        return self in (Job.JUDGE, Job.JUDGE_FOR_CACHE, Job.ASSERT)
 
     @property
     def is_probe(self) -> bool:
@@ -190,7 +191,8 @@ class Trial:
     @property
     def is_measured(self) -> bool:
         """Whether to record its figures. A probe needs them only to hold them to a budget."""
-        return not self.fault and (bool(self.anchors) or not self.job.is_probe)
+        is_reported = not (self.job.is_probe or self.job is Job.ASSERT)
+        return not self.fault and (bool(self.anchors) or is_reported)
 
     def on_cores(self, cores: int) -> Trial:
         """A limit on memory or on compile time is meant for one tool at a time."""

@@ -63,6 +63,15 @@ def render(results: Results) -> str:
     )
 
 
+def render_cards(results: Results) -> str:
+    """The cards alone, for a notebook. A frame keeps their style apart from the page's."""
+    card = _template().environment.get_template("card.html.jinja").module.card  # type: ignore[attr-defined]
+    style = (FOLDER / "report.css").read_text("utf-8") + ".copy { display: none; }"
+    page = f"<style>{style}</style>{''.join(card(group, True) for group in grouped(results))}"
+    size = "width: 100%; height: 640px; border: 0; resize: vertical"
+    return Markup('<iframe sandbox style="{}" srcdoc="{}"></iframe>').format(size, page)
+
+
 def _data(results: Results, groups: list[Group]) -> Markup:
     keys = {test.id: group.key for group in groups for test in group.tests}
     room = LOG_CHARACTERS // max(1, sum(bool(result.log) for result in results.results))

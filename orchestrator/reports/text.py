@@ -37,6 +37,9 @@ def and_more(text: str, more: int) -> str:
 def reduction_line(reduction: Reduction) -> str:
     if reduction.operators is None:
         text = "not reduced: the bundle runs the original case"
+    elif reduction.condition:
+        elements = counted(reduction.input_elements or 0, "element")
+        text = f"cut to {elements} in {reduction.seconds:.0f} s: wrong {reduction.condition}"
     else:
         names = ", ".join(map(short_operator, reduction.operators[:8]))
         names += ", ..." if len(reduction.operators) > 8 else ""

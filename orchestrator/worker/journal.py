@@ -17,6 +17,7 @@ from typing import Any
 
 from orchestrator.model.atomic import replacing
 from orchestrator.model.blame import Part, merged
+from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.model.reports import Exit, Failure, Kind, Report, Signature
 from orchestrator.model.trials import Trial, Variation
 from orchestrator.worker.failures import CannotRun, Failed, failure_from, native_cause
@@ -24,6 +25,7 @@ from orchestrator.worker.failures import CannotRun, Failed, failure_from, native
 # faulthandler ends a crash's log with this list, which would crowd out the cause.
 EXTENSION_MODULES = re.compile(r"\nExtension modules: .*")
 VARIATION = "variation"  # the file that appears as the varied runs begin
+KERNEL_INPUTS = "kernel-inputs"
 _TICKETS = itertools.count()
 
 
@@ -93,6 +95,11 @@ class Journal:
         self.report.variation = variation
         save(self.folder / VARIATION, variation)
 
+    def note_kernel_inputs(self, inputs: tuple[KernelInput, ...]) -> None:
+        """Before the kernel meets them, since it may crash."""
+        self.report.kernel_inputs = inputs
+        save(self.folder / KERNEL_INPUTS, inputs)
+
     def close(self) -> None:
         self.enter(None)
         self.report.parts = read_parts(self.folder)
@@ -116,10 +123,14 @@ def read_report(folder: Path, ended: Exit, trial: Trial) -> Report:
     if path.exists():
         report = pickle.loads(path.read_bytes())
     else:
-        report = Report(_sudden_end(folder, ended, trial))
+        stage, _, (run, call, in_case) = current_stage(folder)
+        failure = sudden_end(ended, trial, stage)
+        report = Report(replace(failure, run=run, call=call, in_case=in_case))
     report.gradients = (folder / "gradients").exists()
     if (folder / VARIATION).exists():
         report.variation = pickle.loads((folder / VARIATION).read_bytes())
+    if (folder / KERNEL_INPUTS).exists():
+        report.kernel_inputs = pickle.loads((folder / KERNEL_INPUTS).read_bytes())
     report.parts = read_parts(folder)
     report.seconds, report.log = ended.seconds, EXTENSION_MODULES.sub("", ended.log)
     if report.failure:
@@ -136,8 +147,7 @@ def read_parts(folder: Path) -> list[Part]:
     return merged(filter(None, entries.values()))
 
 
-def _sudden_end(folder: Path, ended: Exit, trial: Trial) -> Failure:
-    stage, _, (run, call, in_case) = current_stage(folder)
+def sudden_end(ended: Exit, trial: Trial, stage: str | None) -> Failure:
     kind: Kind = "crash"
     if ended.limit == "time":
         kind, cause, message = "timeout", "time", f"no result within {trial.timeout:g} s"
@@ -155,4 +165,4 @@ def _sudden_end(folder: Path, ended: Exit, trial: Trial) -> Failure:
         # Outside the stages only regress's own code runs.
         last_line = ended.log.strip().rpartition("\n")[2]
         kind, message = "infrastructure", f"the worker {message}: {last_line}"
-    return Failure(Signature(kind, stage, cause), message, run=run, call=call, in_case=in_case)
+    return Failure(Signature(kind, stage, cause), message)

@@ -104,6 +104,7 @@ def _reduced(finding: Finding) -> Fields:
         verify_seconds=round(finding.verify_seconds, 3),
         operators=operators,
         input_elements=record.input_elements,
+        condition=record.condition,
         source=list(record.source),
         modules=list(record.modules),
     )

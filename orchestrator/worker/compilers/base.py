@@ -52,6 +52,7 @@ class Compiler:
     promised: frozenset[Promise] = frozenset()
     has_eager_stream: ClassVar[bool] = False
     compiles_on_first_call: ClassVar[bool] = False
+    runs_as_it_is: ClassVar[bool] = False  # so only a case with a reference of its own can fail
     late_imports: ClassVar[tuple[str, ...]] = ()  # that its first compile would pay for
     takes_arrays: ClassVar[bool] = False  # of NumPy, in place of tensors
     # For each kind of built file that it runs, the stages that the file stands for.

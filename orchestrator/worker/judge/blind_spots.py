@@ -15,7 +15,7 @@ from orchestrator.worker.judge.suspect import as_tensor
 NO_VALUES = "objects without values"
 
 
-def blind_spots(run: Run) -> Iterator[str]:
+def blind_spots(run: Run, works_in_place: bool = False) -> Iterator[str]:
     if not (run := [seen for seen in run if not seen.raised]):
         return
     if not any(seen.outputs for seen in run):
@@ -25,6 +25,8 @@ def blind_spots(run: Run) -> Iterator[str]:
         reasons = {_emptiness(seen.outputs.get(name)) for seen in run}
         if len(reasons) == 1 and (reason := reasons.pop()):
             by_reason.setdefault(reason, []).append(name)
+    if works_in_place:
+        by_reason.pop("None", None)
     for reason, names in by_reason.items():
         proof = "could be compared by type alone"
         if reason != NO_VALUES:

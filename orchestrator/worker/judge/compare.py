@@ -16,6 +16,7 @@ from orchestrator.model.trials import Tolerance
 from orchestrator.worker.judge import elements
 from orchestrator.worker.judge.aspects import ASPECTS, errors
 from orchestrator.worker.judge.aspects.base import Aspect, dense_copy
+from orchestrator.worker.judge.aspects.memory import NO_ALIAS
 from orchestrator.worker.judge.footprint import first_wrong, footprint
 from orchestrator.worker.judge.holdings import JUDGED_ELSEWHERE
 from orchestrator.worker.judge.oracle import STRUCTURE, Key, Oracle, Run, value_at, weigh
@@ -38,6 +39,7 @@ class Comparison:
     expected: Run
     tolerance: Tolerance = field(default_factory=Tolerance)
     oracle: Oracle = field(default_factory=Oracle)
+    of_kernel: bool = False  # the actual side is other code, and not the same code compiled
     statistics: dict[int, list[Statistics]] = field(default_factory=dict)  # by call
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
@@ -108,11 +110,21 @@ class Comparison:
                 key, got = (call, aspect.name, name), actual.of(aspect.name).get(name)
                 if aspect.before and not self._has_news(key, got, wanted):
                     continue
+                if self.of_kernel and self._is_its_own_affair(key, got):
+                    continue
                 if aspect.complaint is None:
                     if found := self._numbers(aspect, key, looked_at(got), looked_at(wanted)):
                         yield key, found
                 elif got not in (None, wanted) and (text := aspect.complaint(got, wanted)):
                     yield key, Mismatch(aspect.name, name, text)
+
+    def _is_its_own_affair(self, key: Key, got: Any) -> bool:
+        """A kernel may copy where the reference gives a view, and need not hold all its weights."""
+        _, aspect, name = key
+        is_absent = got is None and aspect in ("gradients", "buffers")
+        if is_absent and (aspect == "gradients" or self.oracle.changes_state):
+            self.caveats.append(f"the kernel has no counterpart of {name}, so it was not compared")
+        return is_absent or (aspect == "aliasing" and got == NO_ALIAS)
 
     def _has_news(self, key: Key, got: Any, wanted: Any) -> bool:
         call, aspect, name = key
@@ -154,7 +166,10 @@ class Comparison:
         tolerance = self.tolerance
         if dtype == torch.float32 and tolerance == Tolerance():
             tolerance = Tolerance(rtol=judged.float32_rtol)
-        return Suspect(aspect, name, call, got, wanted, tolerance, dtype)
+        suspect = Suspect(aspect, name, call, got, wanted, tolerance, dtype)
+        if self.of_kernel and not (suspect.is_exact or suspect.is_stated):
+            suspect.granted = suspect.granted + elements.other_formula_error(wanted, dtype)
+        return suspect
 
     def _account_for(self, x: Suspect, is_wrong: bool) -> None:
         if x.aspect == "values" or is_wrong:

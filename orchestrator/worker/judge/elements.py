@@ -8,6 +8,7 @@ import torch
 
 # The share of its own size by which a value may be off without any further question.
 RELATIVE = {torch.float64: 1e-10, torch.float32: 1e-4}
+BESIDE_USUAL = {torch.float64: 1e-11, torch.float32: 1e-5}
 # The rtol that goes with a stated atol.
 BESIDE_ATOL = {torch.float64: 1e-6, torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 2e-2}
 
@@ -21,6 +22,16 @@ def relative_tolerance(dtype: torch.dtype, atol_is_stated: bool = False) -> floa
         return 0.0
     table = BESIDE_ATOL if atol_is_stated else RELATIVE
     return table.get(dtype.to_real(), torch.finfo(dtype).eps)
+
+
+def other_formula_error(expected: torch.Tensor, dtype: torch.dtype) -> float:
+    """An equal formula cancels in other places than the reference, whose noise cannot show that.
+
+    Its error there is a rounding of values of the usual size, however small the result.
+    """
+    sizes = size(expected)
+    usual = float(sizes[sizes > 0].median()) if sizes.any() else 0.0
+    return usual * BESIDE_USUAL.get(dtype.to_real(), torch.finfo(dtype).eps)
 
 
 def underflow(dtype: torch.dtype) -> float:

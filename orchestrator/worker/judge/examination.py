@@ -11,15 +11,16 @@ from typing import Any
 
 import torch
 
+from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.model.mismatch import ON_EAGER_STREAM, Mismatch
 from orchestrator.model.reports import Failure
 from orchestrator.model.trials import Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler, Function
-from orchestrator.worker.failures import Failed, root_cause
+from orchestrator.worker.failures import CannotRun, Failed, root_cause
 from orchestrator.worker.journal import Journal
-from orchestrator.worker.judge import blind_spots
+from orchestrator.worker.judge import blind_spots, custom_operators
 from orchestrator.worker.judge.aspects.errors import RAISES
 from orchestrator.worker.judge.compare import Comparison
 from orchestrator.worker.judge.loss import lossy_twin
@@ -36,9 +37,11 @@ from orchestrator.worker.judge.reference import Made, Reference, seed_call
 from orchestrator.worker.judge.same_draws import draws_as_eager
 from orchestrator.worker.judge.verdict import wrong_result
 from orchestrator.worker.portable.case import NO_AUTOGRAD, Call, Case
+from orchestrator.worker.portable.pairing import Renamed
 from orchestrator.worker.portable.unseen import RESIZED, SIGNED, UNSEEN_RUNS
 
 IMPORTING = "import_compiler"
+NO_KERNEL = 'the case defines no ModelNew, so the compiler "eager" would hold it to itself'
 PROVES_NOTHING = (
     "the result in eager is {} in every run, so no compiler could fail. Give the case inputs and "
     "weights with a real result, or set trivial_reference = true if this is what it tests"
@@ -55,12 +58,15 @@ class Examination:
         with journal.step("load", "parse"):
             self.case = case or cases.open_case(trial, journal.folder, trial.backend.device)
             self.case.autocast = trial.autocast
-            self.spare_models = [self.case.model(), self.case.model()]
+            self.is_kernel = self.compiler.runs_as_it_is and self.case.has_kernel
+            self.spare_models = [self._made_model(), self._made_model()]
             self.shares_model = self.spare_models[0] is self.spare_models[1]
             self.first_calls = self.case.calls()
             gradients = wants_gradients(self.first_calls[0], trial.training)
             if self.case.has_artifact:
                 self.compiler.accept(self.case.artifact(), journal)
+        if self.case.has_kernel:
+            journal.note_kernel_inputs((KernelInput(backward=gradients),) if self.is_kernel else ())
         self.compiler.refuse_unknown_parts()
         waived = {"survival": False} if self.compiler.reuses_outputs() else {}
         self.aspects = judged_aspects(self.compiler.promises(), waived | trial.backend.promises)
@@ -111,7 +117,7 @@ class Examination:
     def conclude(self) -> Failure | None:
         """The wrong result, if any. Raises for a reference with which none could have been."""
         seen = [observation for run in self.expected for observation in run]
-        for text in blind_spots.blind_spots(seen):
+        for text in blind_spots.blind_spots(seen, self.is_kernel and self.has_effects):
             self.caveat(text)
         ends = ([seen[0], run[-1]] for run in self.expected)
         if self.tries_unseen and not any(map(blind_spots.differ, ends)):
@@ -132,7 +138,8 @@ class Examination:
 
     @property
     def tries_unseen(self) -> bool:
-        return self.trial.unseen_inputs and not self.trial.raises
+        has_own_runs = self.is_kernel and self.trial.varied_runs
+        return self.trial.unseen_inputs and not (self.trial.raises or has_own_runs)
 
     @contextmanager
     def going_on(self) -> Iterator[None]:
@@ -166,7 +173,9 @@ class Examination:
         self._judge(eager)
 
     def _judge(self, eager: Reference) -> None:
-        self.first = self.first if self.expected else eager
+        if not self.expected:
+            self.first = eager
+            self._say_what_both_sides_share(eager)
         self.expected.append(eager.observations)
         self.changes_state |= eager.changes_state
         self.has_effects |= eager.changes_state or eager.changes_inputs
@@ -178,6 +187,21 @@ class Examination:
             self.caveat(blind_spots.about_random(name, changes_form))
         if eager.changes_state or self.case.has_sequence:
             self.compiled.clear()
+
+    def _say_what_both_sides_share(self, eager: Reference) -> None:
+        def run() -> None:
+            model = self.new_model()
+            observer = Observer(model, model, self.aspects, around=self.case.casting)
+            for _, call in eager.calls():
+                observer.observe(call)
+
+        trial = self.trial
+        is_judged = self.case.has_kernel and not self.is_kernel
+        if not (is_judged or trial.job.is_probe or trial.case.kind.is_built_in):
+            for name in custom_operators.called_by(run):
+                self.caveat(custom_operators.NOT_JUDGED.format(name))
+        if self.compiler.runs_as_it_is and not (self.is_kernel or self.judge_by):
+            raise CannotRun(NO_KERNEL)
 
     def _first_eager_run(self) -> Reference:
         try:
@@ -227,15 +251,19 @@ class Examination:
 
     def new_model(self) -> Any:
         """A new one each time, even if get_model() hands out the same."""
-        model = self.spare_models.pop() if self.spare_models else self.case.model()
+        model = self.spare_models.pop() if self.spare_models else self._made_model()
         return copy.deepcopy(model) if self.shares_model else model
+
+    def _made_model(self) -> Any:
+        """A ModelNew that is compiled is held to itself in eager, once it was held to Model."""
+        return self.case.reference_model() if self.is_kernel else self.case.model()
 
     def _hold_to(self, eager: Reference, eager_stream: bool) -> dict[str, bool]:
         """Returns the values that are random."""
         journal = self.journal
         if eager_stream not in self.compiled:
             with journal.step("load", "parse"):
-                model = self.new_model()
+                model = self.case.model() if self.is_kernel else self.new_model()
             compiler = self.compiler if not eager_stream else copy.copy(self.compiler)
             journal.expected, journal.position = eager.observations[0], (eager.runs[0], 0)
             try:
@@ -252,7 +280,8 @@ class Examination:
         expected = self._other_backend(eager) if self.judge_by else oracle.observations
         with journal.step("load", "parse"):
             calls = eager.calls()
-        observer = Observer(function, model, self.aspects, around=self.case.casting)
+        weights = Renamed(model, self.case.pairs) if self.is_kernel else model
+        observer = Observer(function, weights, self.aspects, around=self.case.casting)
         actual: Run = []
         try:
             for journal.position, call in calls:
@@ -261,13 +290,13 @@ class Examination:
             # Also when a later call fails: those before it have their say first.
             journal.enter("judge")
             oracle.on_one_stream = eager_stream
-            comparison = Comparison(actual, expected, self.trial.tolerance, oracle)
+            comparison = Comparison(actual, expected, self.trial.tolerance, oracle, self.is_kernel)
             self._weigh(comparison, oracle, [place for place, _ in calls], eager_stream)
         # One that interprets the graph draws from torch's generator, and can be held to each value.
         may_share = not (compiler.has_eager_stream or self.judge_by)
         if comparison.random and may_share and self._draws_as(oracle, observer):
             oracle.on_one_stream = True
-            comparison = Comparison(actual, expected, self.trial.tolerance, oracle)
+            comparison = Comparison(actual, expected, self.trial.tolerance, oracle, self.is_kernel)
             self._weigh(comparison, oracle, [place for place, _ in calls], eager_stream=True)
         return comparison.random
 
@@ -307,7 +336,7 @@ class Examination:
             failure.signature.stage,
             expected.raised.partition(":")[0] == failure.exception,
         )
-        is_tracing = stage == self.compiler.stages[0].name
+        is_tracing = any(stage == first.name for first in self.compiler.stages[:1])
         fits = failure.kind == "run" or (failure.kind == "compile" and (is_tracing or is_alike))
         if not (expected.raised and fits):
             return False

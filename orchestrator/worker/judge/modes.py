@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +11,22 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
 
 
+def sparing_dynamo(mode: Any) -> Any:
+    """torch hides a mode from Dynamo by importing that, which takes a second or two."""
+    bare = getattr(type(mode).__torch_dispatch__, "__wrapped__", None)
+    if bare and "torch._dynamo" not in sys.modules:
+        mode.__torch_dispatch__ = bare.__get__(mode)
+    return mode
+
+
 class EagerMode(TorchDispatchMode):
     """Sees every operator, inside control flow too."""
 
     supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        sparing_dynamo(self)
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:

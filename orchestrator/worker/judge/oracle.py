@@ -22,6 +22,7 @@ class Oracle:
 
     sees_operators = False  # else `rounded` moves only what goes in
     lossy: Any = None  # makes, of a model, one that is as far off as its compiler may be on purpose
+    changes_state = False
 
     def rounded(self) -> Iterator[Run]:
         """A run as it is, and then runs with other roundings."""

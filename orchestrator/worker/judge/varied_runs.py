@@ -11,6 +11,7 @@ from orchestrator.model.trials import Variation
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.judge.domain import Domain
 from orchestrator.worker.judge.examination import Examination
+from orchestrator.worker.judge.kernels.examining import run_kernel
 from orchestrator.worker.judge.other_sizes import judge_other_sizes
 from orchestrator.worker.judge.verdict import some_of
 from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED
@@ -24,6 +25,14 @@ def run_varied(examination: Examination) -> None:
     # This starts the test's time limit anew, before the first eager run that we add.
     journal.note_variation(Variation())
     journal.position = (0, 0)
+    if examination.is_kernel:
+        # One that is wrong on its example would be so on most others.
+        if not examination.found:
+            with journal.step("reference", "parse"):
+                constants = _chosen(examination)[0].moved
+            with examination.going_on():
+                run_kernel(examination, constants)
+        return
     with journal.step("reference", "parse"):
         varied, has_both = _chosen(examination)
     journal.note_variation(varied)
@@ -44,7 +53,7 @@ def _chosen(examination: Examination) -> tuple[Variation, bool]:
     first, examination.first = examination.first, None
     assert first
     domain = Domain(first, examination.new_model)
-    varied = domain.variation(inputs_too=examination.trial.unseen_inputs)
+    varied = domain.variation(examination.trial.unseen_inputs and not examination.is_kernel)
     if examination.case.has_artifact:
         # A file keeps its weights, and a quantized one is only meant for inputs like its own.
         loss = examination.compiler.loss

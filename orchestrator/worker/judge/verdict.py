@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from orchestrator.model.mismatch import ON_EAGER_STREAM, Mismatch
+from orchestrator.model.mismatch import FIRST_KERNEL_RUN, ON_EAGER_STREAM, Mismatch
 from orchestrator.model.reports import Failure, Signature
 from orchestrator.worker.failures import Failed
 from orchestrator.worker.portable.unseen import (
@@ -49,6 +49,8 @@ def some_of(names: Collection[str]) -> str:
 
 
 def _where(mismatch: Mismatch, in_sequence: bool) -> str:
+    if mismatch.run <= FIRST_KERNEL_RUN:
+        return mismatch.when
     if mismatch.run in UNSEEN_RUNS:
         return "on a second input, "
     run = VARIED.get(mismatch.run) or (f"run {mismatch.run}, " if mismatch.run else "")

@@ -71,7 +71,7 @@ def _compete(entry: Entry, line: Connection) -> None:
     case.autocast = trial.autocast
     if compiler and not compiler.compiles_on_first_call:
         case.register_dataclasses()
-    model = case.model()
+    model = case.model() if compiler else case.reference_model()
     with torch.set_grad_enabled(entry.gradients), case.casting():
         passes = passes_of(case, model, model)
         watch = CompileWatch(str(folder)) if entry.times_compiling else None

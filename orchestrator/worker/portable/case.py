@@ -21,9 +21,11 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 if TYPE_CHECKING or __package__:
+    from orchestrator.worker.portable.pairing import copy_weights, paired
     from orchestrator.worker.portable.placement import Mover, synchronize, turn_off_tf32
     from orchestrator.worker.portable.variation import move_constants, weights_of
 else:
+    from pairing import copy_weights, paired
     from placement import Mover, synchronize, turn_off_tf32
     from variation import move_constants, weights_of
 
@@ -79,6 +81,8 @@ class Case:
     signed: tuple[int, ...] = ()  # the inputs that get both signs in a signed run
     resized: tuple[tuple[int, int, int], ...] = ()  # the inputs' sizes in a resized run
     rebuilt: bool = False  # leave get_artifact() aside
+    # For each weight of Model, its name in ModelNew. It is known once both have been made.
+    pairs: dict[str, str] = field(default_factory=dict)
     _sequences: dict[int, list[Call]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -111,6 +115,15 @@ class Case:
             raise FileNotFoundError(f"get_artifact() names {given}, and there is no such file")
         return path.absolute()
 
+    @property
+    def has_kernel(self) -> bool:
+        return self.defines("ModelNew")
+
+    @property
+    def is_given(self) -> bool:
+        """Its models are a caller's own, whose modes and weights must stay as they are."""
+        return self.defines("keep_models")
+
     def defines(self, name: str) -> bool:
         return hasattr(self.definitions, name)
 
@@ -120,30 +133,54 @@ class Case:
         return torch.autocast(torch.device(self.device).type, getattr(torch, self.autocast))
 
     def model(self) -> Any:
-        seed_all(0)
-        if hasattr(self.definitions, "get_model"):
-            model = self._ask("get_model")
-        elif hasattr(self.definitions, "Model"):
-            has_arguments = hasattr(self.definitions, "get_init_inputs")
-            arguments = _as_call(self._ask("get_init_inputs") if has_arguments else [])
-            taken = list(inspect.signature(self.definitions.Model).parameters)
-            named = self._named_by(self.definitions.Model, but=taken[: len(arguments.args)])
-            model = self.definitions.Model(*arguments.args, **{**named, **arguments.kwargs})
-        else:
-            raise AttributeError(NO_MODEL)
-        if not isinstance(model, torch.nn.Module):
-            raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
-        # An exported program has its mode built in, and refuses to be given another.
-        if not isinstance(model, torch.fx.GraphModule):
-            model.train(self.training)
-        if self.has_methods:
-            for name in self._ask("get_methods"):
-                if not callable(getattr(model, name, None)):
-                    raise AttributeError(f"get_methods() names {name}(), which the model lacks")
-            model = Methods(model)
+        """The one under test: ModelNew with the weights of Model, or else the only one."""
+        if not self.has_kernel:
+            return self.reference_model()
+        reference = self._new_reference()
+        kernel = self._prepared(self._constructed(self.definitions.ModelNew))
+        self.pairs.update(paired(reference, kernel, equal_only=self.is_given))
+        move_constants(reference, moved := self.moved_in(reference))
+        copied = {name: x for name, x in self.pairs.items() if name in moved or not self.is_given}
+        copy_weights(reference, kernel, copied)
+        return self._placed(kernel)
+
+    def reference_model(self) -> Any:
+        model = self._new_reference()
         if self.moved:
             move_constants(model, self.moved_in(model))
         return self._placed(model)
+
+    def _new_reference(self) -> Any:
+        if hasattr(self.definitions, "get_model"):
+            seed_all(0)
+            model = self._ask("get_model")
+            # One that is handed out each time must not keep the weights that were moved.
+            is_changed = self.has_kernel and self.moved and not self.is_given
+            return self._prepared(copy.deepcopy(model) if is_changed else model)
+        if not hasattr(self.definitions, "Model"):
+            raise AttributeError(NO_MODEL)
+        return self._prepared(self._constructed(self.definitions.Model))
+
+    def _constructed(self, kind: Any) -> Any:
+        seed_all(0)
+        has_arguments = hasattr(self.definitions, "get_init_inputs")
+        arguments = _as_call(self._ask("get_init_inputs") if has_arguments else [])
+        taken = list(inspect.signature(kind).parameters)
+        named = self._named_by(kind, but=taken[: len(arguments.args)])
+        return kind(*arguments.args, **{**named, **arguments.kwargs})
+
+    def _prepared(self, model: Any) -> Any:
+        if not isinstance(model, torch.nn.Module):
+            raise TypeError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+        # An exported program has its mode built in, and refuses to be given another.
+        if not (isinstance(model, torch.fx.GraphModule) or self.is_given):
+            model.train(self.training)
+        if not self.has_methods:
+            return model
+        for name in self._ask("get_methods"):
+            if not callable(getattr(model, name, None)):
+                raise AttributeError(f"get_methods() names {name}(), which the model lacks")
+        return Methods(model)
 
     def moved_in(self, model: Any) -> list[str]:
         """A reduction may have cut some of them."""
@@ -275,7 +312,7 @@ class Case:
 
     def _record_sequence(self, run: int, autograd: bool, errors: list[Exception]) -> Iterator[Call]:
         # Every side gets these same inputs, so one side's error cannot grow from call to call.
-        model, sizes = self.model(), self._sizes(run)
+        model, sizes = self.reference_model(), self._sizes(run)
         seed_all(_seed(run))
         sequence = self._ask("get_calls", **self._offer(sizes, run))
         if not hasattr(sequence, "send"):
@@ -325,7 +362,7 @@ class Case:
     def _resized(self, call: Call, sizes: dict[str, int]) -> Call:
         # Repeating the values that are there keeps token ids and masks valid.
         resized: dict[int, torch.Tensor] = {}
-        for tensor, axis, dim in self.dynamic_dimensions(self.model(), call):
+        for tensor, axis, dim in self.dynamic_dimensions(self.reference_model(), call):
             size = sizes.get(getattr(getattr(dim, "root", dim), "__name__", ""))
             if size is not None:
                 size = dim.fn(size) if hasattr(dim, "root") else size

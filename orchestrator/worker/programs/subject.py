@@ -61,6 +61,10 @@ class Subject(ABC):
         """With fewer stages that may still show the failure, the shortest first."""
         return []
 
+    def kernel(self) -> Any:
+        """For a kernel that fails as it is. Its input is then cut down, and nothing else."""
+        return None
+
     def whole_code(self) -> CodeSubject | None:
         return None
 

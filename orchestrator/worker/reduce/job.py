@@ -8,6 +8,7 @@ from orchestrator.model.requests import Reduce
 from orchestrator.worker.formats import format_of
 from orchestrator.worker.processes.standby import StandbyFork
 from orchestrator.worker.reduce.graph_phase import GraphPhase
+from orchestrator.worker.reduce.kernel_phase import reduce_kernel
 from orchestrator.worker.reduce.narrowing import for_reduction
 from orchestrator.worker.reduce.progress import Progress
 from orchestrator.worker.reduce.source_phase import reduce_source
@@ -21,6 +22,9 @@ def run(request: Reduce) -> None:
     progress = Progress(request, format_of(request.trial).subject(request))
     failure = progress.record.failure
     has_source = _publish_unreduced(progress)
+    if kernel := progress.subject.kernel():
+        reduce_kernel(progress, kernel)
+        return
     if not progress.record.searched:
         return
     cuts_source = has_source and failure.reducible and not failure.overruns

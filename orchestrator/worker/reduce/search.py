@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.model.reports import Failure
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.cuts import Cutter
@@ -16,7 +17,7 @@ from orchestrator.worker.programs.subject import CodeSubject, EagerRun, Subject
 from orchestrator.worker.reduce.probes import Answer, Prober, Question
 
 Edit = Callable[[], Program | None]  # reads `search.best` when it is called, not before
-Candidate = TypeVar("Candidate", Program, Code)
+Candidate = TypeVar("Candidate", Program, Code, KernelInput)
 Values = TypeVar("Values")  # what eager makes of a candidate
 MOST_KEPT_FLOWS = 16
 
@@ -71,7 +72,7 @@ class SearchOf(Generic[Candidate, Values]):
             if candidate is None or not (any_size or candidate.size < self.best.size):
                 return None
             known = self.prober.answers.get(candidate.key)
-            flow = None if known and not known.shows else self.subject.flow(candidate)
+            flow = None if known and not known.shows else self._values_of(candidate)
             # A new NaN or infinity would invite another bug with the same signature.
             if flow is None or (self.failure.kind == "compute" and self._has_new_nan(flow)):
                 return None
@@ -87,9 +88,13 @@ class SearchOf(Generic[Candidate, Values]):
         index, answer = found
         assert answer.report.failure
         self.best, self.failure, self.confirmed = offered[index], answer.report.failure, True
-        self.flow = flows[index] if index in flows else self.subject.flow(self.best)
+        self.flow = flows[index] if index in flows else self._values_of(self.best)
         self.improved(self, answer)
         return index
+
+    def _values_of(self, candidate: Candidate) -> Any:
+        """None if it is invalid."""
+        return self.subject.flow(candidate)
 
     def _question(self, candidate: Candidate) -> Question:
         return candidate.key, partial(self.subject.trial, candidate)

@@ -36,11 +36,13 @@ class Names:
     kwargs: str
     kept: str
     is_listed: bool  # its function gives a flat list, whatever the model returns
+    renamed: dict[str, str] = field(default_factory=dict)  # its own names for the other's weights
 
     def at(self, address: Address) -> str:
         if address.root in ("parameter", "buffer"):
-            getter = f"get_{address.root}({literal(address.path)})"
-            return f"{self.model}.{address.path if address.path.isidentifier() else getter}"
+            path = self.renamed.get(address.path, address.path)
+            getter = f"get_{address.root}({literal(path)})"
+            return f"{self.model}.{path if path.isidentifier() else getter}"
         if address.root == "output" and self.is_listed:
             return f"{self.output}[{address.position or 0}]"
         return getattr(self, address.root) + address.path

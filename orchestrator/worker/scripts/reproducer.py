@@ -121,7 +121,8 @@ class Writer:
         if not self.model.gradients:
             lines.append("torch.set_grad_enabled(False)")
         lines += [] if in_run else self._time_limit(START_UP_SECONDS)
-        lines.append(f"eager, model = {new}, {new}")
+        reference = "case.reference_model()" if self.compiler.runs_as_it_is else new
+        lines.append(f"eager, model = {reference}, {new}")
         if is_original and example:
             lines.append("(inputs, keywords), dynamic_shapes = case.example()")
         compiling = [call("compiled = compile_model", "model", *example)]

@@ -8,14 +8,19 @@ from orchestrator.worker.formats.pytorch.reduction import PyTorchSubject
 from orchestrator.worker.formats.pytorch.staleness import against_fresh_export
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge.examination import Examination
+from orchestrator.worker.judge.kernels.examining import as_it_is
 from orchestrator.worker.judge.varied_runs import run_varied
 from orchestrator.worker.measuring import recording
+from orchestrator.worker.portable.case import Case
 
 subject = PyTorchSubject
 
 
-def examine(trial: Trial, journal: Journal) -> None:
-    examination = Examination(trial, journal)
+def examine(trial: Trial, journal: Journal, case: Case | None = None) -> None:
+    examination = Examination(trial, journal, case)
+    was_held = trial.fault or trial.job.is_probe  # by the test that this one was made from
+    if examination.case.has_kernel and not (examination.is_kernel or was_held):
+        _hold_kernel_to_reference(examination)
     with against_fresh_export(examination, _examine):
         _examine(examination)
     recording.hold_to_budgets(trial, journal.report)
@@ -35,3 +40,13 @@ def _examine(examination: Examination) -> None:
         raise Failed(joined(wrong, broken) if broken else wrong)
     if broken:
         raise Failed(broken)
+
+
+def _hold_kernel_to_reference(compiled: Examination) -> None:
+    """Before it is compiled. A compiler is then held to the kernel, so each answers for itself."""
+    examination = Examination(as_it_is(compiled.trial), compiled.journal, compiled.case)
+    examination.run()
+    run_varied(examination)
+    if wrong := examination.conclude():
+        raise Failed(wrong)
+    compiled.journal.note_kernel_inputs(())

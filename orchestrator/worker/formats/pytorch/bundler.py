@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Collection
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,11 +15,12 @@ from orchestrator.model.privacy import SCRIPT
 from orchestrator.model.reports import Failure
 from orchestrator.model.requests import Reduce
 from orchestrator.model.syntax_trees import expression, rewritten
+from orchestrator.model.trials import Backend, Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler
 from orchestrator.worker.formats.pytorch.case_reads import reads_of
-from orchestrator.worker.literals import literal
+from orchestrator.worker.literals import call, literal
 from orchestrator.worker.processes import tree
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.scripts import layout, references
@@ -29,9 +30,20 @@ from orchestrator.worker.scripts.project_files import ProjectFiles, pack_diagnos
 from orchestrator.worker.scripts.reproducer import START_UP_SECONDS, Model, Writer
 
 CANDIDATE = "candidate.py"
+LOADING_MODULES = {"case", "pairing", "placement", "variation"}
 NO_CODE = Code(ast.Module([], []), {})
 OWN_FUNCTION = re.compile(r"'([\w.]+):[\w.]+'")
 ENTER_LOCAL = f'os.chdir(HERE / "{layout.LOCAL}")'
+
+
+def opening_line(path: str, trial: Trial) -> str:
+    """The line of a script that opens the case as the trial did. `path` is an expression."""
+    settings: dict[str, object] = {"parameters": trial.case.parameters, "training": trial.training}
+    settings["device"] = trial.backend.device != "cpu" and trial.backend.device
+    settings["autocast"] = trial.autocast
+    settings |= asdict(trial.variation)
+    given = {name: value for name, value in settings.items() if value}
+    return call("case = Case.from_file", path, **given)
 
 
 class Bundler:
@@ -45,6 +57,8 @@ class Bundler:
     @cached_property
     def compiler(self) -> Compiler:
         backend = self.trial.backend
+        # The script of a kernel that fails as it is compiles nothing.
+        backend = Backend("eager") if self.request.report.kernel_inputs else backend
         with self.limited():
             return compiler_class(backend.compiler)(backend, self.trial.fault)
 
@@ -97,7 +111,7 @@ class Bundler:
             raise CannotInline("the compiler calibrates on its inputs, which are not a plain list")
         modules = writer.script.portable | ({"case"} if loads_case else set())
         if "case" in modules:
-            modules |= {"placement", "variation"}
+            modules |= LOADING_MODULES
         if "unseen" in modules:
             modules.add("variation")
         imported = references.in_python(own.tree, self.file).modules
@@ -131,6 +145,10 @@ class Bundler:
         (folder / CANDIDATE).unlink(missing_ok=True)
         (folder / SCRIPT).write_text(text, encoding="utf-8")
         return private
+
+    def pack_case(self, folder: Path) -> list[str]:
+        """For a script that is written elsewhere, and loads the case. Returns the private files."""
+        return self._pack(folder, self.project.of_case, LOADING_MODULES)
 
     def _pack(self, folder: Path, files: set[Path], modules: set[str]) -> list[str]:
         private = self.project.pack(folder, files, modules)

@@ -105,6 +105,8 @@ def _use(file: Path, trial: Trial) -> None:
         calls += [x for row in case.calibration(1) for x in row][:1]
     if case.defines("get_evaluation"):
         calls += case.evaluation(1)[:1]
+    # A kernel may be the very thing that crashes.
+    model = case.reference_model() if case.has_kernel else model
     for call in calls:
         with suppress(*([Exception] if trial.raises else [])), case.casting():
             call.on(model)

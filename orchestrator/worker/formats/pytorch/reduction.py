@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.model.device_names import is_cpu
@@ -17,13 +17,20 @@ from orchestrator.worker.compilers.built import BUILT_STAGE
 from orchestrator.worker.compilers.flat_calls import is_array
 from orchestrator.worker.compilers.live import ANY_MODEL
 from orchestrator.worker.compilers.script import Traits
-from orchestrator.worker.formats.pytorch.bundler import CANDIDATE, ENTER_LOCAL, NO_CODE, Bundler
+from orchestrator.worker.formats.pytorch.bundler import (
+    CANDIDATE,
+    ENTER_LOCAL,
+    NO_CODE,
+    Bundler,
+    opening_line,
+)
 from orchestrator.worker.formats.pytorch.code_reduction import AroundGraph, ReducedGraph, WholeCode
 from orchestrator.worker.formats.pytorch.device_eager import DeviceEager
 from orchestrator.worker.formats.pytorch.eager import Captured, Eager
+from orchestrator.worker.formats.pytorch.kernel_reduction import KernelSubject
 from orchestrator.worker.formats.pytorch.source import Source
 from orchestrator.worker.judge.examination import IMPORTING
-from orchestrator.worker.literals import call, literal
+from orchestrator.worker.literals import literal
 from orchestrator.worker.portable.case import module_name
 from orchestrator.worker.programs.code import effects
 from orchestrator.worker.programs.code.code import Code
@@ -55,6 +62,8 @@ class PyTorchSubject(Subject):
     def programs(self) -> Iterator[Program]:
         # What crashed or hung while it was loaded would take this process with it.
         if self.failure.in_case or self.failure.signature.stage == IMPORTING:
+            return
+        if self.bundler.compiler.runs_as_it_is:
             return
         kind = Eager if is_cpu(self.original.backend.device) else DeviceEager
         self._eager: Eager | DeviceEager = kind(self.request)
@@ -104,6 +113,8 @@ class PyTorchSubject(Subject):
         return self.bundler.write(folder, model, failure, own or NO_CODE)
 
     def blame(self, shows: Callable[[Backend], bool | None]) -> str | None:
+        if self.bundler.compiler.runs_as_it_is:
+            return "run"
         return BUILT_STAGE if self._built else self.bundler.compiler.blame(shows)
 
     @property
@@ -111,7 +122,19 @@ class PyTorchSubject(Subject):
         return "" if self.original.variation.rebuilt else self.request.report.built
 
     def whole_code(self) -> WholeCode | None:
-        return None if self.failure.signature.stage == IMPORTING else WholeCode(self.bundler)
+        """None for a case with a ModelNew too, which a cut would part from its Model."""
+        has_kernel = self.request.report.kernel_inputs is not None
+        if has_kernel or self.failure.signature.stage == IMPORTING:
+            return None
+        return WholeCode(self.bundler)
+
+    def kernel(self) -> KernelSubject | None:
+        is_of_call = self.failure.signature.stage == "run" and not self.failure.overruns
+        return (
+            KernelSubject(self.bundler)
+            if self.request.report.kernel_inputs and is_of_call
+            else None
+        )
 
     def needing_code(self, program: Program, folder: Path) -> ReducedGraph | None:
         """None if nothing that the case does as it loads can have helped the graph to fail."""
@@ -165,12 +188,7 @@ class PyTorchSubject(Subject):
 
     def _whole(self) -> Model:
         trial, path = self.original, f"HERE / {literal(self.bundler.project.case_path)}"
-        settings = {"parameters": trial.case.parameters, "training": trial.training}
-        settings["device"] = trial.backend.device != "cpu" and trial.backend.device
-        settings["autocast"] = trial.autocast
-        settings |= asdict(trial.variation)
-        given = {name: value for name, value in settings.items() if value}
-        lines = [ENTER_LOCAL, call("case = Case.from_file", path, **given)]
+        lines = [ENTER_LOCAL, opening_line(path, trial)]
         imports = frozenset({"import os", "from case import Case"})
         if self.failure.kind == "timeout":
             lines.insert(0, time_limit(trial))

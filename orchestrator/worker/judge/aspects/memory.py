@@ -7,6 +7,8 @@ import torch
 from orchestrator.worker.judge.aspects.base import Aspect, Scene, Side
 from orchestrator.worker.judge.leaves import Leaves
 
+NO_ALIAS = "nothing"
+
 
 def _dense(leaves: Leaves) -> dict[str, torch.Tensor]:
     return {name: x for name, x in leaves.tensors().items() if _has_strides(x)}
@@ -20,7 +22,7 @@ def _aliases(scene: Scene) -> Leaves:
     earlier, aliases = _dense(scene.inputs), {}
     for name, x in _dense(scene.outputs).items():
         shared = [other for other, y in earlier.items() if _overlap(x, y)]
-        aliases[name], earlier[name] = " and ".join(shared) or "nothing", x
+        aliases[name], earlier[name] = " and ".join(shared) or NO_ALIAS, x
     return Leaves(values=aliases, addresses=scene.outputs.addresses)
 
 

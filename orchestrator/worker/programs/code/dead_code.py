@@ -20,7 +20,8 @@ from orchestrator.model.syntax_trees import (
 
 # What regress itself looks up in a case, and what torch calls on a class.
 CASE_NAMES = frozenset(
-    {"Model", "get_model", "get_init_inputs", "get_inputs", "get_calls", "get_dynamic_shapes"}
+    {"Model", "ModelNew", "get_model", "get_init_inputs", "get_inputs", "get_calls"}
+    | {"get_dynamic_shapes"}
     | {"keep_devices", "get_calibration", "get_evaluation", "get_score", "get_methods"}
 )
 HOOKS = {"forward", "backward", "setup_context", "jvp", "vmap", "generate_vmap_rule", "train"}
