@@ -15,6 +15,8 @@ from orchestrator.worker.portable.case import Call, Case
 class Function(torch.nn.Module):
     """It holds what the function reaches, so that the judge sees those weights and that state."""
 
+    shares_tensors = True  # with the function, so none may be replaced
+
     def __init__(self, function: Callable[..., Any], held: dict[str, Any]) -> None:
         super().__init__()
         self._function = function

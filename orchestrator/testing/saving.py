@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 import os
 import re
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from orchestrator.model.recording import CASE
 from orchestrator.model.trials import CaseRef
+from orchestrator.worker.judge.custom_operators import OF_TORCH
 from orchestrator.worker.portable.case import Call
 from orchestrator.worker.recording import origins
 from orchestrator.worker.recording.cases import SAVED, CallCase, _module_text
@@ -50,40 +54,63 @@ class OwnCode(Definitions):
         # A script has variables of these names.
         self.names |= {name: name for name in VARIABLES}
         self.saver, self.roots = Saver(self, HOME), dict[str, None]()
+        self.operators: list[str] = []
+
+    def can_define(self, value: Any) -> bool:
+        return super().can_define(value) or bool(_global_of(value))
 
     def define(self, value: Any, wanted: str = "") -> str:
-        if found := _top_level(value):
-            root, module, name = found
-            self.roots[root] = None
-            return self._imported(value, name, module, name)
+        if found := _global_of(value):
+            module, name = found
+            return self._imported(value, name, self._findable(module), name)
         return super().define(value, wanted)
+
+    def name_of(self, value: Any, wanted: str = "") -> str | None:
+        # An extension that the user's module built has no other name to be imported by.
+        if (
+            isinstance(value, ModuleType)
+            and value.__name__ not in sys.modules
+            and _global_of(value)
+        ):
+            return self.define(value)
+        return super().name_of(value, wanted)
 
     def reach(self, value: Any) -> None:
         """What an imported module holds is its own affair."""
 
     def expression(self, value: Any, wanted: str) -> str:
         if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-            self.head += self._registering(str(value).partition(".")[0])
-            return f"torch.ops.{value}"
-        owner = getattr(value, "__self__", None)
-        if isinstance(owner, type):  # as of a Function's `apply`
-            return f"{self.expression(owner, wanted)}.{value.__name__}"
-        name = getattr(origins.unwrapped(value), "__name__", wanted)
-        return self.name_of(value, name if name.isidentifier() else wanted) or self.hold(
-            f"saved_{wanted}", lambda: value
-        )
+            self.operators.append(f"torch.ops.{value}")
+            return self.operators[-1]
+        name = getattr(origins.unwrapped(value), "__name__", "")
+        for owner in (getattr(value, "__self__", None), _extension_with(value)):
+            if isinstance(owner, type) or (isinstance(owner, ModuleType) and _global_of(owner)):
+                return f"{self.expression(owner, wanted)}.{name}"
+        found = self.name_of(value, name if name.isidentifier() else wanted)
+        return found or self.hold(f"saved_{wanted}", lambda: value)
 
-    def _registering(self, namespace: str) -> list[str]:
-        """Lines that define the operators of a library, whether Python or C++ registered them."""
-        for operator in list(torch._library.custom_ops.OPDEFS.values()):
-            if operator._namespace == namespace:
-                self.expression(operator, "operator")
-        libraries = sorted(torch.ops.loaded_libraries) if namespace != "aten" else []
-        return [f"torch.ops.load_library({path!r})" for path in libraries]
+    def _findable(self, module: ModuleType) -> str:
+        root, name = _import_path(module) or ("", module.__name__)
+        self.roots[root] = None
+        return name
+
+    def _register_operators(self) -> None:
+        """No name leads to what defines `torch.ops.mine.add`, in Python or in a library."""
+        text = "\n".join([*self.operators, *(ast.unparse(node) for _, node in self.blocks)])
+        spaces = set(re.findall(r"torch\.ops\.(\w+)", text)) - OF_TORCH
+        for module in _users_modules() if spaces else ():
+            for value in list(vars(module).values()):
+                if isinstance(value, torch.library.Library | torch.library.CustomOpDef):
+                    space = getattr(value, "ns", None) or value._namespace
+                    self.head += [f"import {self._findable(module)}"] if space in spaces else []
+        libraries = sorted(torch.ops.loaded_libraries) if spaces else []
+        own = (x for x in libraries if not x.startswith(origins.installed_folders()))
+        self.head += [f"torch.ops.load_library({path!r})" for path in own]
 
     def imports_and_rest(self, folder: Path) -> tuple[set[str], str]:
         """The lines that define all that was named. Raises Unsavable."""
         held, contents = self.saver.held()
+        self._register_operators()
         if contents.unsaved:
             raise Unsavable(f"{', '.join(sorted(contents.unsaved))} cannot be saved")
         if self.roots:
@@ -99,16 +126,42 @@ class OwnCode(Definitions):
         return used, rest
 
 
-def _top_level(value: Any) -> tuple[str, str, str] | None:
-    """The folder, the module and the name under which a script can import it."""
-    raw = origins.unwrapped(value)
-    module, name = sys.modules.get(getattr(raw, "__module__", "")), getattr(raw, "__name__", "")
-    file = getattr(module, "__file__", None)
-    if not (module and file and os.path.isfile(file) and getattr(module, name, None) is value):
+def _users_modules() -> list[ModuleType]:
+    modules = (x for x in list(sys.modules.values()) if isinstance(x, ModuleType))
+    return [x for x in modules if _import_path(x)]
+
+
+def _import_path(module: ModuleType) -> tuple[str, str] | None:
+    """The folder and the name under which a script can import a module that is not installed."""
+    file, name = vars(module).get("__file__"), vars(module).get("__name__", "")
+    if not (isinstance(file, str) and file.endswith(".py")) or name.startswith("regress_copy"):
         return None
-    if module.__name__ != "__main__" and (root := origins.import_root(module)):
-        return root, module.__name__, name
+    if file.startswith(origins.installed_folders()) or not os.path.isfile(file):
+        return None
+    if name not in ("__main__", "__mp_main__") and (root := origins.import_root(module)):
+        return root, name
     path = Path(file).absolute()
     # A script without a guard would run again as it is imported.
-    is_safe = module.__name__ != "__main__" or MAIN_GUARD.search(path.read_text("utf-8"))
-    return (str(path.parent), path.stem, name) if is_safe and path.stem.isidentifier() else None
+    is_safe = not name.endswith("_main__") or MAIN_GUARD.search(path.read_text("utf-8"))
+    return (str(path.parent), path.stem) if is_safe and path.stem.isidentifier() else None
+
+
+def _global_of(value: Any) -> tuple[ModuleType, str] | None:
+    """A global of the user's that holds this code, by choice in the module that defined it."""
+    is_code = callable(value) and not isinstance(value, torch.nn.Module)
+    if not (is_code or (isinstance(value, ModuleType) and value.__name__ not in sys.modules)):
+        return None
+    home = sys.modules.get(getattr(origins.unwrapped(value), "__module__", None) or "")
+    if home and not _import_path(home) and origins.import_path(value):
+        return None  # a library has it
+    found = [(x, name) for x in _users_modules() for name, y in vars(x).items() if y is value]
+    return min(found, key=lambda pair: pair[0] is not home, default=None)
+
+
+def _extension_with(function: Any) -> ModuleType | None:
+    """The module of a function that is written in C++."""
+    for module in _users_modules() if inspect.isbuiltin(function) else ():
+        for value in list(vars(module).values()):
+            if isinstance(value, ModuleType) and vars(value).get(function.__name__) is function:
+                return value
+    return None

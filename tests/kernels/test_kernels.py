@@ -126,7 +126,9 @@ def test_dimensions_that_the_reference_needs_equal_stay_equal():
         return torch.addmm(bias, a, b)
 
     example = [torch.randn(8, 8), torch.randn(8, 8), torch.randn(8), 8]
-    assert_matches(kernel, example, reference=lambda a, b, bias, n: (a @ b + bias).view(n, -1))
+    assert_matches(
+        kernel, example, reference=lambda a, b, bias, n: (a @ b + bias).view(n, len(bias))
+    )
     assert all(k == k2 and n == n2 and m == count for m, k, k2, n, n2, count in seen)
     assert any(len({m, k, n}) == 3 for m, k, _, n, *_ in seen)
     assert {1, 1031} <= {sizes[1] for sizes in seen}

@@ -52,8 +52,9 @@ class Widener:
         for module in model.modules():
             for table in (module._parameters, module._buffers, vars(module)):
                 for name, value in table.items():
-                    if isinstance(value, torch.nn.Parameter):
-                        # It stays the one that an optimizer holds.
+                    is_shared = hasattr(module, "shares_tensors") and torch.is_tensor(value)
+                    if is_shared or isinstance(value, torch.nn.Parameter):
+                        # It stays the one that an optimizer or a closure holds.
                         value.data = self.tensor(value).detach()
                     elif isinstance(value, torch.Tensor):
                         table[name] = self.tensor(value)

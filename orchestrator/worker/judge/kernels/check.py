@@ -199,7 +199,9 @@ class KernelCheck:
                 break
         expected = reference.observations
         comparison = Comparison(actual, expected, self.tolerance, reference, of_kernel=True)
-        found += [x for x in comparison.mismatches() if x.name not in varied.declined]
+        first = len(expected) - 1 - varied.earlier  # a call `before` is there to be remembered
+        judged = (x for x in comparison.mismatches() if x.call >= first)
+        found += [x for x in judged if x.name not in varied.declined]
         if not found:
             return Checked(varied, Verdict.PASSES)
         failure = wrong_result(found, list(expected[found[0].call].outputs), len(expected) > 1)
