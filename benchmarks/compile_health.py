@@ -79,12 +79,14 @@ def counts(*names: str) -> None:
         explained = torch._dynamo.explain(model)(**first)
         recorder, compiled = HealthRecorder(), torch.compile(model, backend="eager")
         with _logged(torch) as log, _timed(recorder) as spent:
+            started = time.process_time()
             recorder.start()
             compiled(**first)
             graphs = recorder.health().graphs
             for inputs in later:
                 compiled(**inputs)
             recorder.stop()
+            seconds = time.process_time() - started
         health, lines = recorder.health(), log.getvalue().splitlines()
         assert not health.gap, health.gap
         marker = "in user code at "
@@ -93,7 +95,7 @@ def counts(*names: str) -> None:
         recompiles = sum(line.startswith("Recompiling function") for line in lines)
         breaks = len(own), len(places)
         figures = graphs, explained.graph_count, *breaks, len(health.of("recompile")), recompiles
-        row(name, *figures, f"{sum(spent) / health.seconds:.1%}")
+        row(name, *figures, f"{sum(spent) / seconds:.1%}")
 
 
 def _inputs(config: object, batch: int, length: int) -> dict:
@@ -123,10 +125,10 @@ def _timed(recorder):
 
     @contextlib.contextmanager
     def timing():
-        started = time.perf_counter()
+        started = time.process_time()
         with guarded():
             yield
-        spent.append(time.perf_counter() - started)
+        spent.append(time.process_time() - started)
 
     recorder.guarded = timing
     yield spent

@@ -59,7 +59,9 @@ def broken_budget(change: HealthChange, budgets: Mapping[str, float]) -> Failure
     said = (f"budgets.{x} is {budgets[x]:g}, and {_are_new(broken[x])}" for x in broken)
     name, events = next(iter(broken.items()))
     signature = Signature("check", BUDGETS, f"budgets.{name}")
-    return Failure(signature, "; ".join(said), reducible=False, origin=_first(events))
+    # These join its fingerprint, so that a known failure covers these very events and no others.
+    names = " ".join(f"{x.function} {x.reason} {x.subject}" for y in broken.values() for x in y)
+    return Failure(signature, "; ".join(said), listed=names, reducible=False, origin=_first(events))
 
 
 def _are_new(events: Sequence[Event]) -> str:

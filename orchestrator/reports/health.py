@@ -26,7 +26,7 @@ class Finding:
     @property
     def key(self) -> tuple[str, ...]:
         event = self.event
-        return event.kind, event.place, event.function, event.reason, event.subject
+        return event.kind, event.place, event.inside, event.function, event.reason, event.subject
 
     @property
     def title(self) -> str:

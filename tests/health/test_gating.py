@@ -90,7 +90,22 @@ def test_a_merge_comes_to_the_same_verdict(swapped, shared_warm, monkeypatch):
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     assert cli.main(["merge", "shard", "--baseline", "base", "--artifacts", "merged"]) == 1
     (merged,) = (x for x in load_results("merged").results if x.blocking)
-    assert merged.message == swapped["s/net@b"]["message"]
+    (ran,) = (x for x in load_results(swapped.artifacts).results if x.blocking)
+    assert (merged.message, merged.fingerprint) == (ran.message, ran.fingerprint)
+
+
+@pytest.mark.exhaustive
+def test_an_accepted_break_covers_no_other(warm):
+    warm.pipeline(backends=RATCHET)
+    write(warm)
+    warm.run("--artifacts", "base")
+    write(warm, PRINT)
+    against_base(warm)
+    assert warm.run(command="accept").status == 0
+    write(warm, "x = x + 1", PRINT)
+    assert against_base(warm)["s/net@b"]["outcome"] == "known"
+    write(warm, PID)
+    assert against_base(warm)["s/net@b"]["outcome"] == "failed"
 
 
 def test_a_base_that_was_itself_red_excuses_only_its_own_breaks(warm):
@@ -164,6 +179,7 @@ def test_a_known_wrong_result_hides_no_new_break(warm):
     assert run.status == 1 and "1 graph break is new" in run["s/net@b"]["message"]
 
 
+@pytest.mark.exhaustive
 def test_mending_a_break_in_a_loop_may_uncover_an_old_one(warm):
     warm.pipeline(backends=RATCHET)
     forward = "def forward(self, x):\n    for _ in range(2):\n        x = helper(x)\n"

@@ -158,6 +158,10 @@ class _Spelling(ast.NodeTransformer):
         match node:
             case ast.Subscript(ast.Name("G"), ast.Constant(str(name))):
                 return ast.Name(name.removeprefix("__import_").replace("_dot_", "."))
+            case ast.Subscript(ast.Name("kwargs"), ast.Constant(str(name))) if self.is_spelled(
+                name
+            ):
+                return ast.Name(name)
             case ast.Subscript(ast.Attribute(owner, table), ast.Constant(str(name))) if (
                 table in IN_MODULE
             ):

@@ -42,6 +42,8 @@ MOST_LISTINGS, LONGEST_LISTING, LONGEST_LINE = 50, 300, 300
 class Recompile:
     """One in progress. Its line and its cure depend on how it turns out."""
 
+    code: CodeType
+    model: str  # the class of its `self`, if that is a module
     guard: FailedGuard
     attempt: int
     places: dict[str, Frame]  # where each guarded value of the graph that failed was first read
@@ -61,6 +63,7 @@ class HealthRecorder(CompileWatcher):
     def __init__(self, root: str | None = None) -> None:
         super().__init__()
         self.sources = Sources(os.path.abspath(root or "."))
+        self.owners: dict[str, bool] = {}
         self.events: list[Event] = []
         self.listings: dict[tuple[str, int], Listing] = {}
         self.lookups: Counter[str] = Counter()
@@ -86,9 +89,10 @@ class HealthRecorder(CompileWatcher):
         )
 
     def is_users(self, file: str) -> bool:
-        if file.startswith(REGRESS):
-            return False
-        return super().is_users(file) or self.sources.in_checkout(file) is not None
+        if file not in self.owners:
+            is_own = super().is_users(file) or self.sources.in_checkout(file) is not None
+            self.owners[file] = is_own and not file.startswith(REGRESS)
+        return self.owners[file]
 
     def broke(self, found: Break) -> None:
         frame = self._most_telling(found.stack)
@@ -112,7 +116,7 @@ class HealthRecorder(CompileWatcher):
         files = {code.co_filename, *(place.file for places in known for place in places.values())}
         helpers = getattr(failed[0][0].guard_manager, "closure_vars", None) or {}
         reader = GuardReader(
-            lambda value: any(value in self.sources[file].literals for file in files),
+            lambda value: any(self.sources[file].spells(value) for file in files),
             {**helpers, "G": frame.f_globals, **frame.f_locals},
         )
         guards = [reader.read(reason) for _, reason in failed]
@@ -121,7 +125,9 @@ class HealthRecorder(CompileWatcher):
         left = self.values_left.setdefault(Frame.start_of(code), set())
         index = next((i for i, x in enumerate(guards) if (x.subject, x.after) not in left), 0)
         left.add((guards[index].subject, guards[index].before))
-        self.recompile = Recompile(guards[index], attempt, known[index])
+        owner = type(frame.f_locals.get("self"))
+        model = owner.__name__ if issubclass(owner, torch.nn.Module) else ""
+        self.recompile = Recompile(code, model, guards[index], attempt, known[index])
 
     def on_guards(self, call: Call) -> None:
         output = call.get(2, "output_graph")
@@ -133,10 +139,10 @@ class HealthRecorder(CompileWatcher):
             _note_new_size(self.recompile, output)
 
     def on_compile(self, call: Call) -> None:
-        places, recompile = self.guard_places, self.recompile
-        self.guard_places, self.recompile = {}, None
-        if recompile:
-            self.events.append(self._recompiled(call.args[0], recompile))
+        places, self.guard_places = self.guard_places, {}
+        if self.recompile and self.recompile.code is call.args[0]:
+            recompile, self.recompile = self.recompile, None
+            self.events.append(self._recompiled(recompile))
         super().on_compile(call)
         if made := call.result and call.result.guarded_code:
             self.own_code[made.code] = places
@@ -168,8 +174,8 @@ class HealthRecorder(CompileWatcher):
         self.losses.clear()
         self._note_skipped_cuda_graphs(metrics.cudagraph_skip_reason or "", start)
 
-    def _recompiled(self, code: CodeType, recompile: Recompile) -> Event:
-        guard, places = recompile.guard, recompile.places
+    def _recompiled(self, recompile: Recompile) -> Event:
+        code, guard, places = recompile.code, recompile.guard, recompile.places
         made_at = [places[name] for name in guard.sources if name in places][:1]
         # A guard on a size is made where the size is used, and not where its tensor first is.
         remark = REMARKED_PLACE.search(recompile.fixed_by or guard.remark)
@@ -178,8 +184,12 @@ class HealthRecorder(CompileWatcher):
             file = next((file for file in sorted(files) if file.endswith(remark[1])), None)
             made_at = [Frame(file, int(remark[2]), remark[3])] if file else made_at
         is_input = not RESUMED.match(code.co_name)
+        event = self._event("recompile", guard.reason, Frame.start_of(code), made_at)
+        # A library's decorator, as around each model of transformers, is no name to go by.
+        is_wrapper = not self.is_users(code.co_filename) and recompile.model not in event.function
         return replace(
-            self._event("recompile", guard.reason, Frame.start_of(code), made_at),
+            event,
+            function=recompile.model if is_wrapper else event.function,
             subject=guard.subject,
             before=guard.before,
             after=guard.after,

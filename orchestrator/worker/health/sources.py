@@ -7,6 +7,7 @@ import json
 import linecache
 import os
 import re
+import warnings
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlparse
@@ -22,14 +23,24 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 class SourceFile:
     def __init__(self, path: str) -> None:
         self.lines = [line.rstrip() for line in linecache.getlines(path)]
+        self.text = "\n".join(self.lines)
+
+    @cached_property
+    def tree(self) -> ast.Module:
         try:
-            self.tree = ast.parse("\n".join(self.lines))
+            with warnings.catch_warnings():  # the program has had those of its own source
+                warnings.simplefilter("ignore")
+                return ast.parse(self.text)
         except (SyntaxError, ValueError):  # a notebook's cell, or a file that has changed
-            self.tree = ast.Module([], [])
+            return ast.Module([], [])
 
     @cached_property
     def literals(self) -> set[object]:
         return literals_in(self.tree)
+
+    def spells(self, value: object) -> bool:
+        """As a name, a string or a number. The first test spares most files their parsing."""
+        return str(value) in self.text and value in self.literals
 
     def text_at(self, line: int) -> str:
         return self.lines[line - 1].strip() if 0 < line <= len(self.lines) else ""

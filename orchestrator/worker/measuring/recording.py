@@ -13,6 +13,7 @@ from orchestrator.model.reports import Report
 from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.failures import Failed
+from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge.examination import Examination
 from orchestrator.worker.judge.observe import needs_autograd
 from orchestrator.worker.measuring.preparing import first_pass, passes_of
@@ -23,7 +24,7 @@ STAGE = "measure"
 
 def record(examination: Examination) -> None:
     trial, journal, compiler = examination.trial, examination.journal, examination.compiler
-    _stop_if_less_healthy(trial, journal.report)
+    _stop_if_less_healthy(trial, journal)
     if not trial.is_measured or trial.raises:
         return
     journal.enter(STAGE)
@@ -53,11 +54,13 @@ def hold_to_budgets(trial: Trial, report: Report) -> None:
         raise Failed(failure)
 
 
-def _stop_if_less_healthy(trial: Trial, report: Report) -> None:
+def _stop_if_less_healthy(trial: Trial, journal: Journal) -> None:
     """The host would find the same, but only after the varied runs and their compile."""
+    report = journal.report
     if trial.base_health and report.health and not (trial.job.is_probe or trial.fault):
         change = health.compared(trial.base_health, report.health)
         if failure := health_checks.broken_budget(change, health_checks.budgets_of(trial)):
+            journal.position = (0, 0)
             raise Failed(failure)
 
 

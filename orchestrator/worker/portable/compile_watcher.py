@@ -18,6 +18,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch._dynamo import exc, symbolic_convert, utils
+from torch._guards import CompileContext
 
 STDLIB, TORCH = sysconfig.get_path("stdlib") + "/", torch.__path__[0] + "/"
 RECOMPILE_LIMIT = "Dynamo recompile limit exceeded"
@@ -58,7 +59,7 @@ class CompileWatcher:
         self.sites: set[tuple[Frame | None, Frame]] = set()
         self.attempts: Counter[Frame] = Counter()
         self.candidates: deque[tuple[str, Break]] = deque(maxlen=MOST_CANDIDATES)
-        self.last_break: Break | None = None  # of the compile in progress
+        self.last_breaks: dict[object, Break] = {}  # of the compiles in progress, by their ids
         self.own_code = utils.ExactWeakKeyDictionary()  # what Dynamo made while this listened
 
     def start(self) -> None:
@@ -100,7 +101,9 @@ class CompileWatcher:
         self.candidates.append((call.result, Break(call.get(0, "gb_type"), _traced_stack())))
 
     def on_break(self, call: Call) -> None:
-        self._count(self._candidate(call.get(2, "reason"), call.kwargs.get("exc")))
+        found = self._candidate(call.get(2, "reason"), call.kwargs.get("exc"))
+        self.last_breaks[CompileContext.current_compile_id()] = found
+        self._count(found)
 
     def on_failed_guards(self, call: Call) -> None:
         if call.kwargs.get("skip_logging") or call.error:
@@ -113,19 +116,18 @@ class CompileWatcher:
 
     def on_compile(self, call: Call) -> None:
         code, error = call.args[0], call.error
-        made = call.result and call.result.guarded_code
-        if made:
+        last_break = self.last_breaks.pop(call.kwargs["compile_id"], None)
+        if made := call.result and call.result.guarded_code:
             self.own_code[made.code] = None
         elif isinstance(error, BREAKS) and not call.get(6, "one_graph"):
-            found = self.last_break or self._candidate("", error)
+            found = last_break or self._candidate("", error)
             if found.reason != RECOMPILE_LIMIT:
                 self._count(found._replace(stack=found.stack or (Frame.start_of(code),)))
             self.skipped(code, found)
-        elif self.last_break and not error:
-            self.skipped(code, self.last_break)
-        if len(utils.graph_break_reasons) > call.breaks_before and not self.last_break:
+        elif last_break and not error:
+            self.skipped(code, last_break)
+        if _breaks_by_dynamo() > call.breaks_before and not self.sites:
             self.gap = f"torch {torch.__version__} did not tell of a graph break"
-        self.last_break = None
         self.candidates.clear()
 
     def broke(self, found: Break) -> None:
@@ -153,7 +155,6 @@ class CompileWatcher:
 
     def _count(self, found: Break) -> None:
         """Dynamo meets a break again in each function around it, and in each recompile."""
-        self.last_break = found
         if not found.stack:
             return
         places = [frame._replace(name="") for frame in found.stack]
@@ -194,7 +195,7 @@ def _hook(reference: str, method: str) -> None:
 def _telling(original: Callable[..., Any], method: str) -> Callable[..., Any]:
     @functools.wraps(original)
     def told(*args: Any, **kwargs: Any) -> Any:
-        before = len(utils.graph_break_reasons)
+        before = _breaks_by_dynamo()
         try:
             result = original(*args, **kwargs)
         except Exception as error:
@@ -211,6 +212,11 @@ def _tell(method: str, call: Call) -> None:
         if listen := getattr(watcher, method, None):
             with watcher.guarded():
                 listen(call)
+
+
+def _breaks_by_dynamo() -> int:
+    """Its own counter misses some kinds, but shows whether the hooks are deaf."""
+    return int(sum(utils.counters.get("graph_break", {}).values()))
 
 
 def _entries(first: Any) -> Iterator[Any]:
