@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import io
 import logging
 import sys
@@ -61,10 +62,10 @@ NEW_BREAK = "if states.isnan().any():\n            states = states.nan_to_num()"
 
 
 def counts(*names: str) -> None:
+    sys.path[0] = str(HERE.parent)  # a script beside this one could pass for a package
     import torch
     import transformers
 
-    sys.path.insert(0, str(HERE.parent))
     from orchestrator.worker.health.recorder import HealthRecorder
 
     warnings.simplefilter("ignore")
@@ -76,7 +77,7 @@ def counts(*names: str) -> None:
         config = getattr(transformers, f"{name}Config")(**MODELS[name])
         model = getattr(transformers, f"{name}Model")(config).eval()
         first, *later = (_inputs(config, *shape) for shape in ((2, 12), (3, 20), (1, 24)))
-        explained = torch._dynamo.explain(model)(**first)
+        explained = torch._dynamo.explain(copy.deepcopy(model))(**first)  # a call may change it
         recorder, compiled = HealthRecorder(), torch.compile(model, backend="eager")
         with _logged(torch) as log, _timed(recorder) as spent:
             started = time.process_time()
