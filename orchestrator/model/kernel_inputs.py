@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 Place = tuple[int, int]  # an argument, by its place among the call's leaves, and an axis of it
@@ -45,6 +46,14 @@ class KernelInput:
         """`values` go by the place of their size in `sizes`."""
         sizes = (replace(x, value=values.get(i, x.value)) for i, x in enumerate(self.sizes))
         return replace(self, sizes=tuple(sizes))
+
+    def near(self, values: dict[int, int]) -> KernelInput:
+        """The same, but a value that is no multiple of its step becomes an odd multiple."""
+
+        def fitted(value: int, step: int) -> int:
+            return value if value % step == 0 else step * (math.ceil(value / step) | 1)
+
+        return self.resized({i: fitted(x, self.sizes[i].step) for i, x in values.items()})
 
     @property
     def key(self) -> str:

@@ -194,6 +194,8 @@ def test_compiled_kernels(module):
 
     if module == "in_triton":
         pytest.importorskip("triton")
-    ended = run([sys.executable, REPOSITORY / "benchmarks/kernels.py", module], capture_output=True)
+    ended = run(
+        [sys.executable, REPOSITORY / "benchmarks/kernel_faults.py", module], capture_output=True
+    )
     wrong = re.search(rb"caught of (\d+)", ended.stdout)[1]
     assert b"| regress | %s | 0 |" % wrong in ended.stdout

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from orchestrator.model.mismatch import FIRST_KERNEL_RUN
 from orchestrator.worker.judge.kernels import wording
-from orchestrator.worker.judge.kernels.runs import at
 from orchestrator.worker.judge.kernels.values import CHANGES
 from orchestrator.worker.reduce.kernel_search import KernelSearch
 
@@ -35,7 +34,7 @@ def _without_a_rule(search: KernelSearch) -> str:
     if search.first_failure.run >= FIRST_KERNEL_RUN:
         return "even on inputs like its example"
     # A few values may have by chance what the example's lack.
-    usual = at(best, {index: min(x.given, LUCKY_SIZES) for index, x in enumerate(best.sizes)})
+    usual = best.near({index: min(x.given, LUCKY_SIZES) for index, x in enumerate(best.sizes)})
     for name in CHANGES if search.passes(usual) else ():
         for index in search.arguments.suited(name, search.arguments.tensors):
             if search.passes(changed := replace(usual, values=((index, name),))) is False:
@@ -70,8 +69,8 @@ def _too_many_elements(search: KernelSearch) -> int | None:
     largest = max(places, key=lambda i: best.sizes[i].value, default=0)
     if len(places) < 2 or (value := best.sizes[largest].value) <= LUCKY_SIZES:
         return None
-    half = at(best, {largest: value // 2 + 1})
-    traded = (at(half, {i: 2 * best.sizes[i].value}) for i in places if i != largest)
+    half = best.near({largest: value // 2 + 1})
+    traded = (half.near({i: 2 * best.sizes[i].value}) for i in places if i != largest)
     if search.passes(half) and any(search.passes(x) is False for x in traded):
         return max(search.arguments.elements(best)) // value * (value - 1)
     return None
@@ -107,6 +106,9 @@ def _rule_of(search: KernelSearch, index: int) -> str | None:
 
     size = search.best.sizes[index]
     least = size.value
+    is_whole = least > 2 and all(passes(least + n) for n in (-size.step, size.step))
+    if is_whole and passes(2 * least) is False:
+        return f"is a multiple of {least}"
     # A multiple of most blocks, and of what the example has.
     round_size = max(2 ** least.bit_length(), min(size.given, LARGEST_BLOCK), 16)
     usual = (n for n in dict.fromkeys([round_size, size.given]) if least < n <= 16 * LARGEST_BLOCK)

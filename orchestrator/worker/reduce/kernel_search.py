@@ -12,7 +12,6 @@ import torch
 from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.model.reports import Failure, Report
 from orchestrator.worker.judge.kernels.arguments import Arguments
-from orchestrator.worker.judge.kernels.runs import at
 from orchestrator.worker.programs import spelling, tensors
 from orchestrator.worker.programs.privacy import HANDFUL, Privacy
 from orchestrator.worker.reduce.probes import Answer, OutOfTime
@@ -108,7 +107,8 @@ def drop_traits(search: KernelSearch) -> None:
 def shrink_sizes(search: KernelSearch) -> None:
     places = range(len(search.best.sizes))
     search.try_any(
-        at(search.best, {i: min(cap, search.best.sizes[i].value) for i in places}) for cap in (1, 2)
+        search.best.near({i: min(cap, search.best.sizes[i].value) for i in places})
+        for cap in (1, 2)
     )
     before = None
     while search.best is not before:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import enum
+import math
+import re
 import time
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -21,7 +24,8 @@ from orchestrator.worker.judge.compare import Comparison
 from orchestrator.worker.judge.elements import equal
 from orchestrator.worker.judge.kernels.arguments import Arguments
 from orchestrator.worker.judge.kernels.layouts import GRADIENT_LAYOUTS
-from orchestrator.worker.judge.kernels.odd_calls import OddCalls
+from orchestrator.worker.judge.kernels.odd_calls import OF_SIZES, WARNING, OddCalls
+from orchestrator.worker.judge.kernels.values import CHANGES, GROSS
 from orchestrator.worker.judge.modes import sparing_dynamo
 from orchestrator.worker.judge.observe import OWN_BACKWARD, Observer
 from orchestrator.worker.judge.oracle import Run
@@ -34,6 +38,7 @@ from orchestrator.worker.portable.pairing import Renamed
 OVERRUN, ALLOCATED = "overrun", "a tensor that it allocates"
 DEVICE_FAULTS = ("illegal memory access", "misaligned address", "illegal instruction")
 MOST_KEPT_BYTES = 2**26
+TINY = 8  # a size
 
 
 class Verdict(enum.Enum):
@@ -76,24 +81,48 @@ class KernelCheck:
         self.kept: list[torch.Tensor] = []
 
     def takes(self, sizes: dict[Place, int]) -> bool:
-        """Whether the reference runs at these sizes. Their values have no say."""
+        """Whether the reference is meant for these sizes. Their values have no say."""
         with suppress(Exception):
             found = self._oddities([self.arguments.call(KernelInput(), sizes)], False).found
-            uneven = {key for key in found if key[1] == "uneven halves"}
-            return not uneven or uneven <= self._usual(KernelInput())
+            of_sizes = {key for key in found if key[1] in OF_SIZES}
+            return not of_sizes or of_sizes <= self._usual(KernelInput())
         return False
 
     def check(self, varied: KernelInput) -> Checked:
+        started = time.monotonic(), time.process_time()
+        # Under `-W error`, a warning of an overflow would look like a refusal.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            checked = self._either_way(varied)
+            if checked.verdict is Verdict.FAILS and self._is_rounding(checked):
+                checked = replace(checked, verdict=Verdict.PASSES, failure=None, statistics=[])
+        checked.seconds = min(time.monotonic() - started[0], time.process_time() - started[1])
+        return checked
+
+    def _either_way(self, varied: KernelInput) -> Checked:
         """Where it is open whether an argument follows a size, either way may be the right one."""
-        started, other = (time.monotonic(), time.process_time()), replace(varied, follows=False)
-        checked = self._check(varied)
+        checked, other = self._check(varied), replace(varied, follows=False)
         is_open = self.arguments.sizes(varied) != self.arguments.sizes(other)
         if is_open and checked.verdict is not Verdict.PASSES:
             second = self._check(other)
             if second.verdict is Verdict.PASSES or checked.verdict is Verdict.OUT_OF_DOMAIN:
-                checked = second
-        checked.seconds = min(time.monotonic() - started[0], time.process_time() - started[1])
+                return second
         return checked
+
+    def _is_rounding(self, checked: Checked) -> bool:
+        """Huge values and tiny sizes make sound formulas cancel, as in a variance of two numbers.
+
+        They are there to find gross errors. A slight one must show without them too.
+        """
+        varied, error = checked.varied, _relative_error(checked)
+        if error <= max((CHANGES[change].slack for _, change in varied.values), default=0):
+            return True
+        sizes = enumerate(varied.sizes)
+        larger = {i: x.value + 2 * TINY for i, x in sizes if x.value < min(TINY, x.given)}
+        if not larger or error > GROSS:
+            return False
+        plain = replace(varied.near(larger), written=())
+        return self._either_way(plain).verdict is Verdict.PASSES
 
     def probe(self, varied: KernelInput) -> Report:
         """For a reduction, on a kernel that was just made."""
@@ -155,9 +184,12 @@ class KernelCheck:
     def _oddities(self, calls: list[Call], backward: bool, moved: tuple[str, ...] = ()) -> OddCalls:
         model = replace(self.case, moved=moved).reference_model() if moved else self.spare_reference
         aspects = {"gradients"} if backward else self.aspects & {OWN_BACKWARD}
-        with OddCalls() as mode:
+        with warnings.catch_warnings(record=True) as warned, OddCalls() as mode:
+            warnings.simplefilter("always")
             for call in calls:
                 Observer(model, model, aspects, around=self.case.casting).observe(call)
+        # As of an `out` that it resizes, or of a target that it broadcasts.
+        mode.found.update((re.sub(r"\d.*", "", str(x.message))[:40], WARNING) for x in warned)
         return mode
 
     def _usual(self, varied: KernelInput) -> set[tuple[str, str]]:
@@ -233,6 +265,19 @@ class KernelCheck:
         self.kept += tensors
         while sum(x.untyped_storage().nbytes() for x in self.kept) > MOST_KEPT_BYTES:
             self.kept = self.kept[len(self.kept) // 2 + 1 :]
+
+
+def _relative_error(checked: Checked) -> float:
+    """The largest, as a share of the root mean square. Infinite unless only numbers are off."""
+
+    def share(x: Statistics) -> float:
+        size = x.l2_norm * 10 ** (x.sqnr / 20) / math.sqrt(x.elements) if x.sqnr else 0
+        return x.max_error / size if size else math.inf
+
+    found = checked.failure.mismatches if checked.failure else ()
+    if not all(x.footprint and not x.footprint["nonfinite"] for x in found):
+        return math.inf
+    return max((share(x) for x in checked.statistics if x.differing), default=math.inf)
 
 
 def refill(x: torch.Tensor, new: torch.Tensor) -> None:

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from orchestrator.worker.judge.kernels import layouts, wording
 from orchestrator.worker.judge.kernels.check import Checked, Verdict
-from orchestrator.worker.judge.kernels.runs import USUAL_ELEMENTS, KernelRuns, at
-from orchestrator.worker.judge.kernels.values import BOTH_SIGNS, CHANGES, LARGEST, NEGATIVE
+from orchestrator.worker.judge.kernels.runs import USUAL_ELEMENTS, KernelRuns
+from orchestrator.worker.judge.kernels.values import BOTH_SIGNS, CHANGES, NEGATIVE
 
 MOST_TENSORS = 8  # that are varied one by one
 UNEQUAL_SIZES = ((5, 7, 11, 13, 6, 9), (67, 37, 35, 19, 5, 6))  # from the last size to the first
 # Each is just past a limit that kernels have: a tile, a block of threads, 16 bits.
 LARGE_SIZES = (131, 1031, 8209, 66_001)
+WHOLE_BLOCKS, QUICK = {131: 128, 1031: 1024}, 0.5
 MOST_ELEMENTS, MOST_SECONDS = 2**21, 2.0  # that the next large size may be expected to take
 
 
@@ -31,13 +32,13 @@ def odd_sizes(runs: KernelRuns) -> None:
         now = size.value
         # A kernel that refuses an odd size may take one that is still off its block.
         others = (now + now // 2, 3 * now, 2 * now)
-        runs.first_taken(at(base, {index: n}) for n in (now + 1 + now % 2, now + 2, *others))
-        runs.first_taken(at(base, {index: n}) for n in (7, 6, now // 4, now // 2) if n > 1)
-        runs.tried(at(base, {index: 1}))
+        runs.first_taken(base.near({index: n}) for n in (now + 1 + now % 2, now + 2, *others))
+        runs.first_taken(base.near({index: n}) for n in (7, 6, now // 4, now // 2) if n > 1)
+        runs.tried(base.near({index: 1}))
     if len(places) > 1:
-        runs.tried(at(base, dict.fromkeys(places, 1)))
+        runs.tried(base.near(dict.fromkeys(places, 1)))
         for sizes in UNEQUAL_SIZES:
-            unequal = at(base, dict(zip(reversed(places), sizes, strict=False)))
+            unequal = base.near(dict(zip(reversed(places), sizes, strict=False)))
             if max(runs.arguments.elements(unequal)) <= 16 * USUAL_ELEMENTS:
                 runs.tried(unequal)
     if runs.arguments.given and not (runs.counts[Verdict.PASSES] or runs.counts[Verdict.REFUSED]):
@@ -80,9 +81,9 @@ def other_values(runs: KernelRuns) -> None:
             continue
         start = replace(base, backward=base.backward and change.has_gradient)
         together = replace(start, values=tuple((index, name) for index in suited))
-        is_taken = name != LARGEST and runs.tried(together) is Verdict.PASSES
+        is_taken = change.is_for_all and runs.tried(together) is Verdict.PASSES
         # In a product, two changes of sign undo each other.
-        alone = suited[:1] if is_taken or name == LARGEST else suited[:MOST_TENSORS]
+        alone = suited[:1] if is_taken or not change.is_for_all else suited[:MOST_TENSORS]
         for index in suited[:MOST_TENSORS] if name == NEGATIVE else alone:
             runs.tried(replace(start, values=((index, name),)))
 
@@ -95,7 +96,7 @@ def moved_weights(runs: KernelRuns) -> None:
 def large_sizes(runs: KernelRuns) -> None:
     """One at a time, with the others as small as they go."""
     base = runs.base
-    narrow = at(base, {index: min(x.value, 2) for index, x in enumerate(base.sizes)})
+    narrow = base.near({index: min(x.value, 2) for index, x in enumerate(base.sizes)})
     if start := runs.first_taken([narrow, base]):
         for index in range(len(base.sizes)):
             _grow(runs, start, index)
@@ -117,7 +118,7 @@ def _grow(runs: KernelRuns, last: Checked, index: int) -> None:
             return
         # A kernel that takes only whole blocks takes a multiple of a size that it has passed.
         whole = size.value * (math.ceil(rung / size.value) | 1)
-        if not (taken := runs.first_taken(at(start, {index: n}) for n in (rung, whole))):
+        if not (taken := runs.first_taken(start.near({index: n}) for n in (rung, whole))):
             return
         ratio = max(taken.most_elements, 1) / max(last.most_elements, 1)
         growth = max(1.0, math.log(ratio, taken.varied.sizes[index].value / now))
@@ -125,6 +126,9 @@ def _grow(runs: KernelRuns, last: Checked, index: int) -> None:
             # That run has compiled something.
             taken.seconds = runs.check.check(taken.varied).seconds
         last = taken
+        # An example that is off the block hides what goes wrong with a last block that is full.
+        if rung in WHOLE_BLOCKS and size.given % WHOLE_BLOCKS[rung] and taken.seconds < QUICK:
+            runs.tried(start.near({index: WHOLE_BLOCKS[rung]}))
 
 
 # A cache by pointer comes first, since it may show by chance anywhere. Their order numbers them.

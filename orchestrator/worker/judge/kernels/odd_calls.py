@@ -10,6 +10,7 @@ from torch.utils import _pytree as pytree
 from orchestrator.worker.judge.domain import OddValues
 
 aten = torch.ops.aten
+UNEVEN, WARNING = OF_SIZES = "uneven halves", "warning"
 OVERWRITING = ("scatter", "scatter_", "index_copy", "index_copy_", "index_put", "index_put_")
 
 
@@ -25,7 +26,7 @@ class OddCalls(OddValues):
         sizes = (x.numel() for x in pytree.tree_leaves(result) if torch.is_tensor(x))
         self.most_elements = max([self.most_elements, *sizes])
         if _halves_unevenly(func, args, result):
-            self.found[name, "uneven halves"] += 1
+            self.found[name, UNEVEN] += 1
         if name in OVERWRITING and _writes_a_place_twice(name, func, args):
             self.found[name, "repeated index"] += 1
         return result

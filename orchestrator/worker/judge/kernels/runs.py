@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -103,15 +102,6 @@ class KernelRuns:
             if not free:
                 break
             index = max(free, key=lambda i: sizes[i].value)
-            halved.append(at(halved[-1], {index: sizes[index].value // 2}))
+            halved.append(halved[-1].near({index: sizes[index].value // 2}))
         taken = self.first_taken(halved[:0:-1])
         return replace(taken.varied, backward=self.base.backward) if taken else self.base
-
-
-def at(varied: KernelInput, sizes: dict[int, int]) -> KernelInput:
-    """Each size is rounded to an odd multiple of its step, unless it is a multiple already."""
-
-    def fitted(size: int, step: int) -> int:
-        return size if size % step == 0 else step * (math.ceil(size / step) | 1)
-
-    return varied.resized({i: fitted(size, varied.sizes[i].step) for i, size in sizes.items()})

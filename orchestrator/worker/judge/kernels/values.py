@@ -14,6 +14,7 @@ from orchestrator.worker.judge.kernels.structure import structures_of
 from orchestrator.worker.portable.variation import give_both_signs
 
 MOST_QUANTILES = 4096
+GROSS = 0.05  # an error, as a share of the root mean square of the result
 
 
 class Example:
@@ -110,6 +111,8 @@ class Change(NamedTuple):
     suits: Callable[[Example], bool]
     made: Callable[[Tensor], Tensor]
     has_gradient: bool = True  # that two sound kernels agree on
+    slack: float = 0.0  # the error that rounding may then make, as a share of the usual size
+    is_for_all: bool = True  # else only the first tensor gets it, or any product would overflow
 
 
 def _both_signs(x: Tensor) -> Tensor:
@@ -131,8 +134,8 @@ def _about(size: float) -> Callable[[Tensor], Tensor]:
     return scaled
 
 
-def _far_below_zero(x: Tensor) -> Tensor:
-    return -128 - _about(128)(x).abs()
+def _below(top: float) -> Callable[[Tensor], Tensor]:
+    return lambda x: top - _about(-top / 2)(x).abs()
 
 
 def _half_zeros(x: Tensor) -> Tensor:
@@ -157,17 +160,24 @@ def _is_index(x: Example) -> bool:
     return x.tensor.dtype in (torch.int32, torch.int64) and not (x.is_offsets or x.is_constant)
 
 
-BOTH_SIGNS, NEGATIVE, LARGEST = "both signs", "negative", "4096"
+def _huge(said: str, made: Callable[[Tensor], Tensor], **more: bool) -> Change:
+    return Change(said, _is_real, made, slack=GROSS, **more)
+
+
+EXTREME = {"has_gradient": False, "is_for_all": False}
+BOTH_SIGNS, NEGATIVE = "both signs", "negative"
 CHANGES = {
     "uneven": Change("is not constant", lambda x: _is_real(x) and x.is_constant, _uneven),
     BOTH_SIGNS: Change("has both signs", _has_one_sign, _both_signs),
     NEGATIVE: Change("is all negative", _is_real, lambda x: -x.abs()),
-    "8": Change("has values of about 8", _is_real, _about(8)),
-    "128": Change("has large values, of about 128", _is_real, _about(128)),
-    "-128": Change("has only large negative values, below -128", _is_real, _far_below_zero),
-    LARGEST: Change("has large values, of about 4096", _is_real, _about(4096), False),
+    "8": Change("has values of about 8", _is_real, _about(8), slack=GROSS / 25),
+    "128": _huge("has large values, of about 128", _about(128)),
+    "-128": _huge("has only large negative values, below -128", _below(-128), is_for_all=False),
+    "4096": _huge("has large values, of about 4096", _about(4096), **EXTREME),
+    # A kernel may take -10000 for minus infinity.
+    "-16384": _huge("has only large negative values, below -16384", _below(-16384), **EXTREME),
     "small": Change("has small values, of about 0.01", _is_real, _about(0.01)),
-    "zeros": Change("has zeros", _is_real, _half_zeros, False),
+    "zeros": Change("has zeros", _is_real, _half_zeros, has_gradient=False),
     "repeats": Change("has repeated values", _is_index, _repeated),
 }
 
