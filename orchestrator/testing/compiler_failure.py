@@ -37,7 +37,7 @@ def reduced_by_gate(
         root = Path(name)
         model, call = given.model(given.function), given.call.copied()[0]
         function = question.function if given.training is None else model
-        case = saved_case(function, model, call, root)
+        case, lines = saved_case(function, model, call, root)
         keys = question.keys | _importable(question.functions, root) | {"training": trial.training}
         pipeline = pipeline_of(keys, root, case, question.name)
         with Artifacts.open(root / "artifacts") as artifacts:
@@ -53,6 +53,8 @@ def reduced_by_gate(
         if needed_by(bug.reproducer) or not bug.reproducer:
             with zipfile.ZipFile(artifacts.folder / result.bundle) as bundle:
                 bundle.extractall(folder)
+    if result.reduction:
+        result.reduction.source = [lines.get(x, x) for x in result.reduction.source]
     return result.but(bundle=None, file=None), bug.model_copy(update={"bundle": None})
 
 

@@ -30,10 +30,12 @@ class Original:
     """What holds no state is shared with its copies, as are locks, files and compiled code.
 
     With `shares_plain`, so are a function's own lists, dicts and counters that hold no tensor.
+    With `in_eager`, a copy has the plain form of each part that torch.compile has wrapped.
     """
 
-    def __init__(self, value: Any, shares_plain: bool = False) -> None:
-        self.value, self.shares_plain = value, shares_plain
+    def __init__(self, value: Any, shares_plain: bool = False, in_eager: bool = False) -> None:
+        self.value, self.shares_plain, self.in_eager = value, shares_plain, in_eager
+        self.wrappers: dict[int, Any] = {}  # what each of torch.compile's wraps
         self.reached: dict[int, Any] = {}
         self.variables: dict[int, str] = {}  # the names under which functions reach values
         self.remembers = False  # an earlier call may have left something in it
@@ -43,11 +45,13 @@ class Original:
     def copied(self) -> tuple[Any, dict[str, Any]]:
         """A copy, and by name the state that its functions hold."""
         memo = {key: x for key, x in self.reached.items() if key not in self.stateful}
-        own = [x for key, x in self.reached.items() if key in self.stateful]
+        own = [self.reached[key] for key in self.stateful - self.wrappers.keys()]
         memo |= _copied_tensors([x for x in own if torch.is_tensor(x)], self.variables)
         functions = [x for x in own if isinstance(x, FunctionType)]
         for function in functions:
             memo[id(function)] = self._empty_copy(function, memo)
+        for key, plain in self.wrappers.items():
+            memo[key] = copy.deepcopy(plain, memo)
         # A function may hold the module that holds it, so it is filled last.
         value = copy.deepcopy(self.value, memo)
         for function in functions:
@@ -71,6 +75,11 @@ class Original:
             if id(value) in self.reached:
                 continue
             self.reached[id(value)] = value
+            if self.in_eager and (plain := uncompiled(value)) is not value:
+                self.wrappers[id(value)] = plain
+                stateful.append(id(value))
+                waiting.append((plain, is_owned))
+                continue
             is_plain_state = isinstance(value, CONTAINERS) or _is_array(value) or _rebinds(value)
             is_state = isinstance(value, torch.Tensor | torch.Generator | OWNERS)
             if is_state or (is_plain_state and is_owned):
@@ -105,6 +114,17 @@ class Original:
             is_own = cell != CellType() and (rebinds or id(cell.cell_contents) in self.stateful)
             cells.append(memo.setdefault(id(cell), CellType()) if is_own else cell)
         return FunctionType(code, names, function.__name__, None, tuple(cells))
+
+
+def uncompiled(value: Any) -> Any:
+    """What torch.compile was given, if it made this value."""
+    if isinstance(value, torch.nn.Module) and "_orig_mod" in value._modules:
+        return uncompiled(value._orig_mod)
+    marks = vars(value) if isinstance(value, FunctionType) else {}
+    # `functools.wraps` hands these marks on to a wrapper of the user's own.
+    if "get_compiler_config" in marks and marks.get("_torchdynamo_wrapper_id") == id(value):
+        return uncompiled(marks["_torchdynamo_orig_callable"])
+    return value
 
 
 def _fill(new: FunctionType, old: FunctionType, memo: dict[int, Any]) -> None:

@@ -32,7 +32,9 @@ def error_for(
     result = Result(id=question.name, outcome="failed", blocking=True, bug=BUG, kind=failure.kind)
     folder = Path(tempfile.mkdtemp(prefix="regress-"))
     try:
-        if question.reduce and report.kernel_inputs:
+        if question.is_compiled:
+            result.notes = ["not reduced: for that, give the plain function and its settings"]
+        elif question.reduce and report.kernel_inputs:
             if found := reduced_kernel(question, given, case, trial, report, folder):
                 result.reduction, bug = found
         elif question.reduce:
@@ -54,6 +56,7 @@ def error_for(
     )
     results = Results(complete=True, results=[result], bugs={result.bug or BUG: bug} if bug else {})
     against = "its reference" if report.kernel_inputs else f"eager on {_compiler(question)}"
+    against = "eager" if question.is_compiled else against
     lines = [f"{question.name} does not match {against}: {failure.told}"]
     lines += _details(result, bug, folder)
     return MismatchError("\n".join(lines), bug.reproducer if bug else "", results)

@@ -46,8 +46,8 @@ class GivenCase:
     def __init__(self, function: Any, reference: Any, call: Call, training: bool | None) -> None:
         # A kernel and its reference are two functions, and each may count its own calls.
         is_kernel = reference is not None
-        self.function, self.call = Original(function, is_kernel), Original(call)
-        self.reference = Original(reference, is_kernel) if is_kernel else None
+        self.function, self.call = Original(function, is_kernel, not is_kernel), Original(call)
+        self.reference = Original(reference, True, in_eager=True) if is_kernel else None
         self.training = training
 
     def case(self, **settings: Any) -> Case:

@@ -19,7 +19,7 @@ from orchestrator.model.trials import Backend, CaseRef, Job, Stage, Trial
 from orchestrator.testing.errors import CaveatWarning, MismatchError
 from orchestrator.testing.given_case import GivenCase
 from orchestrator.testing.process_state import left_as_it_was
-from orchestrator.testing.question import Question, refuse_mistakes
+from orchestrator.testing.question import Question, as_meant, refuse_mistakes
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.formats.pytorch.in_process import judge
 
@@ -28,6 +28,7 @@ GIVEN = "regress_given"  # the module in which the functions among the keywords 
 
 def answer(question: Question) -> MismatchError | None:
     refuse_mistakes(question)
+    question = as_meant(question)
     trial, training = _trial(question), question.settings.get("training")
     with ExitStack() as stack:
         stack.enter_context(_naming(question.functions))

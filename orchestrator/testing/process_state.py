@@ -27,6 +27,9 @@ def left_as_it_was(backend: Backend, threads: int | None) -> Iterator[None]:
         stack.callback(random.setstate, random.getstate())
         if numpy := sys.modules.get("numpy.random"):
             stack.callback(numpy.set_state, numpy.get_state())
+        # Under `-W error`, a warning of the compiler's would look like its failure.
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
         # The judge decides for each call whether it needs autograd.
         stack.enter_context(torch.inference_mode(False))
         if threads:

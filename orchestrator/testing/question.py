@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from orchestrator.testing.copies import uncompiled
 from orchestrator.worker.portable.case import Call
 
+OF_COMPILING = {"torch_backend", "options", "stages", "disable", "fullgraph", "dynamic"}
 OF_FUNCTIONS = ("compiler", "torch_backend", "runner")
 
 
@@ -23,6 +25,7 @@ class Question:
     compiler: Any
     reduce: bool
     settings: dict[str, Any]
+    is_compiled: bool = False  # by the caller, and the reference is what it was made of
 
     @property
     def name(self) -> str:
@@ -43,6 +46,22 @@ class Question:
     def functions(self) -> dict[str, Any]:
         given = ((key, self.keys.get(key)) for key in OF_FUNCTIONS)
         return {key: x for key, x in given if callable(x) or isinstance(x, list | tuple)}
+
+
+def as_meant(question: Question) -> Question:
+    """What torch.compile gave has its settings already, and is held to what it was given."""
+    plain = uncompiled(question.function)
+    if plain is question.function or question.reference is not None:
+        return question
+    if question.compiler is not None or question.settings.keys() & OF_COMPILING:
+        return replace(question, function=plain)
+    from orchestrator.worker.compilers.inductor.private import why_disabled
+
+    if reason := why_disabled():
+        raise RuntimeError(f"assert_matches: nothing was judged, since {reason}")
+    # Each other size would be another compile, and would use up the caller's recompiles.
+    settings = {"varied_runs": False, **question.settings}
+    return replace(question, reference=plain, settings=settings, is_compiled=True)
 
 
 def refuse_mistakes(question: Question) -> None:

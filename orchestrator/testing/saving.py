@@ -35,15 +35,19 @@ FIRST_IMPORTS = (
 MAIN_GUARD = re.compile(r"^if __name__ == .__main__.:", re.MULTILINE)
 
 
-def saved_case(function: Any, model: torch.nn.Module, call: Call, folder: Path) -> CaseRef:
-    """With its source if that is to be had, since a bug may lie in Python that no graph shows."""
+def saved_case(
+    function: Any, model: torch.nn.Module, call: Call, folder: Path
+) -> tuple[CaseRef, dict[str, str]]:
+    """With its source if that is to be had, since a bug may lie in Python that no graph shows.
+
+    With it come the caller's own file and line for each `file:line` of the case.
+    """
     with suppress(origins.Unsavable):
         case = CallCase(function, call.args, call.kwargs, folder)
         if not case.save_before().unsaved:
-            case.write()
-            return CaseRef("python", CASE)
+            return CaseRef("python", CASE), {f"{CASE}:{n}": x for n, x in case.write().items()}
     torch.export.save(torch.export.export(model, *call), folder / "case.pt2")
-    return CaseRef("exported", "case.pt2")
+    return CaseRef("exported", "case.pt2"), {}
 
 
 class OwnCode(Definitions):

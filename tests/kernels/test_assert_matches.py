@@ -108,6 +108,24 @@ def test_more_than_values_is_judged(backend, function, said):
         assert_matches(function, [torch.randn(3, 4)], torch_backend=backend, reduce=False)
 
 
+def off_by_one(graph, inputs):
+    return lambda *given: [y + 1 for y in graph(*given)]
+
+
+@pytest.mark.parametrize("plain", [nn.Linear(4, 4), closure()], ids=["module", "closure"])
+def test_what_is_compiled_already_is_judged_with_its_own_settings(plain):
+    args = [torch.randn(3, 4)] if isinstance(plain, nn.Module) else [torch.randn(3, 4), 2]
+    assert_matches(torch.compile(plain, backend="eager"), args)
+    with pytest.raises(AssertionError, match="values differ"):
+        assert_matches(torch.compile(plain, backend=off_by_one), args)
+
+
+def test_a_part_that_is_compiled_already_does_not_spoil_eager():
+    part = torch.compile(nn.Linear(4, 4), backend=off_by_one)
+    with pytest.raises(AssertionError, match="values differ"):
+        assert_matches(lambda x: part(x), [torch.randn(4)], torch_backend=off_by_one, reduce=False)
+
+
 def test_a_view_of_a_large_tensor_keeps_its_strides_and_is_not_copied_whole():
     seen = []
 
