@@ -105,6 +105,9 @@ class Result(Record):
     reduction: Reduction | None = None
     statistics: list[Statistics] = []
     metrics: dict[str, int] = {}  # graph_breaks, recompiles, delegated, undelegated, bytes
+    calls: int | None = None  # that a captured program made
+    calls_judged: int | None = None
+    gradients_judged: bool | None = None  # in one of those calls
     measures: dict[str, Measure] = {}
     changes: list[Change] = []  # against the baseline, or the backend that a budget names
     awaiting: dict[str, float] = {}  # the budgets that had no baseline; a merge may have one

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from orchestrator.artifacts.ownership import REPORTS, refuse_foreign_reports
+from orchestrator.artifacts.ownership import REPORTS, foreign_reports, refuse_foreign_reports
 from orchestrator.files.digests import ARTIFACTS_MARK
 from orchestrator.files.folders import make_ignored_folder
 from orchestrator.model.atomic import replacing
@@ -66,6 +66,13 @@ class Artifacts:
                     self._remove(name)
             self.listed = set()
             self.ledger.write_text("")
+
+    def abandon(self) -> None:
+        """Another program has put its own reports here, so ours that are left would mislead."""
+        with _explained(self.folder):
+            for name in set(REPORTS) - set(foreign_reports(self.folder)):
+                self._remove(name)
+            self.ledger.unlink(missing_ok=True)
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:

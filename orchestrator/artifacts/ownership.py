@@ -20,9 +20,12 @@ REPORTS = tuple(MARKS)
 MARKED_BYTES = 4096
 
 
+def foreign_reports(folder: Path) -> list[str]:
+    return [name for name in REPORTS if _is_foreign(folder / name)]
+
+
 def refuse_foreign_reports(folder: Path) -> None:
-    foreign = [name for name in REPORTS if _is_foreign(folder / name)]
-    if foreign:
+    if foreign := foreign_reports(folder):
         raise UsageError(
             f"{folder} holds {', '.join(foreign)}, which regress did not write and will not "
             "replace. Give another folder with --artifacts DIR."

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.model.observations import OPENED, Observation
-from orchestrator.model.recording import FACTS
+from orchestrator.model.recording import MARK
 from orchestrator.model.reports import Report
 from orchestrator.model.trials import CaseRef, Trial
 
@@ -53,7 +53,7 @@ def opened_files(reads: Iterable[str]) -> set[str]:
 
 def is_captured(case: CaseRef) -> bool:
     """Whether it is a saved call of a program, or the case that was written of one."""
-    return not case.kind.is_listed or (Path(case.location).parent / FACTS).exists()
+    return not case.kind.is_listed or (Path(case.location).parent / MARK).exists()
 
 
 def may_have_read_data(trial: Trial, report: Report) -> bool:

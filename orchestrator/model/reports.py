@@ -103,6 +103,19 @@ class Failure:
         return self.signature.kind
 
 
+@dataclass(frozen=True)
+class Tally:
+    """How much of a captured function was held to eager."""
+
+    calls: int
+    judged: int
+    gradients: bool
+
+    def __str__(self) -> str:
+        counts = f"judged {self.judged:,} of {self.calls:,} call{'' if self.calls == 1 else 's'}"
+        return f"{counts}, with gradients" if self.gradients else counts
+
+
 @dataclass
 class Report:
     """What happened in one trial. What it means for the gate is the host's business."""
@@ -111,6 +124,7 @@ class Report:
     skipped: str | None = None
     planted: int | None = None  # at how many places an injection found its operator
     gradients: bool = False  # they were judged, so a script must ask for them too
+    tally: Tally | None = None
     methods: bool = False  # its calls name methods
     built: str = ""  # the kind of file that its get_artifact() gave
     seconds: float = 0.0

@@ -14,7 +14,7 @@ from rich.console import Group as Lines
 from rich.live import Live
 from rich.text import Text
 
-from orchestrator.model.reports import ERRORS
+from orchestrator.model.reports import ERRORS, Tally
 from orchestrator.model.tests import COMMAND
 from orchestrator.reports import figures, health
 from orchestrator.reports.caveats import caveat_lines
@@ -138,6 +138,8 @@ class Terminal:
         if result.reduction:
             line = f"{reduction_line(result.reduction)}   {origin_line(result.reduction)}"
             yield INDENT + plain(line.rstrip())
+            if judged := _tally_of(result):
+                yield INDENT + judged
         elif result.blocking:
             yield from (INDENT + one_line(note) for note in result.notes[:MOST_NOTES])
         yield from (INDENT + line for line in self._remedy(result))
@@ -177,5 +179,12 @@ def _headline(result: Result, limit: int = 400) -> Text:
         return Text.assemble(("RAN     ", "dim"), f"{result.id}  the program ended with status 0")
     said = one_line(result.message or result.reason or "", limit)
     took = "cached" if result.cached else f"{result.seconds:.1f} s"
+    took = _tally_of(result) or took
     parts = [result.error_kind or result.kind, said] if said else [took]
     return line + Text("".join(f"  {part}" for part in parts if part))
+
+
+def _tally_of(result: Result) -> str | None:
+    if result.calls is None:
+        return None
+    return str(Tally(result.calls, result.calls_judged or 0, bool(result.gradients_judged)))

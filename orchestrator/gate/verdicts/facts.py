@@ -61,6 +61,9 @@ def facts_of(test: Test, evidence: Evidence) -> Result:
         "notes": [*report.notes, *caveats, *(finding.record.notes if finding else ())],
         "caveats": caveats,
     }
+    if tally := report.tally:
+        fields |= {"calls": tally.calls, "calls_judged": tally.judged}
+        fields["gradients_judged"] = tally.gradients
     if report.failure:
         fields |= failure_of(report) | {"outcome": "failed", "fingerprint": _steady(evidence)}
     elif report.skipped:

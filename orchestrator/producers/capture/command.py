@@ -1,34 +1,28 @@
-"""Run a command with the recorder in each of its Pythons, and read what that left."""
+"""Run a command with the recorder in each of its Pythons."""
 
 from __future__ import annotations
 
 import os
 import signal
 import subprocess
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import psutil
 
 from orchestrator.environments.facts import PACKAGE
-from orchestrator.model.recording import FACTS, FOLDER_VARIABLE, TEST_VARIABLE, RecordedCall
+from orchestrator.model.recording import FOLDER_VARIABLE, LAST_ERROR, TEST_VARIABLE
 from orchestrator.model.reports import Exit
+from orchestrator.producers.capture.recording import Recording
+from orchestrator.producers.capture.signals import SignalRelay
 
 STARTUP = PACKAGE / "worker" / "recording" / "startup"
-CHUNK_BYTES, LOG_BYTES = 2**16, 2**17
-GRACE_SECONDS = 2
-
-
-@dataclass(frozen=True)
-class Recording:
-    ended: Exit
-    calls: dict[Path, RecordedCall]  # by folder, in the order in which they were made
+LOG_BYTES = 2**17
+GRACE_SECONDS, POLL_SECONDS = 2, 0.05
 
 
 @dataclass
@@ -37,56 +31,55 @@ class Command:
     directory: Path
     variables: Mapping[str, str]
     timeout: float | None = None
-    attached: bool = False  # to this process's input and output
+    attached: bool = False  # it gets this process's terminal, descriptors and signals
     cancelled: Callable[[], bool] = lambda: False
 
-    def record(self, folder: Path) -> Recording:
+    def record(self, recording: Recording) -> None:
         """Raises OSError if it does not start."""
-        folder.mkdir(parents=True)
+        folder, started = recording.folder, time.monotonic()
         search_path = filter(None, [str(STARTUP), self.variables.get("PYTHONPATH")])
         hook = {"PYTHONPATH": os.pathsep.join(search_path), FOLDER_VARIABLE: str(folder)}
         # The recorder names calls after this test, which would be the one that runs regress.
         inherited = {name: x for name, x in self.variables.items() if name != TEST_VARIABLE}
-        started, tail = time.monotonic(), deque[int](maxlen=LOG_BYTES)
-        process = subprocess.Popen(
-            self.words,
-            cwd=self.directory,
-            env=inherited | hook,
-            stdin=None if self.attached else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
-        relays = [
-            threading.Thread(target=self._relay, args=(stream, number, tail), daemon=True)
-            for stream, number in ((process.stdout, 1), (process.stderr, 2))
-        ]
-        for relay in relays:
-            relay.start()
-        in_time = self._wait(process, started)
-        for relay in relays:
-            relay.join(GRACE_SECONDS)  # a process that it left behind may hold the pipe open
-        log, seconds = bytes(tail).decode(errors="replace"), time.monotonic() - started
-        ended = Exit(process.returncode, log, seconds, None if in_time else "time")
-        found = sorted(path.parent for path in folder.glob(f"*/{FACTS}"))
-        return Recording(ended, {path: RecordedCall.load(path) for path in found})
+        log = folder / (LAST_ERROR if self.attached else "log")
+        with ExitStack() as stack:
+            relay, streams = None, dict[str, Any](close_fds=False)
+            if self.attached:
+                relay = stack.enter_context(SignalRelay(self.words))
+            else:
+                output = stack.enter_context(log.open("wb"))
+                streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            process = subprocess.Popen(self.words, cwd=self.directory, env=inherited | hook, **streams)
+            limit = self._wait(process, started, recording, relay)
+            seconds = time.monotonic() - started
+            recording.was_interrupted = bool(relay and relay.count)
+            before = relay.count if relay else 0
+            recording.wait_for_twins(lambda: self.cancelled() or bool(relay and relay.count > before))
+        recording.ended = Exit(process.returncode, _end_of(log), seconds, "time" if limit else None)
 
-    def _wait(self, process: subprocess.Popen[bytes], started: float) -> bool:
+    def _wait(
+        self, process: subprocess.Popen[bytes], started: float, recording: Recording, relay: SignalRelay | None
+    ) -> bool:
+        """Returns whether it passed its time limit."""
         while True:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(0.1)
-                return True
+                process.wait(POLL_SECONDS)
+                return False
+            if relay:
+                relay.pass_on_to(process)
+            recording.collect()
             is_late = self.timeout is not None and time.monotonic() > started + self.timeout
             if is_late or self.cancelled():
                 _end(process)
-                return not is_late
+                return is_late
 
-    def _relay(self, stream: IO[bytes], descriptor: int, tail: deque[int]) -> None:
-        with stream:
-            while chunk := os.read(stream.fileno(), CHUNK_BYTES):
-                tail.extend(chunk)
-                with suppress(OSError):
-                    while chunk and self.attached:
-                        chunk = chunk[os.write(descriptor, chunk) :]
+
+def _end_of(log: Path) -> str:
+    if not log.exists():
+        return ""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - LOG_BYTES))
+        return file.read().decode(errors="replace")
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -1,198 +1,243 @@
-"""Judge one graph's calls as they were seen, and find a case that shows their failure again."""
+"""Make one result of a subject's verdicts, and find a case that shows its failure again."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.environments.variables import redact
 from orchestrator.machines.redaction import attempt_from
-from orchestrator.model.evidence import Attempt
-from orchestrator.model.recording import CASE, NO_ERROR, SPELLED, RecordedCall
-from orchestrator.model.reports import Failure, Kind, Report, Signature
-from orchestrator.model.trials import CaseRef, Trial
-from orchestrator.model.wording import normalise
+from orchestrator.model.built_in import BUILT_IN
+from orchestrator.model.evidence import Attempt, Finding
+from orchestrator.model.recording import CASE, SPELLED, Verdict, WrittenCase
+from orchestrator.model.reports import ERRORS, Failure, Kind, Report, Signature, Tally
+from orchestrator.model.trials import CaseRef, Stage, Trial
 from orchestrator.producers.capture.command import how_it_ended
-from orchestrator.producers.capture.graphs import Graph, shown
+from orchestrator.producers.capture.recording import Calls, Recording, shown
+from orchestrator.spec.cases import FORMATS
+from orchestrator.spec.stages import OTHER_TORCH_BACKEND
 
-NOT_JUDGED = "not judged"
 NOT_COMPILED = "it ran in eager: torch.compile is disabled, or Dynamo made no graph of it"
+MOST_CASES = 4  # that are tried for one failure
 
 
 @dataclass
 class Judgement:
     attempt: Attempt
-    trial: Trial | None = None  # the ordinary case of the call that failed
-    call: RecordedCall | None = None  # whose definitions that case has
+    trial: Trial | None = None  # of the case
+    case: WrittenCase | None = None
     shows: bool = False  # the case fails too
+    shared: Pursuit | None = None
 
 
 @dataclass
-class RecordedCalls:
-    """A graph's calls. They are judged once, and only a case that shows a failure runs again."""
+class Pursuit:
+    """Of one failure. The ranks that have it all share one case and one reduction."""
 
-    graph: Graph
-    root: Path
-    interpreter: str
+    lock: threading.Lock = field(default_factory=threading.Lock)
     judgement: Judgement | None = None
-
-    def attempt(self, trial: Trial, run: Callable[[Trial], Attempt]) -> Attempt:
-        if (found := self.judgement) is None:
-            found = Judging(self.graph, trial, self.root, self.interpreter, run).judge()
-            found.attempt = replace(found.attempt, shown_by=found.trial)
-            self.judgement = found
-        elif found.trial and found.shows:
-            return run(replace(found.trial, job=trial.job))
-        return found.attempt
+    finding: Finding | None = None
 
 
 @dataclass
 class Judging:
-    graph: Graph
+    calls: Calls
+    recording: Recording
     trial: Trial
-    root: Path
-    interpreter: str
     run: Callable[[Trial], Attempt]
+    pursuits: dict[object, Pursuit]
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
 
     def judge(self) -> Judgement:
-        calls, passed, obstacles = self.graph.recording.calls, {}, []
-        for folder in self.graph.folders:
-            seen = self._as_seen(folder)
-            found = self._pursued(folder, seen) if seen.report.failure else Judgement(seen)
-            if found.attempt.report.failure:
-                return self._noted(found, calls[folder])
-            if reason := found.attempt.report.skipped:
-                obstacles.append(reason + _left_out(calls[folder]))
-            else:
-                passed[folder] = found.attempt.report
-        if not passed:
-            return self._noted(
-                Judgement(_skipped(f"{NOT_JUDGED}: {obstacles[0]}")), self.graph.first
-            )
-        self.caveats += [f"a call was {NOT_JUDGED}: {x}" for x in dict.fromkeys(obstacles)]
-        flowing = next((folder for folder in passed if calls[folder].gradients), None)
-        is_promised = self.trial.backend.promises.get("gradients", True)
-        if flowing and is_promised and (wrong := self._gradients(flowing)):
-            return self._noted(wrong, calls[flowing])
-        reports = list(passed.values())
-        notes = list(dict.fromkeys(note for report in reports for note in report.notes))
-        report = replace(reports[0], notes=notes, seconds=sum(x.seconds for x in reports))
-        report.caveats = list(dict.fromkeys(text for each in reports for text in each.caveats))
-        report.metrics["calls"] = len(passed)
-        return self._noted(Judgement(Attempt(report)), self.graph.first)
+        self.verdicts = sorted(map(self._with_crash, self.calls.verdicts), key=_order)
+        failed = [x for x in self.verdicts if x.report.failure and not self._is_programs_own(x)]
+        found = self._of_failure(failed) if failed else self._of_doubts() or self._of_pass()
+        judged = [x for x in self.verdicts if x.call and not x.report.skipped]
+        tally = Tally(
+            self.calls.count,
+            len({(x.subject.key, x.call) for x in judged}),
+            any(x.report.gradients for x in judged),
+        )
+        report, root = found.attempt.report, Path(self.trial.root)
+        notes = [str(tally), f"called at {shown(self.calls.subject.caller, root)}", *self.notes]
+        report = replace(
+            report,
+            tally=tally,
+            metrics=report.metrics | {"calls": tally.judged},
+            notes=[*map(redact, notes), *report.notes],
+            caveats=[*report.caveats, *map(redact, dict.fromkeys(self.caveats))],
+        )
+        return replace(found, attempt=replace(found.attempt, report=report, shown_by=found.trial))
 
-    def _as_seen(self, folder: Path) -> Attempt:
-        call, ended = self.graph.recording.calls[folder], self.graph.recording.ended
-        if call.state == "running" and (ended.status or not call.obstacle):
-            kind: Kind = "timeout" if ended.limit else "crash"
-            message = f"the call never returned, and the command {how_it_ended(ended)}"
-            failure = Failure(Signature(kind, "run", how_it_ended(ended)), message)
-            return attempt_from(Report(failure, log=ended.log))
-        if call.obstacle and call.error.get("stage") == "backend":
-            # A backend's own error needs no reference.
-            signature = Signature("compile", "backend", normalise(message := call.error["message"]))
-            return attempt_from(Report(Failure(signature, message, call.error["traceback"])))
-        if call.obstacle or call.state == "saving":
-            return _skipped(call.obstacle or "the program ended while the call was being saved")
-        if Path(call.interpreter).parent.resolve() != Path(self.interpreter).parent.resolve():
-            return _skipped(f"it ran in {call.interpreter}, and the workers in {self.interpreter}")
-        if not (call.compiled or call.error):
-            return _skipped(NOT_COMPILED)
-        attempt = self.run(self.graph.as_seen(self.trial, folder))
-        found = attempt.report.failure
-        if (
-            found
-            and found.kind != "infrastructure"
-            and found.signature.stage in ("load", "reference")
-        ):
-            return _skipped(f"in eager: {found.message}")
-        return attempt
+    def _with_crash(self, verdict: Verdict) -> Verdict:
+        ended = self.recording.ended
+        if not (verdict.never_returned and ended.status) or self.recording.was_interrupted:
+            return verdict
+        kind: Kind = "timeout" if ended.limit else "crash"
+        message = f"call {verdict.call} never returned, and the command {how_it_ended(ended)}"
+        failure = Failure(Signature(kind, "run", how_it_ended(ended)), message)
+        return replace(verdict, report=Report(failure, log=ended.log))
 
-    def _pursued(self, folder: Path, seen: Attempt) -> Judgement:
-        """The failure of a case that shows it, or else the one that was seen."""
-        call, failure = self.graph.recording.calls[folder], seen.report.failure
-        assert failure
-        if call.obstacle:
-            self.notes.append(f"it has no case: {call.obstacle}")
-        if failure.kind == "infrastructure" or call.obstacle:
+    def _is_programs_own(self, verdict: Verdict) -> bool:
+        """An error that eager raises too, in the same call."""
+        same = (x for x in self.verdicts if (x.subject.key, x.call) == (verdict.subject.key, verdict.call))
+        return any(x.eager_raises and not x.report.failure for x in same)
+
+    def _of_failure(self, failed: list[Verdict]) -> Judgement:
+        first = next((x for x in failed if x.report.failure and x.report.failure.kind not in ERRORS), failed[0])
+        seen, subject = _attempt_of(first.report), self.calls.subject
+        assert seen.failure
+        if seen.failure.kind != "compute" and first.call:
+            self.notes.append(f"it failed in call {first.call}")
+        if seen.failure.kind in ERRORS or not seen.failure.reducible:
             return Judgement(seen)
-        only_eager_raises = failure.signature.cause == NO_ERROR
-        why, trial = call.backend_obstacle, self.graph.again(self.trial, folder)
-        for again, source in (
-            () if why else self._cases(folder, replace(trial, raises=only_eager_raises))
-        ):
-            if _shows(attempt := self.run(again)):
-                self.notes.append(f"in the program: {failure.message}")
-                return self._plainest(Judgement(attempt, again, source, shows=True))
-            why = why or _outcome(attempt)
-        # These three may come from what a case lacks, from how the program ended, or from TF32.
-        is_vague = failure.kind == "crash" and not self.graph.recording.ended.status
-        if only_eager_raises or is_vague or (call.tf32 and failure.kind == "compute"):
-            return Judgement(_skipped(f"{failure.message}; {why}"))
-        self.notes.append(f"the failure is kept as the program showed it: {why}{_left_out(call)}")
-        return Judgement(seen, None if call.backend_obstacle else trial, call)
+        key = subject.function, subject.mode, subject.defined, subject.ordinal, seen.failure.signature
+        pursuit = self.pursuits.setdefault(key, Pursuit())
+        with pursuit.lock:
+            if is_first := pursuit.judgement is None:
+                pursuit.judgement = self._pursued(failed, seen)
+        found = pursuit.judgement
+        assert found
+        if found.shows:
+            attempt = found.attempt if is_first else replace(found.attempt, folder=None)
+            seen = _told_as(attempt, seen)
+        return replace(found, attempt=seen, shared=pursuit)
+
+    def _pursued(self, failed: list[Verdict], seen: Attempt) -> Judgement:
+        """A graph's case comes first: it is smaller, and runs none of the program's own code."""
+        cases = [case for x in sorted(failed, key=lambda x: x.level != "graph") for case in x.cases]
+        why = next((text for x in failed for text in x.obstacles), "no case of it was written")
+        for case in cases[:MOST_CASES]:
+            if _shows(attempt := self.run(trial := self._trial_of(case))):
+                return self._plainest(Judgement(attempt, trial, case, shows=True))
+            why = _outcome(attempt)
+        self.notes.append(f"the failure is kept as the program showed it: {why}")
+        return Judgement(seen, self._trial_of(cases[0]), cases[0]) if cases else Judgement(seen)
+
+    def _of_doubts(self) -> Judgement | None:
+        """What no call settled is compiled again and judged as a case, or else it is red."""
+        doubts: dict[object, list[Verdict]] = {}
+        for x in self.verdicts:
+            if x.level == "graph" and not (x.is_whole_pass or self._is_settled(x)):
+                doubts.setdefault((x.subject.key, x.graphs, x.backward), []).append(x)
+        for verdicts in doubts.values():
+            reason = verdicts[0].report.skipped or verdicts[0].doubt
+            if (case := next((case for x in verdicts for case in x.cases), None)) is None:
+                obstacles = [text for x in verdicts for text in x.obstacles if text != reason]
+                return _unjudged(str(reason), *obstacles[:1])
+            attempt = self.run(trial := self._trial_of(case))
+            if _shows(attempt):
+                self.notes.append(f"a copy of its graph was compiled again, since {reason}")
+                found = self._plainest(Judgement(attempt, trial, case, shows=True))
+                return replace(found, attempt=_varying(found.attempt))
+            if attempt.failure or attempt.report.skipped:
+                return _unjudged(str(reason), _outcome(attempt))
+            self.caveats.append(f"a copy of its graph was judged in its place, since {reason}")
+        if self.calls.subject.has_graph and not doubts and all(x.report.skipped for x in self.verdicts):
+            return _unjudged("the program ended before a call was judged")
+        return None
+
+    def _is_settled(self, doubtful: Verdict) -> bool:
+        return any(
+            x.is_whole_pass
+            and x.subject.key == doubtful.subject.key
+            and set(doubtful.graphs) <= set(x.graphs)
+            and x.backward >= doubtful.backward
+            for x in self.verdicts
+        )
+
+    def _of_pass(self) -> Judgement:
+        passed = [x for x in self.verdicts if not (x.report.skipped or x.report.failure)]
+        if not (self.calls.subject.has_graph or any(x.eager_raises for x in passed)):
+            return Judgement(attempt_from(Report(skipped=NOT_COMPILED)))
+        of_function = [x for x in self.verdicts if x.level == "function"]
+        if self.calls.subject.defined and all(x.report.skipped for x in of_function):
+            why = of_function[0].report.skipped if of_function else "the program cannot be forked"
+            self.caveats.append(f"only its graphs were held to eager, and not the function: {why}")
+        report = Report(seconds=sum(x.report.seconds for x in passed))
+        report.notes = list(dict.fromkeys(text for x in passed for text in x.report.notes))[:10]
+        report.caveats = list(dict.fromkeys(text for x in passed for text in x.report.caveats))[:10]
+        return Judgement(attempt_from(report))
+
+    def _trial_of(self, case: WrittenCase) -> Trial:
+        stages = (OTHER_TORCH_BACKEND if case.backend else BUILT_IN[case.compiler]).stages
+        backend = replace(
+            self.trial.backend,
+            compiler=case.compiler,
+            reference=None,
+            checks={},
+            stages=tuple(map(Stage, stages)),
+            torch_backend=case.backend,
+            options=case.options,
+            fullgraph=case.fullgraph,
+            dynamic=case.dynamic,
+            device=case.device,
+            promises=self.trial.backend.promises | ({} if case.gradients else {"gradients": False}),
+        )
+        return replace(
+            self.trial,
+            case=CaseRef(FORMATS[Path(case.file).suffix], case.file),
+            backend=backend,
+            training=case.gradients,
+            autocast=case.autocast,
+            unseen_inputs=False,
+            varied_runs=False,
+            runs=1,
+            raises=case.raises,
+        )
 
     def _plainest(self, found: Judgement) -> Judgement:
         """With its data as source, if it then fails in the same way."""
-        assert found.trial and found.attempt.report.failure
-        folder = Path(found.trial.case.location).parent
-        self.run(replace(found.trial, case=CaseRef("command", str(folder), SPELLED)))
-        if (folder / SPELLED).exists():
-            trial = replace(found.trial, case=CaseRef("python", str(folder / SPELLED)))
-            failure = (attempt := self.run(trial)).report.failure
-            if failure and failure.signature == found.attempt.report.failure.signature:
+        assert found.trial and found.attempt.failure
+        if (file := Path(found.trial.case.location)).name != CASE:
+            return found
+        self.run(replace(found.trial, case=CaseRef("command", str(file.parent))))
+        if (spelled := file.with_name(SPELLED)).exists():
+            trial = replace(found.trial, case=CaseRef("python", str(spelled)))
+            failure = (attempt := self.run(trial)).failure
+            if failure and failure.signature == found.attempt.failure.signature:
                 return replace(found, attempt=attempt, trial=trial)
         return found
 
-    def _cases(self, folder: Path, trial: Trial) -> Iterator[tuple[Trial, RecordedCall]]:
-        yield trial, self.graph.recording.calls[folder]
-        if home := self.graph.with_history(folder):
-            yield replace(trial, case=CaseRef("python", str(home / CASE))), RecordedCall.load(home)
 
-    def _gradients(self, folder: Path) -> Judgement | None:
-        call = self.graph.recording.calls[folder]
-        if not (why := call.backend_obstacle):
-            attempt = self.run(trial := self.graph.again(self.trial, folder))
-            failure = attempt.report.failure
-            if _shows(attempt) and failure and _is_news(failure):
-                return self._plainest(Judgement(attempt, trial, call, shows=True))
-            if not (attempt.report.failure or attempt.report.skipped):
-                return None
-            why = _outcome(attempt)
-        self.caveats.append(f"its gradients were {NOT_JUDGED}: {why}")
-        return None
-
-    def _noted(self, found: Judgement, call: RecordedCall) -> Judgement:
-        notes = [f"called at {shown(call.caller, self.root)}", *self.notes]
-        found.attempt.report.notes[:0] = map(redact, notes)
-        found.attempt.report.caveats += map(redact, self.caveats)
-        return found
+def _order(verdict: Verdict) -> tuple[int, bool]:
+    return verdict.call, verdict.level != "function"
 
 
-def _skipped(reason: str) -> Attempt:
-    return attempt_from(Report(skipped=reason))
+def _attempt_of(report: Report) -> Attempt:
+    return _varying(attempt_from(report))
 
 
-def _left_out(call: RecordedCall) -> str:
-    return f" (left out of its case: {', '.join(call.unsaved)})" if call.unsaved else ""
+def _varying(attempt: Attempt) -> Attempt:
+    """The next run of the program may fail in another call, and on other data."""
+    steady = attempt.fingerprint
+    if not (steady and steady.wrong):
+        return attempt
+    return replace(attempt, unredacted=attempt.unredacted or attempt.report, sealed=steady.varying())
+
+
+def _told_as(of_case: Attempt, seen: Attempt) -> Attempt:
+    """The case's failure, which the reducer needs, in the words and figures of the program's."""
+    assert of_case.failure and seen.failure
+    failure = replace(of_case.failure, message=seen.failure.message)
+    report = replace(of_case.report, failure=failure, statistics=seen.report.statistics)
+    return _varying(replace(of_case, report=report, unredacted=of_case.reports[0], sealed=of_case.fingerprint))
+
+
+def _unjudged(*reasons: str) -> Judgement:
+    signature = Signature("check", "run", "not judged")
+    failure = Failure(signature, f"not judged: {'; '.join(reasons)}", reducible=False)
+    return Judgement(attempt_from(Report(failure)))
 
 
 def _shows(attempt: Attempt) -> bool:
     """A check, such as that something was compiled, is the gate's and not the program's."""
-    failure = attempt.report.failure
-    return bool(failure and failure.kind not in ("parse", "infrastructure", "check"))
-
-
-def _is_news(failure: Failure) -> bool:
-    """The program traced this call, and kept its state right. The rest it may not have seen."""
-    is_of_state = failure.signature.cause in ("buffers", "state", "parameters")
-    return not (is_of_state or (failure.kind == "compile" and failure.signature.stage == "dynamo"))
+    return bool(attempt.failure and attempt.failure.kind not in (*ERRORS, "check"))
 
 
 def _outcome(attempt: Attempt) -> str:
-    report = attempt.report
-    said = report.skipped or (report.failure and report.failure.message)
+    said = attempt.report.skipped or (attempt.failure and attempt.failure.message)
     return f"compiled again, its case gives {said}" if said else "compiled again, its case passes"

@@ -22,7 +22,7 @@ from orchestrator.machines.servers import Cancelled
 from orchestrator.model.errors import UsageError
 from orchestrator.model.tests import Test
 from orchestrator.producers.capture import producer as capture
-from orchestrator.producers.capture.command import Recording
+from orchestrator.producers.capture.recording import Recording
 from orchestrator.producers.pipeline.plan import Plan, Selection, make_plan
 from orchestrator.producers.pipeline.shards import shard_of
 from orchestrator.reports.terminal import Terminal

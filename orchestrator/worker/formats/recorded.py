@@ -1,122 +1,182 @@
-"""Judge a call that a captured program made, as it was seen there. Nothing is compiled again."""
+"""Write a captured case's data as source, so that its reproducer can be shrunk and pasted."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import ast
+import enum
+import inspect
+import re
+import sys
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 
-from orchestrator.model.recording import AFTER, CASE, NO_ERROR, SPELLED, RecordedCall
-from orchestrator.model.reports import Failure, Signature
+from orchestrator.model.plain_values import literals_in
+from orchestrator.model.recording import BEFORE, CASE, SPELLED
 from orchestrator.model.trials import Trial
-from orchestrator.worker.compilers import compiler_class
-from orchestrator.worker.failures import CannotRun, Failed, failure_from, normalise
-from orchestrator.worker.formats.recorded_data import spelled_case
 from orchestrator.worker.journal import Journal
-from orchestrator.worker.judge import blind_spots
-from orchestrator.worker.judge.compare import Comparison
-from orchestrator.worker.judge.observe import Observation, Observer, judged_aspects
-from orchestrator.worker.judge.reference import Made, Reference
-from orchestrator.worker.judge.verdict import wrong_result
-from orchestrator.worker.portable.case import Call, Case
-from orchestrator.worker.recording import private
+from orchestrator.worker.portable.case import Case
+from orchestrator.worker.formats.pytorch.case_reads import captured_values
+from orchestrator.worker.literals import call, literal
+from orchestrator.worker.programs import spelling, tensors
+from orchestrator.worker.programs.privacy import Privacy
+from orchestrator.worker.recording import origins
+from orchestrator.worker.recording.copying.definitions import constant
+
+LONGEST_TEXT = 20_000
+NAMED_PARTS = ("_modules", "_parameters", "_buffers")  # whose keys are code, even if computed
+DATA = "def saved("  # where a case's loader begins
+REBUILT = """def rebuilt(kind, **state):
+    made = kind.__new__(kind)
+    if isinstance(made, torch.nn.Module):
+        torch.nn.Module.__init__(made)
+    vars(made).update(state)
+    return made"""
+
+
+class CannotSpell(Exception):
+    pass
 
 
 def examine(trial: Trial, journal: Journal) -> None:
+    """A call is judged in its program. All that a worker does with it is to write this file."""
     folder = Path(trial.case.location)
-    if trial.case.item == SPELLED:
-        journal.enter("load")
-        text = spelled_case(Case.from_file(folder / CASE).definitions, folder)
-        (folder / SPELLED).write_text(text, encoding="utf-8")
-        return
-    facts = RecordedCall.load(folder)
-    promised = compiler_class("inductor").promised
-    # A backward pass is not seen, so gradients are judged by compiling the case again.
-    backend = replace(trial.backend, options=facts.options, torch_backend=facts.backend)
-    waived = {"survival": False} if compiler_class("inductor")(backend).reuses_outputs() else {}
-    aspects = judged_aspects(promised, waived | backend.promises) - {"gradients"}
     journal.enter("load")
-    try:
-        case = _open(folder, facts)
-        seen = None if facts.error else _as_seen(case, aspects)
-        case.model(), case.calls()
-    except Exception as error:
-        raise CannotRun(f"its case does not load: {_said(error)}") from error
-    journal.enter("reference")
-    if (eager := _eager_run(case, aspects, facts)) is None:
-        journal.report.notes.append(f"eager raises too: {facts.error['message']}")
-        return
-    if seen is None:
-        told: Any = facts.error
-        signature = Signature(told["kind"], told["stage"], normalise(told["message"]))
-        raise Failed(Failure(signature, told["message"], told["traceback"]))
-    journal.enter("judge")
-    comparison = Comparison([seen], eager.observations, trial.tolerance, eager)
-    mismatches = comparison.mismatches()
-    if key := comparison.doubted and eager.unrepeatable(comparison.doubted):
-        raise CannotRun(f"{key[2]} differs between two runs of eager")
-    journal.report.notes += comparison.notes
-    caveats = journal.report.caveats
-    caveats += [*comparison.caveats, *eager.caveats, *blind_spots.blind_spots(eager.observations)]
-    caveats += [blind_spots.about_random(*pair) for pair in comparison.random.items()]
-    journal.report.statistics = comparison.statistics.get(0, [])
-    if mismatches:
-        raise wrong_result(mismatches, list(eager.observations[0].outputs), in_sequence=False)
+    text = spelled_case(Case.from_file(folder / CASE).definitions, folder)
+    (folder / SPELLED).write_text(text, encoding="utf-8")
 
 
-def _open(folder: Path, facts: RecordedCall) -> Case:
-    # What the program compiled further in must not be compiled in its reference.
-    private.intercept(torch._dynamo.eval_frame, lambda context, function, compiled: function)
-    case = Case.from_file(folder / CASE)
-    model = case.definitions.Captured
-    model.forward = torch.set_grad_enabled(facts.grad_enabled)(model.forward)
-    if facts.autocast:
-        casting = torch.autocast(torch.device(facts.device).type, getattr(torch, facts.autocast))
-        model.forward = casting(model.forward)
-    return case
+def spelled_case(case: Any, folder: Path) -> str:
+    """The program's data is made up anew, so only a run can tell whether the bug still shows."""
+    text = Path(str(case.__file__)).read_text("utf-8")
+    runtime_values = captured_values(folder)
+    privacy = Privacy(True, literals_in(ast.parse(text)) - runtime_values)
+    for value in runtime_values:
+        # As text, so that the lines stay where the recorder noted them.
+        spelled = re.compile(rf"(?<![\w.]){re.escape(repr(value))}(?![\w.])")
+        text = spelled.sub(repr(privacy.public(value)), text)
+    model = text[text.rindex("class Captured(") : text.rindex("def get_model(")].strip()
+    later = sorted(folder.glob("call_*.pt"), key=lambda path: (len(path.name), path.name))
+    inputs = [case.saved(name)["inputs"] for name in (BEFORE, *(x.name for x in later))]
+    held = [case.saved()["held"]]
+    functions = [ValueWriter(case, privacy).function("get_model", "return Captured({})", held)]
+    name, line = ("get_calls", "yield {}") if later else ("get_inputs", "return {}")
+    functions.append(ValueWriter(case, privacy).function(name, line, inputs))
+    if sum(map(len, functions)) > LONGEST_TEXT:
+        raise CannotSpell("its data is too long")
+    helpers = [REBUILT] if "rebuilt(" in "".join(functions) else []
+    return text[: text.rindex(DATA)] + "\n\n\n".join([*helpers, model, *functions]) + "\n"
 
 
-def _as_seen(case: Case, aspects: set[str]) -> Observation:
-    """The judge watches a function that turns the state before the call into the one after."""
-    after, model = case.definitions.saved(AFTER), case.model()
-    inputs: Any = list(case.calls()[0].args)
+class ValueWriter:
+    def __init__(self, case: ModuleType, privacy: Privacy) -> None:
+        self.privacy, self.file = privacy, case.__file__
+        self.known = {id(x): name for name, x in vars(case).items() if callable(x)}
+        self.uses: Counter[int] = Counter()
+        self.shared: set[int] = set()
+        self.names: dict[int, str] = {}
+        self.lines: list[str] = []
 
-    def play_back(*_: Any) -> Any:
-        vars(model).update(vars(case.definitions.Captured(after["held"])))
-        inputs[:] = after["inputs"]
-        return after["output"]
+    def function(self, name: str, line: str, values: list[Any]) -> str:
+        # The first round learns which values are used twice, and so need a name.
+        for _ in range(2):
+            self.shared = {key for key, count in self.uses.items() if count > 1}
+            self.names, self.lines = {}, []
+            for value in values:
+                text = self.spell(value)
+                self.lines.append(line.format(text))
+        return "\n    ".join([f"def {name}():", *self.lines])
 
-    return Observer(play_back, model, aspects).observe(Call(inputs, {}))
+    def spell(self, value: Any) -> str:
+        if type(value) is tuple and constant(value):
+            return f"({''.join(f'{self.spell(part)}, ' for part in value)})"
+        if type(value) in (str, int, float):
+            value = self.privacy.public(value)
+        if text := constant(value) or self.known.get(id(value)):
+            return text
+        if inspect.isclass(value) or inspect.isroutine(value):
+            return self._imported(value)
+        self.uses[id(value)] += 1
+        if id(value) not in self.names:
+            text, marks = self._expression(value), list(self._marks(value))
+            if id(value) not in self.shared and not marks:
+                return text
+            self.names[id(value)] = name = f"value_{len(self.names)}"
+            self.lines += [f"{name} = {text}", *(mark.format(name) for mark in marks)]
+        return self.names[id(value)]
 
+    def _expression(self, value: Any) -> str:
+        kind = type(value)
+        if kind is torch.nn.Parameter:
+            return f"torch.nn.Parameter({self._tensor(value)}, {value.requires_grad})"
+        if kind is torch.Tensor:
+            return self._tensor(value) + (".requires_grad_()" if value.requires_grad else "")
+        if kind in (list, tuple, set, torch.Size):
+            values = self.privacy.public_items(value) if kind in (list, set) else value
+            parts = f"[{', '.join(map(self.spell, values))}]"
+            return parts if kind is list else f"{self.spell(kind)}({parts})"
+        if kind in (dict, OrderedDict, defaultdict):
+            parts = self._entries(map(self.spell, self.privacy.public_items(value)), value.values())
+            factory = f"{self.spell(value.default_factory)}, " if kind is defaultdict else ""
+            return parts if kind is dict else f"{self.spell(kind)}({factory}{parts})"
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return call(self.spell(kind), *map(self.spell, value))
+        if isinstance(value, enum.Enum):
+            return f"{self.spell(kind)}.{value.name}"
+        if kind.__new__ is not object.__new__ or kind is object:
+            raise CannotSpell(f"it holds a {kind.__name__}")
+        return self._rebuilt(value)
 
-def _eager_run(case: Case, aspects: set[str], facts: RecordedCall) -> Reference | None:
-    """None if it raises, as the program's call did."""
+    def _entries(self, keys: Iterable[str], values: Iterable[Any]) -> str:
+        pairs = zip(keys, map(self.spell, values), strict=True)
+        return "{" + ", ".join(f"{key}: {text}" for key, text in pairs) + "}"
 
-    def make() -> Made:
-        model = case.model()
-        return model, model
+    def _rebuilt(self, value: Any) -> str:
+        # An attribute such as padding_mode="zeros" is a literal of the class's own module.
+        files = (
+            getattr(sys.modules.get(x.__module__), "__file__", "") for x in type(value).__mro__
+        )
+        literals = [
+            origins.literals_of(x) for x in files if x and x.endswith(".py") and x != self.file
+        ]
+        self.privacy = Privacy(True, set(self.privacy.literals).union(*literals))
+        blank = vars(torch.nn.Module()) if isinstance(value, torch.nn.Module) else {}
+        state = {k: x for k, x in vars(value).items() if k not in blank or x != blank[k]}
+        state.pop("_is_torch_compile", None)
+        arguments = []
+        for name, part in state.items():
+            if blank and name in NAMED_PARTS:
+                arguments.append(f"{name}={self._entries(map(repr, part), part.values())}")
+            else:
+                arguments.append(f"{name}={self.spell(part)}")
+        return call("rebuilt", self.spell(type(value)), *arguments)
 
-    eager = Reference(case, (0,), aspects, make)
-    try:
-        eager.take()
-    except Exception as error:
-        said = _said(error)
-        # A backend's own error is not excused by another that only the case may have.
-        is_other = facts.error.get("stage") == "backend" and facts.error["message"] != said
-        if (
-            isinstance(error, NameError | ImportError)
-            or is_other
-            or (facts.unsaved and facts.error)
-        ):
-            raise CannotRun(f"its case does not run in eager: {said}") from error
-        if facts.error:
-            return None
-        message = f"the call returns, but eager raises {said}"
-        raise Failed.because("compute", "run", message, NO_ERROR) from error
-    return eager
+    def _imported(self, value: Any) -> str:
+        name = value.__name__
+        for home in ("builtins", "torch.nn", "torch.nn.functional", "torch", value.__module__):
+            if getattr(sys.modules.get(home), name, None) is value:
+                is_loaded = home.partition(".")[0] in ("builtins", "torch")
+                if not (is_loaded or f"import {home}" in self.lines):
+                    self.lines.append(f"import {home}")
+                return f"{home}.{name}".removeprefix("builtins.")
+        raise CannotSpell(f"{name} has no name to go by")
 
+    def _tensor(self, x: torch.Tensor) -> str:
+        if not tensors.is_dense(x) or x.is_meta:
+            raise CannotSpell("it holds a special tensor")
+        text = spelling.alike(x.detach(), self.privacy)
+        if x.is_contiguous() or 0 in x.stride():
+            return text
+        layout = literal(x.shape), literal(x.stride())
+        return f"{call('torch.empty_strided', *layout, **spelling.options_of(x))}.copy_({text})"
 
-def _said(error: Exception) -> str:
-    return failure_from(error, "parse", None).message
+    def _marks(self, value: Any) -> Iterator[str]:
+        if isinstance(value, torch.Tensor):
+            for axis in sorted(getattr(value, "_dynamo_dynamic_indices", ())):
+                yield f"torch._dynamo.mark_dynamic({{}}, {axis})"
+            if value.grad is not None:
+                yield f"{{}}.grad = {self._tensor(value.grad)}"

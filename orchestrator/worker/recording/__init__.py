@@ -1,5 +1,5 @@
-"""Runs inside a captured program, and saves its compiled calls as cases.
+"""Runs inside a captured program, and holds its compiled calls to eager on the same live state.
 
-Imports here are relative: the program may have an `orchestrator` of its own, so this one is loaded
-under another name.
+`recorder` meets each call and `sampling` chooses those to judge. A `twin`, which is a fork in a
+`sandbox`, runs eager and does the `judging`. Only a failure leads to `copying`.
 """

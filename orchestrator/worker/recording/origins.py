@@ -15,8 +15,8 @@ from functools import cache
 from types import CodeType, ModuleType
 from typing import Any
 
-from ...model.plain_values import literals_in
-from .private import uncompiled
+from orchestrator.model.plain_values import literals_in
+from orchestrator.worker.recording.private import TORCH, uncompiled
 
 Definition = ast.FunctionDef | ast.ClassDef | ast.Lambda
 
@@ -29,9 +29,16 @@ class Unsavable(Exception):
 def installed_folders() -> tuple[str, ...]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     own = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    # A .pth file or PYTHONPATH may lead to the packages of another environment.
+    folders += [x for x in sys.path if os.path.basename(x) in ("site-packages", "dist-packages")]
+    folders += [own, TORCH.rstrip(os.sep)]
     return tuple(
-        f"{x}{os.sep}" for folder in (*folders, own) for x in {folder, os.path.realpath(folder)}
+        f"{x}{os.sep}" for folder in folders for x in {folder, os.path.realpath(folder)}
     )
+
+
+def is_installed(file: str | None) -> bool:
+    return file is not None and file.startswith((*installed_folders(), "<frozen"))
 
 
 def is_importable(module: ModuleType | None) -> bool:

@@ -1,4 +1,4 @@
-"""All that capturing needs of Dynamo's insides, which may differ in another version of torch."""
+"""All that capturing needs of torch's insides, which may differ in another version."""
 
 from __future__ import annotations
 
@@ -8,48 +8,49 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.utils import _python_dispatch
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
-# The files through which a user's own request to compile passes.
-RELAYS = tuple(
-    TORCH + name
-    for name in ("__init__.py", "compiler/__init__.py", "_dynamo/eval_frame.py", "nn/modules/")
-)
-DYNAMOS_OWN = (
-    *(TORCH + name for name in ("_dynamo/", "_utils_internal.py", "nn/modules/module.py")),
-    contextlib.__file__,
-)
 CALL_METHODS = ("_wrapped_call_impl", "_call_impl")
 CONFIGS = ("_dynamo.config", "_functorch.config", "_inductor.config", "fx.experimental._config")
-NOT_SETTINGS = ("compile_threads", "debug_dir_root", "worker_", "trace.")
-Wrap = Callable[[Any, Any, Any], Any]  # given Dynamo's context, the function, and it compiled
+NOT_SETTINGS = ("compile_threads", "debug_dir_root", "worker_", "trace.", "suppress_errors")
+
+set_tracer = torch._C._dynamo.eval_frame.set_eval_frame  # returns the one before
+next_node_number = torch._C._autograd._get_sequence_nr
 
 
-def intercept(eval_frame: Any, wrap: Wrap) -> None:
-    """Every way to compile ends here, a copy of a compiled module included."""
-    original = eval_frame.OptimizeContext.__call__
+@dataclass(frozen=True)
+class Compiling:
+    """What the program asked of torch.compile."""
 
-    def __call__(context: Any, function: Any) -> Any:
-        compiled = original(context, function)
-        # A module or a class comes back here with its method.
-        if not inspect.isfunction(compiled) or context.export or _is_torchs_own(sys._getframe(1)):
-            return compiled
-        return wrap(context, function, compiled)
+    backend: Any = None  # a name or a function. None is Inductor
+    keywords: dict[str, Any] = field(default_factory=dict)
+    fullgraph: bool = False
+    dynamic: bool | None = None
 
-    eval_frame.OptimizeContext.__call__ = __call__
+    @classmethod
+    def of(cls, context: Any) -> Compiling:
+        fullgraph = bool(getattr(context, "fullgraph", False) or context.error_on_graph_break)
+        return cls(*_backend_of(context.callback), fullgraph, context._dynamic)
 
 
-def _is_torchs_own(frame: FrameType | None) -> bool:
-    """Control flow and flex_attention compile themselves, even in eager."""
-    while frame and frame.f_code.co_filename.startswith((*RELAYS, __file__)):
-        frame = frame.f_back
-    file = frame.f_code.co_filename if frame else ""
-    return file.startswith(TORCH) and not file.startswith(f"{TORCH}testing")
+def _backend_of(backend: Any) -> tuple[Any, dict[str, Any]]:
+    while hasattr(backend, "_torchdynamo_orig_backend"):
+        backend = backend._torchdynamo_orig_backend
+    if isinstance(backend, torch._TorchCompileInductorWrapper):
+        return None, {"options": dict(backend.config)}
+    keywords = {}
+    if isinstance(backend, torch._TorchCompileWrapper):
+        backend, keywords = backend.compiler_fn, dict(backend.kwargs)
+    for name, known in torch._dynamo.backends.registry._COMPILER_FNS.items():
+        home = getattr(getattr(known, "func", known), "__module__", None) or ""
+        if known is backend and home.startswith("torch."):
+            return None if name == "inductor" else name, keywords
+    return backend, keywords
 
 
 def disguise(wrapper: Any, compiled: Any) -> Any:
@@ -61,8 +62,21 @@ def disguise(wrapper: Any, compiled: Any) -> Any:
     return wrapper
 
 
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what may be called below a compiled function, as a hook is by its `backward()`."""
+
+    def paused(*args: Any) -> Any:
+        before = set_tracer(None)
+        try:
+            return function(*args)
+        finally:
+            set_tracer(before)
+
+    return paused
+
+
 def uncompiled(value: Any) -> Any:
-    if isinstance(value, torch._dynamo.OptimizedModule):
+    if "torch._dynamo" in sys.modules and isinstance(value, torch._dynamo.OptimizedModule):
         return uncompiled(value._orig_mod)
     if inspect.isfunction(value):
         file = value.__code__.co_filename
@@ -79,51 +93,48 @@ def _is_wrapper_file(file: str) -> bool:
     return file.startswith((TORCH, os.path.dirname(__file__)))
 
 
-def on_each_compile(callback: Callable[..., None]) -> None:
-    """To be said again before each call, since a reset forgets it."""
-    handler = torch._dynamo.callback_handler
-    if callback not in handler.start_callbacks:
-        handler.register_start_callback(callback)
+def is_tracing() -> bool:
+    """In this thread. `torch.compiler.is_compiling` also holds while another one compiles."""
+    return torch.compiler.is_exporting() or torch._guards.TracingContext.try_get() is not None
 
 
-def has_run_nothing(since: CodeType) -> bool:
-    """Whether Dynamo is at the first frame of the call that `since` made."""
-    frame: FrameType | None = sys._getframe(2)
-    while frame and frame.f_code is not since:
-        file = frame.f_code.co_filename
-        if not file.startswith(DYNAMOS_OWN) or file.endswith("external_utils.py"):
-            return False
-        frame = frame.f_back
-    return frame is not None
+def ready_to_call(compiled: Any) -> Any:
+    """Dynamo would do this for a backend that gives back the lazy module, if it could see that."""
+    lazy = torch.fx._lazy_graph_module._LazyGraphModule
+    owner = getattr(compiled, "__self__", None)
+    if isinstance(owner, lazy) and compiled.__name__ == "_lazy_forward":
+        lazy.force_recompile(owner)
+        return owner.forward
+    return compiled
 
 
-def graphs_so_far() -> int:
-    return int(torch._dynamo.utils.counters.get("stats", {}).get("unique_graphs", 0))
+def real(example: Any) -> Any:
+    """Of the inputs that a backend is shown, the sizes are symbols."""
+    is_symbol = isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
+    return example.node.hint if is_symbol else example
 
 
-def compile_settings(context: Any) -> tuple[Any, dict[str, Any]]:
-    """The backend as a name or a function, None for Inductor, and the keywords that it gets."""
-    backend = context.callback
-    while hasattr(backend, "_torchdynamo_orig_backend"):
-        backend = backend._torchdynamo_orig_backend
-    if isinstance(backend, torch._TorchCompileInductorWrapper):
-        return None, {"options": dict(backend.config)}
-    keywords = {}
-    if isinstance(backend, torch._TorchCompileWrapper):
-        backend, keywords = backend.compiler_fn, dict(backend.kwargs)
-    for name, known in torch._dynamo.backends.registry._COMPILER_FNS.items():
-        home = getattr(getattr(known, "func", known), "__module__", None) or ""
-        if known is backend and home.startswith("torch."):
-            return None if name == "inductor" else name, keywords
-    return backend, keywords
+def outside_compilation() -> Any:
+    return torch._subclasses.fake_tensor.unset_fake_temporarily()
 
 
-def is_fullgraph(context: Any) -> bool:
-    return bool(getattr(context, "fullgraph", False) or context.error_on_graph_break)
+def will_be_suppressed(error: Exception) -> bool:
+    """Dynamo also gives up on a frame that it does not support, and that is a graph break."""
+    errors = torch._dynamo.exc
+    is_break = isinstance(error, errors.Unsupported | errors.UserError | errors.SkipFrame)
+    return bool(torch._dynamo.config.suppress_errors) and not is_break
 
 
-def dynamic_of(context: Any) -> bool | None:
-    return context._dynamic
+def stage_of(error: BaseException) -> str:
+    """At which a compiled call raised this."""
+    if getattr(error, "inner_exception", None):
+        return "backend"
+    return "dynamo" if type(error).__module__ == "torch._dynamo.exc" else "run"
+
+
+def ends_recomputation(error: BaseException) -> bool:
+    """Activation checkpointing raises this through a call, once it has what it needs."""
+    return type(error).__name__ == "_StopRecomputationError"
 
 
 def changed_settings() -> Iterator[tuple[str, str, Any]]:
@@ -138,24 +149,69 @@ def changed_settings() -> Iterator[tuple[str, str, Any]]:
                     yield module, name, value
 
 
-def ends_recomputation(error: BaseException) -> bool:
-    """Activation checkpointing raises this through a call, once it has what it needs."""
-    return type(error).__name__ == "_StopRecomputationError"
+@contextlib.contextmanager
+def unnoticed() -> Iterator[None]:
+    """A program that counts or casts its operators must meet none of ours, nor save for them."""
+    with (
+        torch._C.DisableTorchFunction(),
+        _python_dispatch._disable_current_modes(),
+        torch._C._DisableFuncTorch(),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+    ):
+        yield
 
 
-def described(error: BaseException) -> dict[str, str]:
-    """The kind and stage of what a compiled call raised, and its root cause."""
-    is_dynamos = isinstance(error, torch._dynamo.exc.TorchDynamoException)
-    root = getattr(error, "inner_exception", None)
-    stage = "backend" if root else "dynamo" if is_dynamos else "run"
-    root = root or error
-    first_line = str(root).strip().partition("\n")[0]
-    message = f"{type(root).__name__}: {first_line:.1000}".removesuffix(": ")
-    return {"kind": "run" if stage == "run" else "compile", "stage": stage, "message": message}
+def unwrapped_tensor(x: torch.Tensor) -> torch.Tensor:
+    """The values beneath torch.func's wrappers, or this rank's part of a DTensor."""
+    functorch = torch._C._functorch
+    if functorch.is_functorch_wrapped_tensor(x):
+        inner = unwrapped_tensor(functorch.get_unwrapped(x))
+        return inner.movedim(functorch.maybe_get_bdim(x), 0) if functorch.is_batchedtensor(x) else inner
+    if _python_dispatch.is_traceable_wrapper_subclass(x) and not x.is_nested:
+        return unwrapped_tensor(getattr(x, x.__tensor_flatten__()[0][0]))
+    return x
+
+
+def tangent_of(x: torch.Tensor) -> torch.Tensor | None:
+    forward_ad = torch.autograd.forward_ad
+    if forward_ad._current_level < 0 or not (x.is_floating_point() or x.is_complex()):
+        return None
+    tangent = forward_ad.unpack_dual(x).tangent
+    return torch.zeros_like(x) if tangent is None else tangent
+
+
+def at_end_of_backward(callback: Callable[[], None]) -> None:
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def backward_pass_number() -> int:
+    return int(torch._C._current_graph_task_id())
+
+
+def backward_keeps_graph() -> bool:
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+
+
+def backward_reaches_all() -> bool:
+    """False where the program named the inputs whose gradients it wants."""
+    return bool(torch.autograd._is_checkpoint_valid())
+
+
+def hooks_registered() -> int:
+    return int(torch.utils.hooks.RemovableHandle.next_id)
 
 
 @contextlib.contextmanager
-def without_modes() -> Iterator[None]:
-    """So that a program which counts its operators sees none of the recorder's."""
-    with _python_dispatch._disable_current_modes():
+def uncounted_hooks() -> Iterator[None]:
+    """Ours get negative ids, so that the program's own are numbered as they are without us."""
+    handles = torch.utils.hooks.RemovableHandle
+    theirs, handles.next_id = handles.next_id, getattr(handles, "next_own_id", -(2**62))
+    try:
         yield
+    finally:
+        handles.next_own_id, handles.next_id = handles.next_id, theirs
+
+
+def claim_to_be_compiling() -> None:
+    torch.compiler._is_compiling_flag = True

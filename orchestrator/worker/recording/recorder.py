@@ -1,251 +1,347 @@
-"""Choose the compiled calls to save, and save each as it was before and after. Eager never runs."""
+"""Meet each compiled call, and each graph that runs in it, and start their hearings."""
 
 from __future__ import annotations
 
 import inspect
-import itertools
-import json
 import os
-import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from types import CodeType
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from ...model.recording import TEST_VARIABLE, RecordedCall
-from . import origins, private
-from .cases import CallCase, write_backend
+from orchestrator.model import recording
+from orchestrator.model.recording import Subject, Verdict
+from orchestrator.model.reports import Failure, Report, Signature
+from orchestrator.worker.failures import failure_from
+from orchestrator.worker.recording import private, sandbox, session
+from orchestrator.worker.recording.eager import Eager, InForks, OnCopies
+from orchestrator.worker.recording.graphs import DynamoGraph, Graph
+from orchestrator.worker.recording.hearing import FAILED, Hearing, InProcess
+from orchestrator.worker.recording.history import Moment, Rewinder
+from orchestrator.worker.recording.observing import Before
+from orchestrator.worker.recording.reporter import Reporter, stop_watching_backward
+from orchestrator.worker.recording.sampling import ChangeDetector, Sampler
+from orchestrator.worker.recording.series import Series, series_of
+from orchestrator.worker.recording.session import JudgedCall
+from orchestrator.worker.recording.twins import Mailbox, Twin
 
-CALLS_PER_GRAPH = 3
-NEW_FORMS_PER_GRAPH = 8  # further calls, whose arguments are unlike any before
-_numbers = itertools.count()
+__all__ = ["Site", "compile_graph", "hit_recompile_limit", "stop_watching_backward", "suppressed"]
 
-
-@dataclass
-class Series:
-    """The calls of one function, in one test."""
-
-    name: str
-    key: str = field(default_factory=lambda: f"{os.getpid()}-{next(_numbers)}")
-    graphs: int = 0
-    calls_left: int = CALLS_PER_GRAPH
-    forms_left: int = NEW_FORMS_PER_GRAPH
-    forms: set[object] = field(default_factory=set)
-
-    def wants(self, wrapper: int, target: Any, arguments: Any) -> bool:
-        if not (self.calls_left or self.forms_left):
-            return False
-        leaves = tuple(map(_form, pytree.tree_leaves(arguments)))
-        mode = getattr(getattr(target, "__self__", target), "training", None) is True
-        form = wrapper, mode, torch.is_grad_enabled(), leaves
-        if self.calls_left:
-            self.calls_left -= 1
-        elif form in self.forms:
-            return False
-        else:
-            self.forms_left -= 1
-        self.forms.add(form)
-        return True
-
-    def start_graph(self, saved: bool) -> None:
-        self.graphs += 1
-        self.calls_left = CALLS_PER_GRAPH - 1 if saved else CALLS_PER_GRAPH
-        self.forms_left = NEW_FORMS_PER_GRAPH
+MOST_SITES = 64  # of one function, before another torch.compile of it is no news
+LARGEST_SHARED = sandbox.LARGEST_SHARED_COPY
 
 
-def _form(x: Any) -> object:
-    if isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_nested:
-        return x.shape, x.stride(), x.dtype, x.device, x.requires_grad
-    return x if type(x) in (bool, int, float, str) else type(x)
+class Thread(threading.local):
+    call: Call | None = None
+    code: CodeType | None = None  # that Dynamo is compiling
+    is_eager = False  # as all is in a twin
 
 
-class Recorder(threading.local):
-    is_busy = False
-    save: Callable[[], None] | None = None  # the call that is under way, if it was not chosen
+thread = Thread()
 
-    def __init__(self, folder: Path, series: dict[object, Series], compiled: set[object]) -> None:
-        self.folder, self.series, self.compiled = folder, series, compiled
 
-    def wrap(self, context: Any, function: Any, compiled: Any) -> Any:
-        number, target = next(_numbers), private.uncompiled(function)
-        pause = torch._C._dynamo.eval_frame.set_eval_frame
+class Site:
+    """One result of torch.compile, or one package that was loaded."""
 
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            # Called from compiled code, it is a part of that call.
-            if self.is_busy:
-                return compiled(*args, **kwargs)
-            before, self.is_busy = pause(None), True
-            try:
-                return self._call(context, number, target, compiled, args, kwargs)
-            finally:
-                self.is_busy = False
-                pause(before)
+    def __init__(self, target: Any, plain: Any, compiling: private.Compiling) -> None:
+        """`plain` is the function in eager. Without one, only graphs are judged."""
+        self.target, self.plain, self.compiling = target, plain, compiling
+        self.changes, self.rewinder, self.is_new = ChangeDetector(), Rewinder(), True
 
-        return private.disguise(wrapper, compiled)
-
-    def _compiling(self, *_: Any) -> None:
-        if self.save and private.has_run_nothing(since=self._call.__code__):
-            self.save()
-
-    def _call(
-        self, context: Any, number: int, target: Any, compiled: Any, args: tuple, kwargs: dict
-    ) -> Any:
-        if torch.compiler.is_compiling():
+    def call(self, compiled: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+        call = None
+        # Under export or another tracer the values are not real.
+        if not (private.is_tracing() or thread.call):
+            with suppress(OSError):  # the host has gone
+                call = Call(self, args, kwargs)
+        if call is None:
             return compiled(*args, **kwargs)
-        code, test = _code_of(target), os.environ.get(TEST_VARIABLE, "").rpartition(" ")[0]
-        if (series := self.series.get(key := (os.getpid(), test, code))) is None:
-            series = self.series[key] = Series(_name_of(target, test))
-        saved: SavedCall | None = None
-
-        def save() -> None:
-            nonlocal saved
-            saved, self.save = SavedCall(self.folder, series, target), None
-            saved.begin(context, args, kwargs)
-
-        self.save = save
-        private.on_each_compile(self._compiling)
-        if series.wants(number, target, (args, kwargs)):
-            save()
-        graphs, output, error = private.graphs_so_far(), None, None
+        with call.guarded():
+            call.begin()
+        output, error, thread.call = None, None, call
         try:
             output = compiled(*args, **kwargs)
         except BaseException as raised:
             error = raised
             raise
         finally:
-            self.save = None
-            if is_new := private.graphs_so_far() > graphs:
-                self.compiled.add(code)
-                series.start_graph(saved is not None)
-            if saved:
-                saved.end(series, code in self.compiled, output, error)
-            elif is_new or (error and private.described(error)["kind"] == "compile"):
-                SavedCall(self.folder, series, target).missed(series, context, args, kwargs, error)
+            thread.call = None
+            with call.guarded():
+                call.end(output, error)
             del error
         return output
 
 
-class SavedCall:
-    def __init__(self, root: Path, series: Series, target: Any) -> None:
-        self.folder = root / f"{time.time_ns()}-{os.getpid()}-{next(_numbers)}"
-        self.target = target
-        graph = f"{series.key}-{series.graphs}"
-        self.facts = RecordedCall(series.name, graph, series.key, _caller(), sys.executable)
-        if inspect.iscode(code := _code_of(target)):
-            self.facts.defined = f"{code.co_filename}:{code.co_firstlineno}"
+class Call:
+    def __init__(self, site: Site, args: tuple, kwargs: dict[str, Any]) -> None:
+        self.site, self.args, self.kwargs, self.session = site, args, kwargs, session.current()
+        self.series: Series = series_of(self.session, site.target, args)
+        self.number = self.series.sampler.calls + 1
+        self.graphs: dict[int, Sampler] = {}  # that have run, each with its runs in this call
+        self.judged: JudgedCall | None = None
+        self.function: Reporter | None = None
+        self.fallback: Failure | None = None
+        self.moment: Moment | None = None
+        self.is_chosen = self.has_new_graph = False
+        self._subject: Subject | None = None
 
-    def begin(self, context: Any, args: tuple, kwargs: dict[str, Any]) -> None:
-        facts = self.facts
-        with self._saving():
-            self.folder.mkdir(exist_ok=True)
-            facts.save(self.folder)
-            self._note_backend(context)
-            self.case = CallCase(self.target, args, kwargs, self.folder)
-            contents = self.case.save_before()
-            facts.lines, facts.form = self.case.write(), self.case.expression
-            facts.unsaved = sorted(contents.unsaved)
-            facts.grad_enabled = torch.is_grad_enabled() and contents.requires_grad
-            facts.device = max(contents.devices - {"cpu", "meta"}, default="cpu")
-            kind = facts.device.partition(":")[0]
-            if torch.is_autocast_enabled(kind):
-                facts.autocast = str(torch.get_autocast_dtype(kind)).removeprefix("torch.")
-            facts.tf32 = kind == "cuda"
-        with self._saving():
-            facts.state, self.started = "running", time.monotonic()
+    def guarded(self) -> Any:
+        return self.session.guarded(self.subject)
 
-    def end(self, series: Series, compiled: bool, output: Any, error: BaseException | None) -> None:
-        facts = self.facts
-        facts.graph, facts.compiled = f"{series.key}-{series.graphs}", compiled
-        facts.state, facts.seconds = "returned", time.monotonic() - self.started
-        with self._saving():
-            if error:
-                self._note_error(error)
-            elif not facts.obstacle:
-                contents = self.case.save_after(output)
-                facts.gradients, facts.lines = contents.flows, self.case.write()
-                if contents.unsaved:
-                    raise origins.Unsavable(f"its output holds a {min(contents.unsaved)}")
+    def subject(self) -> Subject:
+        """Decided by the first graph that runs."""
+        if self._subject is None:
+            self._subject = self.series.count_call(self.session, next(iter(self.graphs), None))
+        return self._subject
 
-    def missed(
-        self, series: Series, context: Any, args: tuple, kwargs: dict, error: BaseException | None
-    ) -> None:
-        """A part of it had run by the time that Dynamo began to compile."""
-        if error:
-            # The state is no longer that before the call, which seldom matters to an error.
-            self.begin(context, args, kwargs)
-            self.end(series, True, None, error)
+    def begin(self) -> None:
+        site, sampler, started = self.site, self.series.sampler, time.perf_counter()
+        self.session.in_flight += 1
+        self.session.overlaps += self.session.in_flight > 1
+        self.overlaps = self.session.overlaps - (self.session.in_flight > 1)
+        arguments = pytree.tree_leaves((self.args, self.kwargs))
+        news = [sampler.has_new_form(arguments), sampler.has_new_magnitude("input", arguments)]
+        news += [site.changes.has_news(), self.series.is_due]
+        if site.is_new:
+            site.is_new, self.series.sites = False, self.series.sites + 1
+            news.append(self.series.sites <= MOST_SITES)
+        self.series.is_due, self.is_chosen = False, sampler.wants(self.session, any(news))
+        if self.is_chosen and not any(news) and self.series.has_failed(self.session):
+            self.is_chosen = False
+        if self.is_chosen:
+            self._hear_function()
+            self.session.spent += time.perf_counter() - started
+        else:
+            site.rewinder.save()
+
+    def end(self, output: Any, error: BaseException | None) -> None:
+        site, started, subject = self.site, time.perf_counter(), self.subject()
+        self.session.in_flight -= 1
+        try:
+            failure = _failure_of(error) or self.fallback
+            has_news = self.series.sampler.has_new_magnitude("output", pytree.tree_leaves(output))
+            if not self.is_chosen and (has_news or failure or self.has_new_graph):
+                self.series.is_due = not failure
+                self._hear_function_late(failure)
+            if self.function:
+                beside_calls = self.session.overlaps > self.overlaps
+                changed = self.function.returned(subject, tuple(self.graphs), output, error, failure, beside_calls)
+                if self.is_chosen:
+                    site.rewinder.learn(self.function.before, changed)
+                    site.changes.settle()
+                    self.series.remember(self.moment, self.has_new_graph)
+                self.function.let_go()
+            elif failure and failure.kind != "run":
+                self.session.file(Verdict(subject, self.number, "function", report=Report(failure)))
+        finally:
+            if self.judged:
+                self.judged.has_returned = True
+                self.session.working()
+                self.session.spent += time.perf_counter() - started
+
+    def run_graph(self, graph: Graph, compiled: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
+        reporter = None
+        with self.guarded():
+            if self._wants(graph, args):
+                started = time.perf_counter()
+                reporter = self._hear_graph(graph, args, kwargs)
+                self.session.spent += time.perf_counter() - started
+        if reporter is None:
+            return compiled(*args, **kwargs)
+        output, error = None, None
+        try:
+            output = compiled(*args, **kwargs)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            with self.guarded():
+                started = time.perf_counter()
+                reporter.returned(self.subject(), (graph.number,), output, error, _failure_of(error))
+                reporter.let_go()
+                if self.graphs[graph.number].calls > 1 and self.judged:
+                    self.judged.has_returned, self.judged = True, None
+                self.session.spent += time.perf_counter() - started
+            del error
+        return output
+
+    def _wants(self, graph: Graph, args: tuple) -> bool:
+        is_new, graph.runs = graph.number not in self.series.graph_samplers, graph.runs + 1
+        self.has_new_graph |= is_new
+        is_first = graph.number not in self.graphs
+        if is_first:
+            self.graphs[graph.number] = self.series.sampler_of(graph.number)
+        self.subject()
+        # A graph may run many times in one call, as when a whole loop is compiled.
+        sampler = self.graphs[graph.number]
+        if is_first:
+            sampler.calls = 1
+            return is_new or self.is_chosen
+        if self.is_chosen or sampler.calls > 16:
+            is_news = sampler.has_new_form(list(args))
+            return sampler.wants(self.session, is_news and sampler.calls > 1)
+        sampler.calls += 1
+        return False
+
+    def _folder(self) -> Any:
+        self.judged = self.judged or self.session.begin_call()
+        return self.judged.folder / str(len(self.judged.judges))
+
+    def _roots(self) -> dict[str, Any]:
+        target = self.site.target
+        roots = {f"input {key}": x for key, x in (*enumerate(self.args), *self.kwargs.items())}
+        if inspect.ismethod(target):
+            return roots | {"self": target.__self__, target.__name__: target.__func__}
+        return roots | {"model" if isinstance(target, torch.nn.Module) else "function": target}
+
+    def _hear_function(self, rewind: Callable[[], None] | None = None) -> None:
+        if self.site.plain is None or not sandbox.is_available():
             return
-        with self._saving():
-            self.folder.mkdir()
-            self.facts.state, self.facts.compiled = "returned", True
-            self.facts.obstacle = (
-                "it was compiled anew after a graph break, in a call that was not saved"
-            )
+        before = Before(self._roots())
+        if rewind is None:
+            self.site.changes.watch(before.places)
+            self.moment = Moment.of(before, self.args, self.kwargs)
 
-    def _note_error(self, error: BaseException) -> None:
-        if not isinstance(error, Exception) or private.ends_recomputation(error):
-            raise origins.Unsavable(f"it was ended by {type(error).__name__}")
-        text = "".join(traceback.format_exception(error))
-        self.facts.state, self.facts.error = (
-            "raised",
-            private.described(error) | {"traceback": text},
-        )
+        def eager() -> Eager:
+            if rewind:
+                rewind()
+            state = Before(before.roots) if rewind else before
+            return InForks(lambda: self.site.plain, self.args, self.kwargs, state)
 
-    def _note_backend(self, context: Any) -> None:
-        facts, (backend, keywords) = self.facts, private.compile_settings(context)
-        facts.fullgraph, facts.dynamic = private.is_fullgraph(context), private.dynamic_of(context)
+        def writers(eager: Eager, verdict: Verdict) -> Any:
+            from orchestrator.worker.recording.copying.scenarios import writers_for
+
+            site = self.site
+            return writers_for(site.target, eager, verdict, site.compiling, self.series.history)
+
+        hearing = Hearing(self.session, "function", self.number, eager, self._last_subject, writers)
+        if twin := self._twin(hearing):
+            self.function = Reporter(self.session, twin, before, self.site.compiling.backend is None)
+
+    def _hear_function_late(self, failure: Failure | None) -> None:
+        """A call that nobody chose may still be judged, if its state can be put back."""
+        rewinder = self.site.rewinder
+        is_safe = rewinder.can_rewind and not self.has_new_graph
+        if failure and not self.session.is_first_to(self.subject(), f"late-{hash(failure.signature)}"):
+            return
+        # An error of the compiler seldom depends on what the call has already changed.
+        if is_safe or (failure and failure.kind != "run"):
+            self._hear_function(rewinder.rewind)
+            if self.function:
+                rewinder.as_before_the_call(self.function)
+
+    def _hear_graph(self, graph: Graph, args: tuple, kwargs: dict[str, Any]) -> Reporter:
+        before = Before(graph.roots(args, kwargs), judges_layout=False)
+
+        def writers(eager: Eager, _: Verdict) -> Any:
+            return [partial(graph.write_case, eager.args, eager.kwargs)]
+
+        def in_forks() -> Eager:
+            return InForks(graph.in_eager, args, kwargs, before)
+
+        hearing = Hearing(self.session, "graph", self.number, in_forks, self.subject, writers, (graph.number,))
+        if self.function and isinstance(other := self.function.judge, Twin):
+            hearing.function_twin = other.folder if self.graphs[graph.number].calls == 1 else None
+        judge: Twin | InProcess | None = None
+        if sandbox.is_available() and all(map(_survives_fork, before.tensors().values())):
+            judge = self._twin(hearing)
+        if judge is None:
+            subject, copies = self.subject(), OnCopies(graph, args, kwargs)
+            self._folder()
+            judge = InProcess(replace(hearing, eager=lambda: copies, subject=lambda: subject))
+            assert self.judged
+            self.judged.judges.append(judge)
+        return Reporter(self.session, judge, before, self.site.compiling.backend is None)
+
+    def _twin(self, hearing: Hearing) -> Twin | None:
+        def live(mailbox: Mailbox) -> None:
+            thread.is_eager = Thread.is_eager = True
+            thread.call = None
+            hearing.live_as_twin(mailbox)
+
+        folder = self._folder()
         try:
-            if backend is None or isinstance(backend, str):
-                facts.backend = backend
-                facts.options = json.loads(json.dumps(keywords.get("options", {})))
-            else:
-                facts.backend = write_backend(backend, keywords, self.folder)
-        except Exception as error:
-            facts.backend_obstacle = f"its backend or options could not be saved: {error}"
+            twin = Twin(folder, live)
+        except OSError:
+            return None
+        assert self.judged
+        self.judged.judges.append(twin)
+        return twin
 
-    @contextmanager
-    def _saving(self) -> Iterator[None]:
-        """No fault in here may reach the program."""
+    def _last_subject(self) -> Subject:
+        """In a twin, which never learns which graph its call ran."""
+        return self.series.last_subject or self.subject()
+
+
+def compile_graph(module: Any, inputs: list[Any], call_backend: Callable[[], Any]) -> Any:
+    if (call := thread.call) is None:
+        return call_backend()
+    graph = None
+    with call.guarded():
+        graph = DynamoGraph(module, call.site.compiling)
+    try:
+        compiled = private.ready_to_call(call_backend())
+    except Exception as error:
+        if graph and private.stage_of(error) == "backend":
+            with call.guarded():
+                _file_backend_error(call, graph, inputs, error)
+        raise
+    if graph is None:
+        return compiled
+
+    def run(*args: Any) -> Any:
+        call = thread.call
+        return call.run_graph(graph, compiled, args, {}) if call else compiled(*args)
+
+    return run
+
+
+def _file_backend_error(call: Call, graph: Graph, inputs: list[Any], error: Exception) -> None:
+    """The graph never runs, so this is the one moment at which it can be written as a case."""
+    report = Report(_failure_of(error))
+    verdict = Verdict(subject := call.subject(), call.number, "graph", (graph.number,), report)
+    if call.session.is_first_to(subject, "backend"):
+        folder = call.session.folder / recording.CASES / call.session.new_key()
         try:
-            with private.without_modes():
-                yield
-        except origins.Unsavable as reason:
-            self.facts.obstacle = str(reason)
-        except Exception as error:
-            self.facts.obstacle = f"it could not be saved: {type(error).__name__}: {error!s:.300}"
-        # A call that stays "saving" or "running" on disk is never green.
-        with suppress(OSError):
-            self.facts.save(self.folder)
+            with private.outside_compilation():
+                verdict.cases.append(graph.write_case(tuple(map(private.real, inputs)), {}, folder))
+        except Exception as obstacle:
+            verdict.obstacles.append(f"{obstacle!s:.300}")
+        call.session.file(verdict)
 
 
-def _code_of(target: Any) -> object:
-    function = type(target).forward if isinstance(target, torch.nn.Module) else target
-    function = origins.unwrapped(getattr(function, "__func__", getattr(function, "func", function)))
-    return getattr(function, "__code__", type(function))
+def suppressed(error: Exception) -> None:
+    if (call := thread.call) and not call.fallback:
+        failure = failure_from(error, "check", private.stage_of(error))
+        message = f"a compile error is suppressed, so the call runs in eager: {failure.message}"
+        call.fallback = replace(failure, message=message)
 
 
-def _name_of(target: Any, test: str) -> str:
-    own = getattr(target, "__qualname__", None) if not isinstance(target, torch.nn.Module) else None
-    name = (own or type(target).__name__).rpartition("<locals>.")[2].replace("<lambda>", "lambda")
-    file = os.path.basename(_caller().rpartition(":")[0]).strip("<>")
-    return f"{test or file}::{name}"
+def hit_recompile_limit() -> None:
+    if (call := thread.call) and (code := thread.code) and not call.fallback:
+        message = f"{code.co_name} hit the recompile limit, and from then on it runs in eager"
+        origin = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}, in call {call.number}"
+        signature = Signature("check", "dynamo", "the recompile limit was hit")
+        call.fallback = Failure(signature, message, reducible=False, origin=origin)
 
 
-def _caller() -> str:
-    """The innermost line outside installed packages, or else outside torch."""
-    frames = [(x.f_code.co_filename, line) for x, line in traceback.walk_stack(sys._getframe())]
-    frames = [x for x in frames if not x[0].startswith((private.TORCH, os.path.dirname(__file__)))]
-    own = (x for x in frames if not x[0].startswith((*origins.installed_folders(), "<frozen")))
-    file, line = next(own, frames[0])
-    return f"{file}:{line}"
+def _failure_of(error: BaseException | None) -> Failure | None:
+    if not isinstance(error, Exception) or private.ends_recomputation(error):
+        return None
+    stage = private.stage_of(error)
+    return failure_from(error, "run" if stage == "run" else "compile", stage)
 
 
-def install(eval_frame: Any, folder: str) -> None:
-    private.intercept(eval_frame, Recorder(Path(folder), {}, set()).wrap)
+def _survives_fork(x: torch.Tensor) -> bool:
+    x = private.unwrapped_tensor(x)
+    is_dense = x.layout == torch.strided and not x.is_nested and x.is_cpu
+    is_large = is_dense and x.is_shared() and x.untyped_storage().nbytes() > LARGEST_SHARED
+    return (x.is_cpu or x.is_meta) and not is_large

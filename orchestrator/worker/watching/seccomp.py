@@ -61,6 +61,7 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
 MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}
 COLUMN, ARCHITECTURE, SECCOMP = MACHINES.get(platform.machine(), (0, 0, 0))
 NAMES = {row[COLUMN]: name for name, row in NUMBERS.items() if row[COLUMN] is not None}
+IS_AVAILABLE = sys.platform == "linux" and bool(SECCOMP)
 FOREIGN = "the system calls of another architecture"
 OLDEST_LINUX = (5, 5)  # the first that lets a paused call go on
 
@@ -74,6 +75,9 @@ NUMBER_AT, ARCHITECTURE_AT, FOURTH_ARGUMENT_AT = 0, 4, 40
 AT_EMPTY_PATH, PAGE = 0x1000, 4096
 NOTIFICATION, RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 
+# In classic BPF: an operation, the steps to skip if true and if false, and an operand.
+Step = tuple[int, int, int, int]
+
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -86,16 +90,19 @@ class Call(NamedTuple):
 def install() -> int:
     """Returns the descriptor on which another process must answer this one's calls."""
     version = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
-    if sys.platform != "linux" or not SECCOMP or version < OLDEST_LINUX:
+    if not IS_AVAILABLE or version < OLDEST_LINUX:
         raise OSError("that takes Linux 5.5 or later, on x86-64 or AArch64")
-    steps = _filter()
+    return apply(_filter(), NEW_LISTENER)
+
+
+def apply(steps: list[Step], flags: int = 0) -> int:
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     _libc.prctl(PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    listener = _libc.syscall(SECCOMP, SET_MODE_FILTER, SPEC_ALLOW | NEW_LISTENER, program)
-    if listener < 0:
+    answer = _libc.syscall(SECCOMP, SET_MODE_FILTER, SPEC_ALLOW | flags, program)
+    if answer < 0:
         raise OSError(f"seccomp: {os.strerror(ctypes.get_errno())}")
-    return int(listener)
+    return int(answer)
 
 
 class Listener:
@@ -148,8 +155,7 @@ class Listener:
         return os.fsdecode(found)
 
 
-def _filter() -> list[tuple[int, int, int, int]]:
-    """In classic BPF: an operation, the steps to skip if true and if false, and an operand."""
+def _filter() -> list[Step]:
     steps = [
         (LOAD, 0, 0, ARCHITECTURE_AT),
         (IF_EQUAL, 1, 0, ARCHITECTURE),

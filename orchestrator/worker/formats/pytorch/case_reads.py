@@ -15,13 +15,13 @@ from typing import Any
 
 from orchestrator.model import privacy
 from orchestrator.model.plain_values import literals_in
+from orchestrator.model.recording import VALUES
 from orchestrator.model.requests import Reduce
 from orchestrator.model.trials import Trial
 from orchestrator.worker.formats.pytorch.eager import case_at
 from orchestrator.worker.literals import literal
 from orchestrator.worker.processes.children import Child
 from orchestrator.worker.programs.privacy import Privacy
-from orchestrator.worker.recording.definitions import VALUES
 from orchestrator.worker.watching import reads
 
 PATIENCE_FOR_A_HANG = 5  # seconds, for a case that hung in its test before any compiler ran

@@ -19,12 +19,12 @@ from typing import Any
 
 import torch
 
-from ...model import scopes
-from ...model.plain_values import is_plain_value, literals_in
-from ...model.syntax_trees import DEFINITIONS, changed
-from . import origins
-from .private import uncompiled
-from .project import ProjectVariables
+from orchestrator.model import scopes
+from orchestrator.model.plain_values import is_plain_value, literals_in
+from orchestrator.model.syntax_trees import DEFINITIONS, changed
+from orchestrator.worker.recording import origins
+from orchestrator.worker.recording.private import uncompiled
+from orchestrator.worker.recording.copying.project import ProjectVariables
 
 COMPILING = re.compile(r"(^|\(|torch\.|compiler\.)compile\b|_dynamo\.optimize")
 # Statements that tell torch of a definition, and that no name leads to.
@@ -35,11 +35,11 @@ REGISTERING = re.compile(
 )
 RESERVED = {
     *("Captured", "saved", "self", "keep_devices", "get_model", "get_inputs", "get_calls"),
+    *("arrange", "step", "dual", "tangents", "second_derivatives", "ModelNew", "get_artifact"),
     *("get_init_inputs", "get_dynamic_shapes", "get_calibration", "get_evaluation", "get_score"),
 }
 IMPORTED = (pathlib, sys, torch)  # by every case
 LONGEST_CONSTANT = 200
-VALUES = "values.json"  # ends the name of a file with a module's `runtime_values`
 
 
 def constant(value: Any) -> str | None:
@@ -111,8 +111,7 @@ class Definitions:
             raw = value  # a wrapper that was put on by a call, and holds the function in a cell
         if not (inspect.isfunction(raw) or inspect.isclass(raw)):
             raise origins.Unsavable(f"a {type(value).__name__} cannot be written as source")
-        if inspect.isfunction(raw) and "__class__" in raw.__code__.co_freevars:
-            owner = _cells([raw])["__class__"].cell_contents
+        if owner := inspect.isfunction(raw) and _class_of(raw):
             return f"{self.name_of(owner)}.{raw.__name__}"
         if inspect.isclass(raw) and raw.__bases__ == (tuple,) and "_fields" in vars(raw):
             name = self._allot(id(value), raw.__name__)
@@ -175,6 +174,12 @@ class Definitions:
             return self.define(value, wanted)
         path = callable(value) and not inspect.ismethod(value) and origins.import_path(value)
         return self._imported(value, wanted or value.__name__, *path) if path else None
+
+    def constant_of(self, value: Any) -> str:
+        if (text := constant(value)) is None:
+            raise origins.Unsavable("a value that changed is too long to spell")
+        self._note_values(ast.parse(text), "")
+        return text
 
     def hold(self, wanted: str, read: Callable[[], Any], key: object = None) -> str:
         # It becomes an attribute of a module, too.
@@ -272,6 +277,13 @@ def _uses(code: CodeType) -> Iterator[tuple[str, str]]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _uses(inner)
+
+
+def _class_of(function: Any) -> Any:
+    if "__class__" in function.__code__.co_freevars:
+        return _cells([function])["__class__"].cell_contents
+    owner = function.__globals__.get(function.__qualname__.partition(".")[0])
+    return owner if inspect.isclass(owner) and vars(owner).get(function.__name__) is function else None
 
 
 def _cells(functions: list[Any]) -> dict[str, CellType]:

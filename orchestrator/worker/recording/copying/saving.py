@@ -20,11 +20,13 @@ from typing import Any
 
 import torch
 
-from . import origins
-from .definitions import Definitions
-from .private import uncompiled
+from orchestrator.worker.programs.tensors import snapshot
+from orchestrator.worker.recording import origins
+from orchestrator.worker.recording.copying.definitions import Definitions
+from orchestrator.worker.recording.private import uncompiled
 
 MOST_BYTES = 2 * 2**30
+LARGE_STORAGE = 2**20
 LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 # A test's `self` leads to the whole session of its runner.
 RUNNERS = ("_pytest.", "pluggy.", "unittest.result", "unittest.runner", "unittest.case")
@@ -36,7 +38,6 @@ class Contents:
     gradients: list[tuple[Any, Any]] = field(default_factory=list)  # which pickle leaves out
     devices: set[str] = field(default_factory=set)
     requires_grad: bool = False
-    flows: bool = False  # a tensor has a backward pass
     unsaved: set[str] = field(default_factory=set)
 
 
@@ -104,9 +105,10 @@ class Saver:
         if (plain := uncompiled(value)) is not value and not inspect.ismethod(value):
             return operator.getitem, ([plain], 0)
         if isinstance(value, torch.Tensor):
+            if _is_small_slice(value):
+                return operator.getitem, ([snapshot(value).requires_grad_(value.requires_grad)], 0)
             found.devices.add(str(value.device))
             found.requires_grad |= value.requires_grad
-            found.flows |= value.grad_fn is not None
             if value.is_leaf and value.grad is not None:
                 found.gradients.append((value, value.grad))
             return NotImplemented
@@ -140,3 +142,10 @@ class Saver:
         if torch.is_storage(value) or type(value) in copyreg.dispatch_table:
             return NotImplemented
         return value.__reduce_ex__(4)
+
+
+def _is_small_slice(x: torch.Tensor) -> bool:
+    """As a batch is of its data set, all of which would be saved with it."""
+    if type(x) is not torch.Tensor or x.layout != torch.strided or x.is_nested:
+        return False
+    return bool(x.untyped_storage().nbytes() > max(LARGE_STORAGE, 4 * x.nbytes))

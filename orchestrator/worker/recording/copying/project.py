@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from . import origins
-from .private import uncompiled
+from orchestrator.worker.recording import origins
+from orchestrator.worker.recording.private import uncompiled
 
 DATA = (bool, int, float, str, list, dict, set, SimpleNamespace, torch.Tensor, torch.nn.Module)
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from ...model.recording import AFTER, BEFORE, CASE
-from . import origins, private
-from .definitions import VALUES, Definitions, constant
-from .saving import Contents, Saver
+from orchestrator.model.recording import BEFORE, CASE, MARK, VALUES, WrittenCase
+from orchestrator.worker.recording import origins, private
+from orchestrator.worker.recording.copying.definitions import Definitions, constant
+from orchestrator.worker.recording.copying.saving import Saver
 
 HOME = "captured_definitions"
 SAVED = """def saved(name="{file}"):
@@ -43,62 +43,89 @@ def get_model():
 def get_inputs():
     return saved()["inputs"]
 """
+HISTORY = """def get_calls():
+    for name in {names}:
+        yield saved(name)["inputs"]
+"""
 
 
 class CallCase:
     """All that a call can change belongs to the case's model, so that each side has its own."""
 
     def __init__(self, target: Any, args: tuple, kwargs: dict[str, Any], folder: Path) -> None:
+        folder.mkdir()
+        (folder / MARK).touch()
         self.folder, self.definitions = folder, Definitions()
         self.saver = Saver(self.definitions, HOME)
         self.inputs: list[Any] = []
+        self.input_keys: list[int | str] = []
+        self.earlier_inputs: list[list[Any]] = []
         self.attributes: set[str] = set()  # held values that only `forward` names
+        # For a scenario: functions, and lines for the model's constructor and its `forward`.
+        self.helpers, self.initial_lines, self.first_lines = list[str](), list[str](), list[str]()
         function = self._function(target)
         shared = self.saver.held()[1].storages.keys()
-        words = [self._argument(x, shared) for x in args]
+        words = [self._argument(index, x, shared) for index, x in enumerate(args)]
         for key, x in kwargs.items():
-            word = self._argument(x, shared)
+            word = self._argument(key, x, shared)
             words.append(f"{key}={word}" if key.isidentifier() else f"**{{{key!r}: {word}}}")
         self.expression = f"{function}({', '.join(words)})"
+
+    @property
+    def parameters(self) -> list[str]:
+        return [f"input_{index}" for index in range(len(self.inputs))]
+
+    def add_earlier_call(self, args: tuple, kwargs: dict[str, Any]) -> None:
+        given = dict(enumerate(args)) | kwargs
+        self.earlier_inputs.append([given[key] for key in self.input_keys])
+
+    def write(self, compiling: private.Compiling) -> WrittenCase:
         self.held, _ = self.saver.held()
-        self.settings = list(_settings())
-
-    def save_before(self) -> Contents:
-        return self.saver.save({"held": self.held, "inputs": self.inputs}, self.folder / BEFORE)
-
-    def save_after(self, output: Any) -> Contents:
-        """Returns what the output holds."""
-        held = {name: self.definitions.held[name]() for name in self.held}
-        values = {"held": held, "inputs": self.inputs, "output": output}
-        self.saver.save(values, self.folder / AFTER)
-        return self.saver.survey(output)
-
-    def write(self) -> dict[str, str]:
-        """Returns the program's file:line for the lines of the case."""
-        head = [*self.settings, "keep_devices = True"]
-        text, lines = _module_text(self.definitions, head)
-        parts = [text, SAVED.format(file=BEFORE, home=HOME), self._model()]
+        first, *later = [*self.earlier_inputs, self.inputs]
+        contents = self.saver.save({"held": self.held, "inputs": first}, self.folder / BEFORE)
+        names = [f"call_{number}.pt" for number in range(1, len(later) + 1)]
+        for name, inputs in zip(names, later, strict=True):
+            self.saver.save({"inputs": inputs}, self.folder / name)
+        text, lines = _module_text(self.definitions, [*_settings(), "keep_devices = True"])
+        parts = [text, *self.helpers, SAVED.format(file=BEFORE, home=HOME), self._model()]
+        if later:
+            parts.append(HISTORY.format(names=[BEFORE, *names]))
         (self.folder / CASE).write_text("\n\n\n".join(parts), encoding="utf-8")
         (self.folder / VALUES).write_text(json.dumps(list(self.definitions.runtime_values)))
-        return lines
+        device = max(contents.devices - {"cpu", "meta"}, default="cpu")
+        kind, backend = device.partition(":")[0], compiling.backend
+        is_named = backend is None or isinstance(backend, str)
+        casts = torch.is_autocast_enabled(kind)
+        return WrittenCase(
+            str(self.folder / CASE),
+            backend=backend if is_named else write_backend(backend, compiling.keywords, self.folder),
+            options=json.loads(json.dumps(compiling.keywords.get("options", {}))) if is_named else {},
+            fullgraph=compiling.fullgraph,
+            dynamic=compiling.dynamic,
+            gradients=torch.is_grad_enabled() and contents.requires_grad,
+            autocast=str(torch.get_autocast_dtype(kind)).removeprefix("torch.") if casts else None,
+            device=device,
+            lines=lines,
+        )
 
     def _function(self, target: Any) -> str:
         if inspect.ismethod(target) and not inspect.isclass(target.__self__):
             method = getattr(type(target.__self__), target.__name__, None)
-            owner = self._attribute("owner", target.__self__)
+            owner = self.attribute("owner", target.__self__)
             if private.uncompiled(method) is target.__func__:
                 return f"{owner}.{target.__name__}"
             return f"{self._function(target.__func__)}.__get__({owner})"
-        return self.definitions.name_of(target) or self._attribute("model", target)
+        return self.definitions.name_of(target) or self.attribute("model", target)
 
-    def _argument(self, value: Any, shared: Any) -> str:
+    def _argument(self, key: int | str, value: Any, shared: Any) -> str:
         is_stateful = isinstance(value, torch.nn.Module | torch.optim.Optimizer)
         if is_stateful or shared & self.saver.survey(value).storages.keys():
-            return self._attribute("argument", value)
+            return self.attribute("argument", value)
         self.inputs.append(value)
+        self.input_keys.append(key)
         return f"input_{len(self.inputs) - 1}"
 
-    def _attribute(self, wanted: str, value: Any) -> str:
+    def attribute(self, wanted: str, value: Any) -> str:
         self.attributes.add(name := self.definitions.hold(wanted, lambda: value))
         return f"self.{name}"
 
@@ -107,6 +134,7 @@ class CallCase:
         names = [name for name in self.held if name not in others]
         body = [f"global {', '.join(names)}"] if names else []
         body += [f"{name} = self.{name}" for name in names]
+        body += self.first_lines
         if rebound := [name for name in names if name in self.definitions.rebound]:
             body += [f"output = {self.expression}", *(f"self.{x} = {x}" for x in rebound)]
         body.append("return output" if rebound else f"return {self.expression}")
@@ -117,8 +145,8 @@ class CallCase:
             if x in self.held
         ]
         return MODEL.format(
-            hold="".join(f"        {line}\n" for line in hold),
-            parameters=", ".join(["self", *(f"input_{i}" for i in range(len(self.inputs)))]),
+            hold="".join(f"        {line}\n" for line in [*hold, *self.initial_lines]),
+            parameters=", ".join(["self", *self.parameters]),
             body=textwrap.indent("\n".join(body), " " * 8),
         )
 

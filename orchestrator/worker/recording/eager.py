@@ -1,0 +1,300 @@
+"""Run a call in eager, again and again, each time from the state in which the real one began."""
+
+from __future__ import annotations
+
+import random
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import torch
+from torch.utils import _pytree as pytree
+
+from orchestrator.worker.judge.float64 import InFloat64, Widener
+from orchestrator.worker.judge.leaves import Leaves
+from orchestrator.worker.judge.modes import EagerMode
+from orchestrator.worker.judge.observe import Observation
+from orchestrator.worker.judge.oracle import Run
+from orchestrator.worker.judge.rounding import Rounding
+from orchestrator.worker.portable.case import seed_all
+from orchestrator.worker.recording import private, sandbox
+from orchestrator.worker.recording.backward import Pass, Region
+from orchestrator.worker.recording.draws import Drawing, Drawn, Redrawing, Way
+from orchestrator.worker.recording.graphs import Graph
+from orchestrator.worker.recording.observing import BASE, LARGEST_CHECKSUM, Before, kept_value
+from orchestrator.worker.recording.sandbox import CannotRunEager
+
+T = TypeVar("T")
+Work = Callable[[Before, Callable[[], Any]], T]
+# An error from one of these comes of being in a fork.
+OF_PROCESSES = ("multiprocessing/", "threading.py", "queue.py", "concurrent/", "/distributed/", "/utils/data/")
+FIRST, SECOND = "gradient of ", "second derivative by "
+MODULE_HOOKS = "the number of backward hooks"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """How one eager run differs from the plain one."""
+
+    passes: Sequence[Pass] = ()
+    way: tuple[Way, int] | None = None  # in which it draws, and how many seeds at once
+    drawn: list[Drawn] | None = None  # what it draws again
+    seed: int | None = None
+    rounding: Rounding | None = None
+    in_float64: bool = False
+    unsteady: bool = False  # with unset memory filled, and with code told that it is compiled
+
+
+@dataclass
+class EagerRun:
+    observations: Run  # of the call, and then of each backward pass
+    generator: torch.Tensor
+    is_random: bool
+    drawn: list[Drawn] = field(default_factory=list)
+    seeds_used: int = 0
+    obstacle: str | None = None  # to the backward passes
+
+
+class Eager:
+    before: Before
+    args: tuple
+    kwargs: dict[str, Any]
+
+    def apart(self, work: Work[T]) -> T:
+        raise NotImplementedError
+
+    def context(self) -> Any:
+        """That of the real call."""
+        return nullcontext()
+
+    def run(self, variant: Variant) -> EagerRun:
+        return self.apart(lambda before, invoke: _run(before, invoke, variant))
+
+
+@dataclass
+class InForks(Eager):
+    """For a twin, which is itself the state before the call."""
+
+    function: Callable[[], Callable[..., Any]]  # made once, and only when it is needed
+    args: tuple
+    kwargs: dict[str, Any]
+    before: Before
+
+    def apart(self, work: Work[T]) -> T:
+        invoke = partial(self._function, *self.args, **self.kwargs)
+        return sandbox.run_apart(lambda: work(self.before, invoke))
+
+    @cached_property
+    def _function(self) -> Callable[..., Any]:
+        return self.function()
+
+
+class OnCopies(Eager):
+    """For a graph, in the program's own process, where there can be no fork."""
+
+    def __init__(self, graph: Graph, args: tuple, kwargs: dict[str, Any]) -> None:
+        self.graph, self.context = graph, _context_of_now()  # type: ignore[method-assign]
+        self.args, self.kwargs = _copies((args, kwargs))
+        self.before = Before(graph.roots(self.args, self.kwargs), judges_layout=False)
+
+    def apart(self, work: Work[T]) -> T:
+        try:
+            with self.context(), _without_collectives():
+                args, kwargs = _copies((self.args, self.kwargs))
+                before = Before(self.graph.roots(args, kwargs), judges_layout=False)
+                return work(before, lambda: self.graph.in_eager()(*args, **kwargs))
+        except CannotRunEager:
+            raise
+        except Exception as error:
+            raise CannotRunEager(f"{type(error).__name__}: {error!s:.200}") from None
+
+
+def _run(before: Before, invoke: Callable[[], Any], variant: Variant) -> EagerRun:
+    if variant.seed is not None:
+        seed_all(variant.seed)
+    drawing = Drawing(*variant.way) if variant.way else None
+    redrawing = None if variant.drawn is None else Redrawing(variant.drawn)
+    arithmetic = InFloat64() if variant.in_float64 else variant.rounding or nullcontext()
+    if variant.in_float64:
+        before = _widened(before)
+    # A cast that an earlier call left there would take the gradient past this one's sources.
+    torch.clear_autocast_cache()
+    before.first_node, generators = private.next_node_number(), generator_states()
+    try:
+        with _unsteady() if variant.unsteady else nullcontext(), _own_saved_tensors():
+            with arithmetic, drawing or redrawing or nullcontext():
+                output = invoke()
+    except CannotRunEager:
+        raise
+    except Exception as error:
+        file = traceback.extract_tb(error.__traceback__)[-1].filename
+        if isinstance(error, OSError | MemoryError | torch.OutOfMemoryError) or any(x in file for x in OF_PROCESSES):
+            raise
+        return EagerRun([Observation.of_error(error)], torch.get_rng_state(), False)
+    seen, entries = before.observe(output)
+    done = EagerRun([seen], torch.get_rng_state(), generator_states() != generators)
+    if drawing:
+        done.drawn, done.seeds_used = drawing.drawn, drawing.seeds_used
+    if variant.rounding:
+        seen.selections = variant.rounding.selections
+    try:
+        with arithmetic, torch._C._DisableAutocast():
+            for given in variant.passes:
+                done.observations.append(_backward(before, entries, given))
+    except Exception as error:
+        done.obstacle = f"eager's backward pass: {error!s:.200}"
+    return done
+
+
+def _backward(before: Before, entries: dict[str, torch.Tensor], given: Pass) -> Observation:
+    """With the very gradients that came into the real call."""
+    for name in given.hooked & entries.keys():
+        (entries[name]._backward_hooks or {}).clear()
+    if lacking := [x for x in given.incoming if x.startswith(BASE) and x not in entries]:
+        raise ValueError(f"it has nothing like {lacking[0]}")
+    usable = {k: x for k, x in (entries | before.passed_through).items() if x.requires_grad}
+    # A copy of each keeps what comes from outside apart from what the call itself adds.
+    with torch.enable_grad():
+        copies = {name: usable[name].clone() for name in given.incoming if name in usable}
+    found, builds_graph = [Pass()], given.second_order is not None
+
+    def ended(done: Pass, region: Region) -> None:
+        done.second_order = region.second_order() if builds_graph else None
+        found.append(done)
+
+    region = Region(copies, before.sources, before.first_node, ended, keeps_edges=True)
+    if copies and region.edges:
+        incoming = [given.incoming[name].to(x.device, x.dtype) for name, x in copies.items()]
+        keys = {"retain_graph": True, "create_graph": builds_graph, "allow_unused": True}
+        torch.autograd.grad([*copies.values()], [*region.edges.values()], incoming, **keys)
+    region.close()
+    return observation_of(found[-1])
+
+
+def observation_of(done: Pass) -> Observation:
+    with private.unnoticed():
+        values = {FIRST + name: kept_value(x) for name, x in done.outgoing.items()}
+        values |= {SECOND + name: kept_value(x) for name, x in (done.second_order or {}).items()}
+    return Observation("", {"gradients": Leaves(values=values | {MODULE_HOOKS: done.module_hooks})})
+
+
+def generator_states() -> list[object]:
+    states = [torch.get_rng_state()]
+    if torch.cuda.is_initialized():
+        states.append(torch.cuda.get_rng_state())
+    numpy = sys.modules.get("numpy.random")
+    others = numpy and [x.tobytes() if hasattr(x, "tobytes") else x for x in numpy.get_state()]
+    with private.unnoticed():
+        return [random.getstate(), others, *(x.tolist() for x in states)]
+
+
+def _widened(before: Before) -> Before:
+    """Whatever is written to must be wide too, or the write would go to a copy."""
+    widener = Widener()
+    for x in before.tensors().values():
+        is_plain = type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided
+        if is_plain and x.is_floating_point() and x.nbytes <= LARGEST_CHECKSUM:
+            with suppress(RuntimeError):
+                is_slice = x.untyped_storage().nbytes() > LARGEST_CHECKSUM
+                x.data = x.detach().double() if is_slice else widener.tensor(x).detach()
+    return Before(before.roots, before.judges_layout)
+
+
+@contextmanager
+def _unsteady() -> Iterator[None]:
+    strict = torch.are_deterministic_algorithms_enabled()
+    warns = torch.is_deterministic_algorithms_warn_only_enabled()
+    # The public function would import Inductor.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    if sandbox.is_cut_off():
+        private.claim_to_be_compiling()
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(strict, warn_only=warns)
+
+
+def _own_saved_tensors() -> Any:
+    """A checkpoint around the call would run the program's forward pass again."""
+    if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:
+        return nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x)
+
+
+def _without_collectives() -> Any:
+    class Refusing(EagerMode):
+        def run(self, func: Any, args: Any, kwargs: Any) -> Any:
+            if "c10d" in func.namespace:
+                raise CannotRunEager("it has a collective")
+            return func(*args, **kwargs)
+
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return Refusing() if is_distributed else nullcontext()
+
+
+def _context_of_now() -> Callable[[], Any]:
+    """Enters the modes and the random streams of this moment, and puts back those that it found."""
+    gradients, cpu = torch.is_grad_enabled(), torch.get_rng_state()
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    states = [torch.cuda.get_rng_state(x) for x in gpus]
+    kinds = ("cpu", "cuda") if gpus else ("cpu",)
+    casts = [(x, torch.get_autocast_dtype(x), torch.is_autocast_enabled(x)) for x in kinds]
+
+    @contextmanager
+    def context() -> Iterator[None]:
+        python, numpy = random.getstate(), sys.modules.get("numpy.random")
+        with ExitStack() as stack:
+            stack.callback(random.setstate, python)
+            if numpy:
+                stack.callback(numpy.set_state, numpy.get_state())
+            stack.enter_context(torch.random.fork_rng(gpus))
+            stack.enter_context(torch.utils._python_dispatch._disable_current_modes())
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.set_grad_enabled(gradients))
+            for cast in casts:
+                stack.enter_context(torch.autocast(*cast))
+            torch.set_rng_state(cpu)
+            for gpu, state in zip(gpus, states, strict=True):
+                torch.cuda.set_rng_state(state, gpu)
+            yield
+
+    return context
+
+
+def _copies(value: Any) -> Any:
+    """With their strides, and sharing memory as they do, but without the rest of their storage."""
+    spans: dict[object, tuple[int, int]] = {}
+    copied: dict[object, torch.Tensor] = {}
+
+    def is_plain(x: torch.Tensor) -> bool:
+        is_dense = x.layout == torch.strided and not (x.is_nested or x.is_quantized or x.is_conj())
+        return type(x) in (torch.Tensor, torch.nn.Parameter) and is_dense and x.numel() > 0
+
+    def storage_of(x: torch.Tensor) -> object:
+        return x.untyped_storage()._cdata, x.dtype
+
+    for x in (x for x in pytree.tree_leaves(value) if torch.is_tensor(x) and is_plain(x)):
+        start = x.storage_offset()
+        end = start + 1 + sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
+        low, high = spans.get(storage_of(x), (start, end))
+        spans[storage_of(x)] = min(low, start), max(high, end)
+
+    def copy(x: torch.Tensor) -> torch.Tensor:
+        with private.unnoticed():
+            if is_plain(x):
+                low, high = spans[key := storage_of(x)]
+                if key not in copied:
+                    copied[key] = x.detach().as_strided((high - low,), (1,), low).clone()
+                made = copied[key].as_strided(x.shape, x.stride(), x.storage_offset() - low).data
+            else:
+                made = x.detach().clone()
+        if isinstance(x, torch.nn.Parameter):
+            return torch.nn.Parameter(made, x.requires_grad)
+        with torch.enable_grad():  # a leaf could not be written to
+            return made.requires_grad_(x.requires_grad) if x.is_leaf else made.requires_grad_().clone()
+
+    return pytree.tree_map_only(torch.Tensor, copy, value)

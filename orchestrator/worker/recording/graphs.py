@@ -1,0 +1,143 @@
+"""The graph that a backend was given, kept from before the backend could change it."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import linecache
+import operator
+import re
+import textwrap
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from orchestrator.model.recording import WrittenCase
+from orchestrator.worker.recording import origins
+from orchestrator.worker.recording.private import Compiling
+
+FRAME = re.compile(r'File "(.+)", line (\d+)')
+ASSIGNED = re.compile(r"\s*(\w+)(?::[^=]*)? = ")
+_numbers = itertools.count(1)
+
+
+class Graph:
+    """Something compiled that can be run in eager with nothing but its inputs."""
+
+    def __init__(self) -> None:
+        self.number, self.runs = next(_numbers), 0
+
+    def roots(self, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
+        return {f"input {key}": x for key, x in (*enumerate(args), *kwargs.items())}
+
+    def in_eager(self) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def write_case(self, args: tuple, kwargs: dict[str, Any], folder: Path) -> WrittenCase:
+        raise NotImplementedError
+
+
+class DynamoGraph(Graph):
+    def __init__(self, module: Any, compiling: Compiling) -> None:
+        super().__init__()
+        self.compiling, self.copy = compiling, GraphCopy(module)
+        inputs = module.graph.find_nodes(op="placeholder")
+        self.labels = list(map(_label, inputs))
+        fakes = [node.meta.get("example_value") for node in inputs]
+        # Each size that varies, as its input's number and its axis.
+        self.dynamic = {
+            (index, axis): str(size)
+            for index, x in enumerate(fakes)
+            if torch.is_tensor(x) and not x.is_nested
+            for axis, size in enumerate(x.shape)
+            if isinstance(size, torch.SymInt) and not size.node.expr.is_number
+        }
+        self.symbols = {i: str(x) for i, x in enumerate(fakes) if isinstance(x, torch.SymInt)}
+
+    def roots(self, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
+        found = dict(self.copy.tensors())
+        for index, (label, x) in enumerate(zip(self.labels, args, strict=True)):
+            found[f"input {index if f'input {label}' in found else label}"] = x
+        return found
+
+    def in_eager(self) -> Callable[..., Any]:
+        return self.copy.module()  # type: ignore[no-any-return]
+
+    def write_case(self, args: tuple, kwargs: dict[str, Any], folder: Path) -> WrittenCase:
+        from orchestrator.worker.recording.copying.cases import CallCase
+
+        inputs = [x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x for x in args]
+        for index, axis in self.dynamic:
+            torch._dynamo.mark_dynamic(inputs[index], axis)
+        graph, places = copy.deepcopy(self.copy.graph), dict[str, str]()
+        taken_out = self._ask_tensors_for_sizes(graph)
+        kept = tuple(x for index, x in enumerate(inputs) if index not in taken_out)
+        model = self.copy.as_source(graph, "Graph", places)
+        written = CallCase(model, kept, {}, folder).write(replace(self.compiling, fullgraph=False))
+        return replace(written, lines={k: places[x] for k, x in written.lines.items() if x in places})
+
+    def _ask_tensors_for_sizes(self, graph: Any) -> set[int]:
+        """Dynamo hands sizes in as numbers, and a second trace would take those for constants."""
+        inputs, axes = graph.find_nodes(op="placeholder"), {x: k for k, x in self.dynamic.items()}
+        sizes = {index: axes[symbol] for index, symbol in self.symbols.items() if symbol in axes}
+        first = next(node for node in graph.nodes if node.op != "placeholder")
+        for index, (owner, axis) in sizes.items():
+            with graph.inserting_before(first):
+                inputs[index].replace_all_uses_with(graph.call_method("size", (inputs[owner], axis)))
+            graph.erase_node(inputs[index])
+        return set(sizes)
+
+
+class GraphCopy:
+    def __init__(self, module: Any) -> None:
+        self.graph, self.meta = copy.deepcopy(module.graph), dict(module.meta)
+        self.attributes: dict[str, Any] = {}
+        for node in self.graph.nodes:
+            node.meta, node.type = {"stack_trace": node.meta.get("stack_trace")}, None
+            if node.op in ("get_attr", "call_module"):
+                part = operator.attrgetter(node.target)(module)
+                is_body = isinstance(part, torch.fx.GraphModule)
+                self.attributes[node.target] = GraphCopy(part) if is_body else part
+
+    def tensors(self) -> dict[str, Any]:
+        return {k: x for k, x in self.attributes.items() if not isinstance(x, GraphCopy)}
+
+    def module(self) -> Any:
+        parts = {k: x.module() if isinstance(x, GraphCopy) else x for k, x in self.attributes.items()}
+        module = torch.fx.GraphModule(parts, copy.deepcopy(self.graph))
+        module.meta |= self.meta
+        return module
+
+    def as_source(self, graph: Any, name: str, places: dict[str, str]) -> Any:
+        """A plain module whose class has source. `places` gets the program's line for each line."""
+        code = graph.python_code("self")
+        method = code.src[code.src.index("def forward(") :].strip()
+        text = f"class {name}(torch.nn.Module):\n{textwrap.indent(method, '    ')}\n"
+        file, lines = f"<graph {next(_numbers)}>", text.splitlines(keepends=True)
+        linecache.cache[file] = len(text), None, lines, file
+        origin = {node.name: _own_line(node.meta.get("stack_trace")) for node in graph.nodes}
+        for number, line in enumerate(lines, 1):
+            if (found := ASSIGNED.match(line)) and (place := origin.get(found[1])):
+                places[f"{file}:{number}"] = place
+        names = {**code.globals, "torch": torch, "__name__": file}
+        exec(compile(text, file, "exec", dont_inherit=True), names)
+        model = names[name]()
+        for key, x in self.attributes.items():
+            setattr(model, key, x.as_source(x.graph, "Body", places) if isinstance(x, GraphCopy) else x)
+        return model
+
+
+def _label(node: Any) -> str:
+    """As in self.layers.0.weight, for L['self']._modules['layers']._modules['0']..."""
+    name = getattr(getattr(node.meta.get("grapharg"), "source", None), "name", node.name)
+    text = name() if callable(name) else name
+    return re.sub(r"\._(modules|parameters|buffers)\b|^[LG]\['?|'?\]", "", text).replace("['", ".").replace("[", ".")
+
+
+def _own_line(stack: str | None) -> str | None:
+    frames = FRAME.findall(stack or "")
+    own = [x for x in frames if not origins.is_installed(x[0])] or frames
+    return ":".join(own[-1]) if own else None

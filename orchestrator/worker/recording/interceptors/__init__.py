@@ -1,0 +1,1 @@
+"""One module for each way to compile. `startup/sitecustomize.py` says when each is loaded."""
