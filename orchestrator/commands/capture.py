@@ -54,18 +54,25 @@ def main(arguments: argparse.Namespace) -> int:
     if not shutil.which(words[0]):
         raise UsageError(f'"{words[0]}" is not a program here')
     terminal = Terminal(arguments.artifacts)
-    results = capture(words, terminal, Options(jobs=arguments.jobs, reduce=not arguments.no_reduce), arguments.every_call)
+    results = capture(
+        words,
+        terminal,
+        Options(jobs=arguments.jobs, reduce=not arguments.no_reduce),
+        arguments.every_call,
+    )
     actions.publish(results, Path.cwd())
     terminal.conclude(results)
     return results.exit_status()
 
 
-def capture(words: Sequence[str], terminal: Terminal, options: Options, every_call: bool = False) -> Results:
+def capture(
+    words: Sequence[str], terminal: Terminal, options: Options, every_call: bool = False
+) -> Results:
     with ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="regress-", ignore_cleanup_errors=True)
         recording = Recording(Path(stack.enter_context(scratch)), Settings(every_call), _tell)
         folder, artifacts = _free_folder(terminal.artifacts), None
-        # A folder that no run has used may be the program's, so nothing is put there before its end.
+        # A folder that no run has used may be the program's, so it is left alone until the end.
         if (folder / ARTIFACTS_MARK).exists():
             begin(artifacts := stack.enter_context(Artifacts.open(folder)), None)
         Command(words, Path.cwd(), os.environ, attached=True).record(recording)

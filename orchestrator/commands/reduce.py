@@ -87,7 +87,9 @@ def _run_script(arguments: argparse.Namespace, terminal: Terminal) -> Results:
     pipeline = running(_pipeline(arguments), ["python", script], arguments.backend)
     if not _has_pipeline(arguments):
         (environment,) = pipeline.file.environments.values()
-        return capture([str(environment.interpreter), script], terminal, Options(jobs=arguments.jobs))
+        return capture(
+            [str(environment.interpreter), script], terminal, Options(jobs=arguments.jobs)
+        )
     with Artifacts.open(terminal.artifacts) as artifacts:
         return execute(pipeline, Options(jobs=arguments.jobs), artifacts, terminal)
 

@@ -49,16 +49,24 @@ class Command:
             else:
                 output = stack.enter_context(log.open("wb"))
                 streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            process = subprocess.Popen(self.words, cwd=self.directory, env=inherited | hook, **streams)
+            process = subprocess.Popen(
+                self.words, cwd=self.directory, env=inherited | hook, **streams
+            )
             limit = self._wait(process, started, recording, relay)
             seconds = time.monotonic() - started
             recording.was_interrupted = bool(relay and relay.count)
             before = relay.count if relay else 0
-            recording.wait_for_twins(lambda: self.cancelled() or bool(relay and relay.count > before))
+            recording.wait_for_twins(
+                lambda: self.cancelled() or bool(relay and relay.count > before)
+            )
         recording.ended = Exit(process.returncode, _end_of(log), seconds, "time" if limit else None)
 
     def _wait(
-        self, process: subprocess.Popen[bytes], started: float, recording: Recording, relay: SignalRelay | None
+        self,
+        process: subprocess.Popen[bytes],
+        started: float,
+        recording: Recording,
+        relay: SignalRelay | None,
     ) -> bool:
         """Returns whether it passed its time limit."""
         while True:

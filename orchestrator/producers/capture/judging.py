@@ -83,18 +83,31 @@ class Judging:
 
     def _is_programs_own(self, verdict: Verdict) -> bool:
         """An error that eager raises too, in the same call."""
-        same = (x for x in self.verdicts if (x.subject.key, x.call) == (verdict.subject.key, verdict.call))
+        same = (
+            x
+            for x in self.verdicts
+            if (x.subject.key, x.call) == (verdict.subject.key, verdict.call)
+        )
         return any(x.eager_raises and not x.report.failure for x in same)
 
     def _of_failure(self, failed: list[Verdict]) -> Judgement:
-        first = next((x for x in failed if x.report.failure and x.report.failure.kind not in ERRORS), failed[0])
+        first = next(
+            (x for x in failed if x.report.failure and x.report.failure.kind not in ERRORS),
+            failed[0],
+        )
         seen, subject = _attempt_of(first.report), self.calls.subject
         assert seen.failure
         if seen.failure.kind != "compute" and first.call:
             self.notes.append(f"it failed in call {first.call}")
         if seen.failure.kind in ERRORS or not seen.failure.reducible:
             return Judgement(seen)
-        key = subject.function, subject.mode, subject.defined, subject.ordinal, seen.failure.signature
+        key = (
+            subject.function,
+            subject.mode,
+            subject.defined,
+            subject.ordinal,
+            seen.failure.signature,
+        )
         pursuit = self.pursuits.setdefault(key, Pursuit())
         with pursuit.lock:
             if is_first := pursuit.judgement is None:
@@ -111,7 +124,8 @@ class Judging:
         cases = [case for x in sorted(failed, key=lambda x: x.level != "graph") for case in x.cases]
         why = next((text for x in failed for text in x.obstacles), "no case of it was written")
         for case in cases[:MOST_CASES]:
-            if _shows(attempt := self.run(trial := self._trial_of(case))):
+            attempt = self.run(trial := self._trial_of(case))
+            if _shows(attempt) and _is_wrong_value(attempt) == _is_wrong_value(seen):
                 return self._plainest(Judgement(attempt, trial, case, shows=True))
             why = _outcome(attempt)
         self.notes.append(f"the failure is kept as the program showed it: {why}")
@@ -136,7 +150,11 @@ class Judging:
             if attempt.failure or attempt.report.skipped:
                 return _unjudged(str(reason), _outcome(attempt))
             self.caveats.append(f"a copy of its graph was judged in its place, since {reason}")
-        if self.calls.subject.has_graph and not doubts and all(x.report.skipped for x in self.verdicts):
+        if (
+            self.calls.subject.has_graph
+            and not doubts
+            and all(x.report.skipped for x in self.verdicts)
+        ):
             return _unjudged("the program ended before a call was judged")
         return None
 
@@ -216,7 +234,9 @@ def _varying(attempt: Attempt) -> Attempt:
     steady = attempt.fingerprint
     if not (steady and steady.wrong):
         return attempt
-    return replace(attempt, unredacted=attempt.unredacted or attempt.report, sealed=steady.varying())
+    return replace(
+        attempt, unredacted=attempt.unredacted or attempt.report, sealed=steady.varying()
+    )
 
 
 def _told_as(of_case: Attempt, seen: Attempt) -> Attempt:
@@ -224,7 +244,9 @@ def _told_as(of_case: Attempt, seen: Attempt) -> Attempt:
     assert of_case.failure and seen.failure
     failure = replace(of_case.failure, message=seen.failure.message)
     report = replace(of_case.report, failure=failure, statistics=seen.report.statistics)
-    return _varying(replace(of_case, report=report, unredacted=of_case.reports[0], sealed=of_case.fingerprint))
+    return _varying(
+        replace(of_case, report=report, unredacted=of_case.reports[0], sealed=of_case.fingerprint)
+    )
 
 
 def _unjudged(*reasons: str) -> Judgement:
@@ -236,6 +258,10 @@ def _unjudged(*reasons: str) -> Judgement:
 def _shows(attempt: Attempt) -> bool:
     """A check, such as that something was compiled, is the gate's and not the program's."""
     return bool(attempt.failure and attempt.failure.kind not in (*ERRORS, "check"))
+
+
+def _is_wrong_value(attempt: Attempt) -> bool:
+    return bool(attempt.failure and attempt.failure.kind == "compute")
 
 
 def _outcome(attempt: Attempt) -> str:

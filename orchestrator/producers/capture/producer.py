@@ -87,7 +87,9 @@ class CallsTest(Test):
     def _copy_of(self, finding: Finding) -> Finding:
         """The gate deletes a finding's folder once its test is done."""
         folder = tempfile.mkdtemp(dir=self.recording.folder)
-        return replace(finding, folder=Path(shutil.copytree(finding.folder, folder, dirs_exist_ok=True)))
+        return replace(
+            finding, folder=Path(shutil.copytree(finding.folder, folder, dirs_exist_ok=True))
+        )
 
 
 @dataclass
@@ -107,7 +109,12 @@ class Recorder:
             return [replace(test, broken=redact(f"the command does not start: {error}"))]
         pursuits: dict[object, Pursuit] = {}
         tests: list[Test] = [
-            CallsTest(**vars(self._named(test, calls)), calls=calls, recording=recording, pursuits=pursuits)
+            CallsTest(
+                **vars(self._named(test, calls)),
+                calls=calls,
+                recording=recording,
+                pursuits=pursuits,
+            )
             for calls in recording.calls.values()
         ]
         return [*tests, CommandTest(**vars(test), recording=recording)]
@@ -161,7 +168,9 @@ def conclude(results: Results, tests: Sequence[Test], pipeline: Pipeline) -> Non
         if counts and own and not any(OUTCOMES[x.outcome].executed for x in own):
             results.problems.append(f"{command.id}: none of its calls could be judged")
         if command.recording.was_interrupted:
-            results.notes.append("the program was interrupted, and its calls until then were judged")
+            results.notes.append(
+                "the program was interrupted, and its calls until then were judged"
+            )
 
 
 def _report_of(recording: Recording) -> Report:

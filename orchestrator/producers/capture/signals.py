@@ -9,8 +9,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-RELAYED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+RELAYED = (
+    signal.SIGINT,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+)
 ENDING = RELAYED[:4]
+WAIT = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); open(0).read()"
 SECONDS_TO_DIE = 0.3
 
 
@@ -22,8 +30,7 @@ class SignalRelay:
 
     def __init__(self, words: Sequence[str]) -> None:
         # With the program's words, so that `pkill -f train.py` meets it too.
-        wait = "import sys, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); sys.stdin.read()"
-        self.command = [sys.executable, "-I", "-S", "-c", wait, *words]
+        self.command = [sys.executable, "-I", "-S", "-c", WAIT, *words]
         self.waiting: list[int] = []
         self.count = 0  # of those that ask for an end
 
@@ -58,4 +65,6 @@ class SignalRelay:
 
     def _start_bystander(self) -> None:
         nowhere = subprocess.DEVNULL
-        self.bystander = subprocess.Popen(self.command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere)
+        self.bystander = subprocess.Popen(
+            self.command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere
+        )

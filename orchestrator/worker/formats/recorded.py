@@ -18,10 +18,10 @@ import torch
 from orchestrator.model.plain_values import literals_in
 from orchestrator.model.recording import BEFORE, CASE, SPELLED
 from orchestrator.model.trials import Trial
-from orchestrator.worker.journal import Journal
-from orchestrator.worker.portable.case import Case
 from orchestrator.worker.formats.pytorch.case_reads import captured_values
+from orchestrator.worker.journal import Journal
 from orchestrator.worker.literals import call, literal
+from orchestrator.worker.portable.case import Case
 from orchestrator.worker.programs import spelling, tensors
 from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.recording import origins

@@ -16,6 +16,8 @@ aten = torch.ops.aten
 # against the mean error of elements of like size, and over the whole tensor.
 OWN_ERROR_FACTOR, LIKE_ERROR_FACTOR, OVERALL_FACTOR = 2, 8, 3
 LIKE_SIZED = 32
+# The same for a small sum of large terms: against the tensor's mean error, and that of like sizes.
+MEAN_ERROR_FACTOR, CANCELLED_FACTOR = 32, 512
 
 
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -95,6 +97,16 @@ def as_near_as_eager(
         OWN_ERROR_FACTOR * eager_error, LIKE_ERROR_FACTOR * _like_error(eager_error, precise.abs())
     )
     return same | (eager.isfinite() & (error <= allowed + margin))
+
+
+def within_eagers_error(
+    actual: torch.Tensor, eager: torch.Tensor, precise: torch.Tensor
+) -> torch.Tensor:
+    """The elements of a float32 tensor that are off by no more than eager's are at their worst."""
+    eager_error = (eager - precise).abs().nan_to_num(0, 0)
+    like = _like_error(eager_error, precise.abs())
+    allowed = (CANCELLED_FACTOR * like).clamp(max=MEAN_ERROR_FACTOR * float(eager_error.mean()))
+    return (actual - precise).abs() <= allowed
 
 
 def _like_error(error: torch.Tensor, size: torch.Tensor) -> torch.Tensor:

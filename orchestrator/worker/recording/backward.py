@@ -43,7 +43,7 @@ def edge_of(x: torch.Tensor) -> object:
 
 
 class Region:
-    """Only its hooks keep it alive, and it keeps no node, so the graph is freed when it would be."""
+    """Only its hooks keep it alive, and it keeps no node, so the graph is freed as usual."""
 
     def __init__(
         self,
@@ -186,7 +186,9 @@ class Region:
         if not first:
             return {}
         weights = [_weights(name, x) for name, x in first]
-        found = torch.autograd.grad([x for _, x in first], [*edges.values()], weights, allow_unused=True, retain_graph=True)
+        found = torch.autograd.grad(
+            [x for _, x in first], [*edges.values()], weights, allow_unused=True, retain_graph=True
+        )
         return {name: x for name, x in zip(edges, found, strict=True) if x is not None}
 
 

@@ -31,7 +31,14 @@ from orchestrator.worker.recording.sandbox import CannotRunEager
 T = TypeVar("T")
 Work = Callable[[Before, Callable[[], Any]], T]
 # An error from one of these comes of being in a fork.
-OF_PROCESSES = ("multiprocessing/", "threading.py", "queue.py", "concurrent/", "/distributed/", "/utils/data/")
+OF_PROCESSES = (
+    "multiprocessing/",
+    "threading.py",
+    "queue.py",
+    "concurrent/",
+    "/distributed/",
+    "/utils/data/",
+)
 FIRST, SECOND = "gradient of ", "second derivative by "
 MODULE_HOOKS = "the number of backward hooks"
 
@@ -99,13 +106,13 @@ class OnCopies(Eager):
     def __init__(self, graph: Graph, args: tuple, kwargs: dict[str, Any]) -> None:
         self.graph, self.context = graph, _context_of_now()  # type: ignore[method-assign]
         self.args, self.kwargs = _copies((args, kwargs))
-        self.before = Before(graph.roots(self.args, self.kwargs), judges_layout=False)
+        self.before = Before(graph.roots(self.args, self.kwargs), is_graph=True)
 
     def apart(self, work: Work[T]) -> T:
         try:
             with self.context(), _without_collectives():
                 args, kwargs = _copies((self.args, self.kwargs))
-                before = Before(self.graph.roots(args, kwargs), judges_layout=False)
+                before = Before(self.graph.roots(args, kwargs), is_graph=True)
                 return work(before, lambda: self.graph.in_eager()(*args, **kwargs))
         except CannotRunEager:
             raise
@@ -125,14 +132,16 @@ def _run(before: Before, invoke: Callable[[], Any], variant: Variant) -> EagerRu
     torch.clear_autocast_cache()
     before.first_node, generators = private.next_node_number(), generator_states()
     try:
-        with _unsteady() if variant.unsteady else nullcontext(), _own_saved_tensors():
-            with arithmetic, drawing or redrawing or nullcontext():
-                output = invoke()
+        memory = _unsteady() if variant.unsteady else nullcontext()
+        with memory, _own_saved_tensors(), arithmetic, drawing or redrawing or nullcontext():
+            output = invoke()
     except CannotRunEager:
         raise
     except Exception as error:
         file = traceback.extract_tb(error.__traceback__)[-1].filename
-        if isinstance(error, OSError | MemoryError | torch.OutOfMemoryError) or any(x in file for x in OF_PROCESSES):
+        if isinstance(error, OSError | MemoryError | torch.OutOfMemoryError) or any(
+            x in file for x in OF_PROCESSES
+        ):
             raise
         return EagerRun([Observation.of_error(error)], torch.get_rng_state(), False)
     seen, entries = before.observe(output)
@@ -201,7 +210,7 @@ def _widened(before: Before) -> Before:
             with suppress(RuntimeError):
                 is_slice = x.untyped_storage().nbytes() > LARGEST_CHECKSUM
                 x.data = x.detach().double() if is_slice else widener.tensor(x).detach()
-    return Before(before.roots, before.judges_layout)
+    return Before(before.roots, before.is_graph)
 
 
 @contextmanager
@@ -295,6 +304,8 @@ def _copies(value: Any) -> Any:
         if isinstance(x, torch.nn.Parameter):
             return torch.nn.Parameter(made, x.requires_grad)
         with torch.enable_grad():  # a leaf could not be written to
-            return made.requires_grad_(x.requires_grad) if x.is_leaf else made.requires_grad_().clone()
+            return (
+                made.requires_grad_(x.requires_grad) if x.is_leaf else made.requires_grad_().clone()
+            )
 
     return pytree.tree_map_only(torch.Tensor, copy, value)

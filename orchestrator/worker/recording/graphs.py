@@ -17,6 +17,7 @@ import torch
 
 from orchestrator.model.recording import WrittenCase
 from orchestrator.worker.recording import origins
+from orchestrator.worker.recording.copying.cases import CallCase
 from orchestrator.worker.recording.private import Compiling
 
 FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -64,12 +65,12 @@ class DynamoGraph(Graph):
         return found
 
     def in_eager(self) -> Callable[..., Any]:
-        return self.copy.module()  # type: ignore[no-any-return]
+        return self.copy.module()
 
     def write_case(self, args: tuple, kwargs: dict[str, Any], folder: Path) -> WrittenCase:
-        from orchestrator.worker.recording.copying.cases import CallCase
-
-        inputs = [x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x for x in args]
+        inputs = [
+            x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x for x in args
+        ]
         for index, axis in self.dynamic:
             torch._dynamo.mark_dynamic(inputs[index], axis)
         graph, places = copy.deepcopy(self.copy.graph), dict[str, str]()
@@ -77,7 +78,9 @@ class DynamoGraph(Graph):
         kept = tuple(x for index, x in enumerate(inputs) if index not in taken_out)
         model = self.copy.as_source(graph, "Graph", places)
         written = CallCase(model, kept, {}, folder).write(replace(self.compiling, fullgraph=False))
-        return replace(written, lines={k: places[x] for k, x in written.lines.items() if x in places})
+        return replace(
+            written, lines={k: places[x] for k, x in written.lines.items() if x in places}
+        )
 
     def _ask_tensors_for_sizes(self, graph: Any) -> set[int]:
         """Dynamo hands sizes in as numbers, and a second trace would take those for constants."""
@@ -86,7 +89,9 @@ class DynamoGraph(Graph):
         first = next(node for node in graph.nodes if node.op != "placeholder")
         for index, (owner, axis) in sizes.items():
             with graph.inserting_before(first):
-                inputs[index].replace_all_uses_with(graph.call_method("size", (inputs[owner], axis)))
+                inputs[index].replace_all_uses_with(
+                    graph.call_method("size", (inputs[owner], axis))
+                )
             graph.erase_node(inputs[index])
         return set(sizes)
 
@@ -106,7 +111,9 @@ class GraphCopy:
         return {k: x for k, x in self.attributes.items() if not isinstance(x, GraphCopy)}
 
     def module(self) -> Any:
-        parts = {k: x.module() if isinstance(x, GraphCopy) else x for k, x in self.attributes.items()}
+        parts = {
+            k: x.module() if isinstance(x, GraphCopy) else x for k, x in self.attributes.items()
+        }
         module = torch.fx.GraphModule(parts, copy.deepcopy(self.graph))
         module.meta |= self.meta
         return module
@@ -126,7 +133,9 @@ class GraphCopy:
         exec(compile(text, file, "exec", dont_inherit=True), names)
         model = names[name]()
         for key, x in self.attributes.items():
-            setattr(model, key, x.as_source(x.graph, "Body", places) if isinstance(x, GraphCopy) else x)
+            setattr(
+                model, key, x.as_source(x.graph, "Body", places) if isinstance(x, GraphCopy) else x
+            )
         return model
 
 
@@ -134,7 +143,11 @@ def _label(node: Any) -> str:
     """As in self.layers.0.weight, for L['self']._modules['layers']._modules['0']..."""
     name = getattr(getattr(node.meta.get("grapharg"), "source", None), "name", node.name)
     text = name() if callable(name) else name
-    return re.sub(r"\._(modules|parameters|buffers)\b|^[LG]\['?|'?\]", "", text).replace("['", ".").replace("[", ".")
+    return (
+        re.sub(r"\._(modules|parameters|buffers)\b|^[LG]\['?|'?\]", "", text)
+        .replace("['", ".")
+        .replace("[", ".")
+    )
 
 
 def _own_line(stack: str | None) -> str | None:

@@ -61,6 +61,9 @@ class Hearing:
                 if heard < len(mailbox.messages) and not is_under_way:
                     heard = len(mailbox.messages)
                     with self._turn():
+                        if self._has_failed(self._returned(mailbox.messages).subject):
+                            mailbox.has_passed = True  # so that its graphs' twins end too
+                            return
                         verdict = self.decide(eager, mailbox.messages, mailbox.is_program_gone)
                     mailbox.has_passed = verdict.is_whole_pass
                     if not mailbox.has_passed:
@@ -92,10 +95,17 @@ class Hearing:
         session.file(verdict)  # at once, since writing a case takes time and may go wrong
         if verdict.report.failure:
             session.mark(subject, FAILED).touch()
+            session.mark(subject, f"{FAILED}-{self.level}").touch()
         if self._wants_cases(verdict):
             self._write_cases(eager, verdict)
             session.file(verdict)
         return verdict
+
+    def _has_failed(self, subject: Subject) -> bool:
+        """A graph is still judged after its function has failed, for the sake of its case."""
+        return self.session.mark(
+            subject, f"{FAILED}-graph" if self.function_twin else FAILED
+        ).exists()
 
     def _returned(self, messages: list[Any]) -> Returned:
         return messages[0] if messages else Returned(self.subject(), self.graphs, None)
@@ -129,7 +139,9 @@ class Hearing:
 
     def _write_cases(self, eager: Eager, verdict: Verdict) -> None:
         for write in self.writers(eager, verdict):
-            folder = self.session.folder / recording.CASES / f"{self.session.new_key()}-{os.getpid()}"
+            folder = (
+                self.session.folder / recording.CASES / f"{self.session.new_key()}-{os.getpid()}"
+            )
             try:
                 with eager.context():
                     verdict.cases.append(replace(write(folder), raises=verdict.eager_raises))

@@ -1,4 +1,4 @@
-"""The little that is kept of earlier states: to reproduce a stale graph, or to judge a call late."""
+"""What is kept of earlier states: to reproduce a stale graph, or to judge a call late."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import random
 import weakref
 from dataclasses import dataclass
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
@@ -14,9 +14,6 @@ from torch.utils import _pytree as pytree
 from orchestrator.worker.recording import private
 from orchestrator.worker.recording.observing import Before
 from orchestrator.worker.recording.state import Place
-
-if TYPE_CHECKING:
-    from orchestrator.worker.recording.reporter import Reporter
 
 MOST_BYTES = 2**22
 KEPT = (bool, int, float, str, type(None), CodeType)
@@ -38,7 +35,9 @@ class Moment:
             if _is_plain(x) and (room := room - x.nbytes) >= 0:
                 with private.unnoticed():
                     arguments[index] = x.detach().clone().requires_grad_(x.requires_grad)
-        values = {k: x.value if type(x.value) in KEPT else SOMETHING for k, x in before.places.items()}
+        values = {
+            k: x.value if type(x.value) in KEPT else SOMETHING for k, x in before.places.items()
+        }
         return cls(arguments, values)
 
 
@@ -63,7 +62,9 @@ class Rewinder:
             self.is_possible &= is_same and place.table == "_buffers" and _is_plain(place.value)
         if self.is_possible and sum(x.value.nbytes for x in changed.values()) <= MOST_BYTES:
             with private.unnoticed(), torch.inference_mode(False):
-                self.tensors |= {k: (weakref.ref(x.value), x.value.detach().clone()) for k, x in changed.items()}
+                self.tensors |= {
+                    k: (weakref.ref(x.value), x.value.detach().clone()) for k, x in changed.items()
+                }
         else:
             self.is_possible, self.tensors = False, {}
 
@@ -74,7 +75,9 @@ class Rewinder:
             live = [reference() for reference, _ in self.tensors.values()]
             copies = [copy for _, copy in self.tensors.values()]
             pairs = zip(live, copies, strict=True)
-            self.is_saved = all(x is not None and (x.shape, x.dtype) == (y.shape, y.dtype) for x, y in pairs)
+            self.is_saved = all(
+                x is not None and (x.shape, x.dtype) == (y.shape, y.dtype) for x, y in pairs
+            )
             if self.is_saved:
                 with private.unnoticed():
                     torch._foreach_copy_(copies, live)
@@ -85,11 +88,10 @@ class Rewinder:
         for reference, copy in self.tensors.values() if self.can_rewind else ():
             reference().data.copy_(copy)  # type: ignore[union-attr]
 
-    def as_before_the_call(self, reporter: Reporter) -> None:
-        """For a reporter that was made only after it."""
-        reporter.generator, reporter.before.first_node = self.generator, self.first_node
-        for name in self.tensors:
-            reporter.before.marks[name] = None
+    def backdate(self, before: Before) -> None:
+        """For one that was taken only after the call."""
+        before.first_node = self.first_node
+        before.marks |= dict.fromkeys(self.tensors)
 
 
 def _is_plain(x: Any) -> bool:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
@@ -13,25 +11,31 @@ import torch
 from orchestrator.model.mismatch import Mismatch
 from orchestrator.model.recording import Rules, Verdict
 from orchestrator.model.reports import Failure, Signature
-from orchestrator.model.trials import Promise
+from orchestrator.model.trials import Promise, Tolerance
 from orchestrator.worker.judge import elements
 from orchestrator.worker.judge.aspects.errors import RAISES
 from orchestrator.worker.judge.compare import Comparison
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.observe import Observation, judged_aspects
-from orchestrator.worker.judge.oracle import Key, Oracle, Run, value_at
-from orchestrator.worker.judge.rounding import Rounding
+from orchestrator.worker.judge.oracle import Key, Run
 from orchestrator.worker.judge.verdict import wrong_result
 from orchestrator.worker.recording import private
 from orchestrator.worker.recording.backward import Pass
 from orchestrator.worker.recording.draws import Way
-from orchestrator.worker.recording.eager import FIRST, MODULE_HOOKS, SECOND, Eager, EagerRun, Variant, observation_of
+from orchestrator.worker.recording.eager import (
+    FIRST,
+    MODULE_HOOKS,
+    SECOND,
+    Eager,
+    EagerRun,
+    Variant,
+    observation_of,
+)
 from orchestrator.worker.recording.observing import CHANGES, CUT_OFF, DIFFERENTIABLE, kept_state
+from orchestrator.worker.recording.other_runs import ABSENT, OtherRuns
 from orchestrator.worker.recording.sandbox import CannotRunEager
 
-MOST_FAILED_SAMPLES, MOST_DRAWS = 3, 48
 TELLING_ELEMENTS = 64  # so many values agree only if the draws were the same
-NEAR_FLOAT64 = 1000  # times the precision. Further off, float64 took another way and says nothing
 OWN_DRAWS = "its random numbers could not be given to eager, so only their statistics were judged"
 
 
@@ -91,9 +95,13 @@ class Judging:
         for way in sorted(ways, key=self.has_drawn_alike, reverse=True):
             if way is Way.SEEDS_AT_ONCE and seeds == 1:
                 seeds = self.eager.run(Variant(way=(Way.SEEDS_IN_TURN, 1))).seeds_used
-            plain = self.eager.run(Variant(self.passes, (way, seeds if way is Way.SEEDS_AT_ONCE else 1)))
+            plain = self.eager.run(
+                Variant(self.passes, (way, seeds if way is Way.SEEDS_AT_ONCE else 1))
+            )
             seeds = max(seeds, plain.seeds_used)
-            ends_alike = self.seen.generator is None or torch.equal(plain.generator, self.seen.generator)
+            ends_alike = self.seen.generator is None or torch.equal(
+                plain.generator, self.seen.generator
+            )
             if plain.is_random and not ends_alike:
                 continue
             is_sure = not plain.is_random or self.has_drawn_alike(way)
@@ -123,16 +131,20 @@ class Judging:
         others.by_statistics = by_statistics
         actual, expected = self._paired(actual, plain.observations, passes, others)
         # One run in float64 explains most differences, at a tenth of the cost of other roundings.
+        if self.rules.tolerance == Tolerance() and not by_statistics:
+            others.settle_cancellation(actual)
         for others.sees_operators in (False, True):
             self.comparison = Comparison(actual, expected, self.rules.tolerance, others)
             if not (found := self.comparison.mismatches()):
                 return []
             expected = _only(expected, self.comparison.doubted, found)
             if not others.sees_operators:
-                actual = others.without_unsteady(actual, expected)
+                others.settle_unsteady(actual, expected)
         return found
 
-    def _paired(self, actual: Run, eager: Run, passes: list[Pass], others: OtherRuns) -> tuple[Run, Run]:
+    def _paired(
+        self, actual: Run, eager: Run, passes: list[Pass], others: OtherRuns
+    ) -> tuple[Run, Run]:
         """Both sides with the same names: what one left alone, the other may have changed."""
         real, plain = actual[0], eager[0]
         for aspect in CHANGES:
@@ -150,7 +162,9 @@ class Judging:
             for name, x in plain.of(aspect).items():
                 # Only a lost derivative is wrong. A spare one shows in what flows through it.
                 is_moot = isinstance(x, str) and x in (CUT_OFF, DIFFERENTIABLE)
-                is_moot = is_moot and not (x == DIFFERENTIABLE and real.of(aspect).get(name) == CUT_OFF)
+                is_moot = is_moot and not (
+                    x == DIFFERENTIABLE and real.of(aspect).get(name) == CUT_OFF
+                )
                 if not is_moot:
                     others.names[0, aspect, name] = None
         for index, given in enumerate(passes, 1):
@@ -188,120 +202,14 @@ class Judging:
         report.failure = replace(failure, signature=signature, message=message)
 
 
-ABSENT = object()
-
-
-class OtherRuns(Oracle):
-    """Each of them names the same values, whichever of those it changed or reached."""
-
-    def __init__(self, eager: Eager, variant: Variant) -> None:
-        self.eager, self.variant = eager, variant
-        self.names: dict[Key, Any] = {}  # each with its value in a run that does not have it
-        self.plain: Run = []
-        self.by_statistics = False
-        self.precise: list[Run | None] = []
-        self.draws: list[Run] = []
-
-    def named(self, run: Run) -> Run:
-        found = [Observation(x.structure, {}, selections=x.selections) for x in run]
-        for (index, aspect, name), default in self.names.items():
-            if index < len(run):
-                alike = CHANGES if aspect in CHANGES else (aspect,)
-                records = (run[index].of(x) for x in alike)
-                value = next((x[name] for x in records if name in x), default)
-                if value is not ABSENT:
-                    found[index].records.setdefault(aspect, Leaves()).values[name] = value
-        for seen in found:
-            for record in seen.records.values():
-                record.addresses = dict.fromkeys(record.values)  # type: ignore[arg-type]
-        return found
-
-    def _run(self, **changes: Any) -> Run:
-        run = self.eager.run(replace(self.variant, **changes)).observations
-        if run[0].raised or len(run) < len(self.plain):
-            raise CannotRunEager(run[0].raised or "its backward pass failed")
-        return self.named(run)
-
-    def rounded(self) -> Iterator[Run]:
-        failed = 0
-        for seed in itertools.chain([None], itertools.count()) if self.sees_operators else ():
-            try:
-                yield self._run(rounding=Rounding(seed))
-            except CannotRunEager:
-                # A moved value may leave a domain that the model checks.
-                if seed is None or (failed := failed + 1) == MOST_FAILED_SAMPLES:
-                    return
-
-    def in_float64(self) -> Run | None:
-        if not self.precise:
-            self.precise = [None]
-            with suppress(CannotRunEager):
-                self.precise = [run := self._run(in_float64=True)]
-                for index, seen in enumerate(run):
-                    _keep_near(seen, self.plain[index])
-        return self.precise[0]
-
-    def initial_parameters(self) -> dict[str, torch.Tensor]:
-        return {k[2]: x for k, x in self.names.items() if k[1] == "parameters" and torch.is_tensor(x)}
-
-    def drawn(self) -> Iterator[Run]:
-        for seed in range(MOST_DRAWS if self.by_statistics else 0):
-            if seed == len(self.draws):
-                self.draws.append(self._run(seed=seed))
-            yield self.draws[seed]
-
-    def without_unsteady(self, actual: Run, expected: Run) -> Run:
-        """`actual`, with eager's values where eager itself does not settle them."""
-        again = self._run()
-        try:
-            filled = self._run(unsteady=True)
-        except CannotRunEager:
-            filled = again
-        for index, seen in enumerate(expected):
-            for aspect, record in seen.records.items():
-                for name, wanted in record.values.items():
-                    key, got = (index, aspect, name), actual[index].of(aspect)
-                    repeats = elements.is_alike(value_at(again, key), value_at(expected, key), 1)
-                    if not repeats and aspect != "state":
-                        raise CannotRunEager(f"{name} differs between two runs of eager")
-                    other = filled[index].of(aspect).get(name, ABSENT)
-                    # A clock, or a cache that code does without when it is compiled.
-                    if aspect == "state" and not torch.is_tensor(wanted) and not (repeats and _is_equal(other, wanted)):
-                        got[name] = wanted
-                    elif not repeats:
-                        got[name] = wanted
-                    elif all(torch.is_tensor(x) and x.shape == wanted.shape for x in (wanted, other, got.get(name))):
-                        unset = _is_unset(other) & ~elements.equal(other, wanted)
-                        got[name] = got[name].where(~unset, wanted.to(got[name].dtype))
-        return actual
-
-
-def _is_equal(x: Any, y: Any) -> bool:
-    return type(x) is type(y) and x == y
-
-
-def _is_unset(filled: torch.Tensor) -> torch.Tensor:
-    if filled.dtype == torch.bool:
-        return torch.zeros_like(filled)
-    return filled == torch.iinfo(filled.dtype).max if elements.is_exact(filled.dtype) else filled.isnan()
-
-
-def _keep_near(precise: Observation, plain: Observation) -> None:
-    for aspect, record in precise.records.items():
-        for name, x in record.values.items():
-            y = plain.of(aspect).get(name)
-            if torch.is_tensor(x) and torch.is_tensor(y) and y.is_floating_point() and x.shape == y.shape:
-                share = min(0.1, NEAR_FLOAT64 * torch.finfo(y.dtype).eps)
-                if elements.distance(x, y).nan_to_num(0, 0).norm() > share * elements.size(x).norm():
-                    record.values[name] = None
-
-
 def _only(run: Run, keys: list[Key], found: list[Mismatch]) -> Run:
     wrong = {(x.call, x.name) for x in found}
     kept = [Observation(x.structure, {}) for x in run]
     for index, aspect, name in keys:
         if (index, name) in wrong and name in run[index].of(aspect):
-            kept[index].records.setdefault(aspect, Leaves()).values[name] = run[index].of(aspect)[name]
+            kept[index].records.setdefault(aspect, Leaves()).values[name] = run[index].of(aspect)[
+                name
+            ]
     return kept
 
 

@@ -33,7 +33,7 @@ class Before:
     """The state in which a call begins."""
 
     roots: dict[str, Any]
-    judges_layout: bool = True  # a graph's outputs may be values that the program never sees
+    is_graph: bool = False
     places: dict[str, Place] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -59,7 +59,10 @@ class Before:
 
     def observe(self, output: Any) -> tuple[Observation, dict[str, torch.Tensor]]:
         """Also the tensors through which a backward pass can come into the call."""
-        outputs = leaves.of_output(output)
+        # A backend may give a graph's outputs as a list or as a tuple.
+        outputs = leaves.of_output(
+            tuple(output) if self.is_graph and type(output) is list else output
+        )
         self.changed = changed = self.changes()
         made = outputs.tensors() | {k: x.value for k, x in changed.items() if _is_tensor(x.value)}
         tangents = {name: private.tangent_of(x) for name, x in outputs.tensors().items()}
@@ -89,7 +92,8 @@ class Before:
         inputs = {k: x for k, x in self.tensors().items() if k.startswith("input ")}
         scene, records = Scene(None, Leaves(values=inputs), outputs, []), {}
         aspects = [values.LAYOUT, values.TYPES]
-        for aspect in aspects + ([memory.ALIASING, memory.STRIDES] if self.judges_layout else []):
+        # A graph's outputs may be values that the program never sees.
+        for aspect in aspects + ([] if self.is_graph else [memory.ALIASING, memory.STRIDES]):
             with suppress(RuntimeError):  # a tensor with no memory of its own
                 records[aspect.name] = aspect.record(scene)
         return records
@@ -140,7 +144,9 @@ def _outline(value: Any) -> str:
     if not state.is_looked_into(kind):
         return kind.__name__
     # Code that knows it is being compiled often does without its private or cached attributes.
-    names = [x for x in list(state.attributes_of(value)) if str(x)[0] != "_" and not hasattr(kind, x)]
+    names = [
+        x for x in list(state.attributes_of(value)) if str(x)[0] != "_" and not hasattr(kind, x)
+    ]
     return f"{kind.__name__} with {', '.join(sorted(names)) or 'no attributes'}"
 
 

@@ -32,9 +32,7 @@ def installed_folders() -> tuple[str, ...]:
     # A .pth file or PYTHONPATH may lead to the packages of another environment.
     folders += [x for x in sys.path if os.path.basename(x) in ("site-packages", "dist-packages")]
     folders += [own, TORCH.rstrip(os.sep)]
-    return tuple(
-        f"{x}{os.sep}" for folder in folders for x in {folder, os.path.realpath(folder)}
-    )
+    return tuple(f"{x}{os.sep}" for folder in folders for x in {folder, os.path.realpath(folder)})
 
 
 def is_installed(file: str | None) -> bool:

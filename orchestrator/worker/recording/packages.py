@@ -13,6 +13,7 @@ from orchestrator.model import recording
 from orchestrator.model.recording import WrittenCase
 from orchestrator.worker.recording import recorder, session
 from orchestrator.worker.recording.graphs import Graph
+from orchestrator.worker.recording.origins import Unsavable
 from orchestrator.worker.recording.private import Compiling
 from orchestrator.worker.recording.sandbox import CannotRunEager
 
@@ -65,8 +66,6 @@ class Package(Graph):
         return run
 
     def write_case(self, args: tuple, kwargs: dict[str, Any], folder: Path) -> WrittenCase:
-        from orchestrator.worker.recording.origins import Unsavable
-
         if not self.folder.exists():
             raise Unsavable(NOT_BUILT_HERE)
         exported = torch.export.load(self.folder / PROGRAM)
@@ -74,4 +73,6 @@ class Package(Graph):
         folder.mkdir()
         (folder / recording.MARK).touch()
         torch.export.save(exported, folder / PROGRAM)
-        return WrittenCase(str(folder / PROGRAM), "aoti", options=json.loads((self.folder / OPTIONS).read_text()))
+        return WrittenCase(
+            str(folder / PROGRAM), "aoti", options=json.loads((self.folder / OPTIONS).read_text())
+        )

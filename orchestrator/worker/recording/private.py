@@ -72,6 +72,8 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             set_tracer(before)
 
+    if "torch._dynamo" in sys.modules:
+        torch._dynamo.eval_frame.skip_code(paused.__code__)
     return paused
 
 
@@ -167,7 +169,11 @@ def unwrapped_tensor(x: torch.Tensor) -> torch.Tensor:
     functorch = torch._C._functorch
     if functorch.is_functorch_wrapped_tensor(x):
         inner = unwrapped_tensor(functorch.get_unwrapped(x))
-        return inner.movedim(functorch.maybe_get_bdim(x), 0) if functorch.is_batchedtensor(x) else inner
+        return (
+            inner.movedim(functorch.maybe_get_bdim(x), 0)
+            if functorch.is_batchedtensor(x)
+            else inner
+        )
     if _python_dispatch.is_traceable_wrapper_subclass(x) and not x.is_nested:
         return unwrapped_tensor(getattr(x, x.__tensor_flatten__()[0][0]))
     return x

@@ -6,7 +6,6 @@ import inspect
 import os
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -29,6 +28,7 @@ from orchestrator.worker.recording.history import Moment, Rewinder
 from orchestrator.worker.recording.observing import Before
 from orchestrator.worker.recording.reporter import Reporter, stop_watching_backward
 from orchestrator.worker.recording.sampling import ChangeDetector, Sampler
+from orchestrator.worker.recording.scenarios import writers_for
 from orchestrator.worker.recording.series import Series, series_of
 from orchestrator.worker.recording.session import JudgedCall
 from orchestrator.worker.recording.twins import Mailbox, Twin
@@ -108,12 +108,15 @@ class Call:
         self.session.overlaps += self.session.in_flight > 1
         self.overlaps = self.session.overlaps - (self.session.in_flight > 1)
         arguments = pytree.tree_leaves((self.args, self.kwargs))
-        news = [sampler.has_new_form(arguments), sampler.has_new_magnitude("input", arguments)]
-        news += [site.changes.has_news(), self.series.is_due]
+        is_larger = sampler.has_new_magnitude("input", arguments) or self.series.is_due
+        news = [sampler.has_new_form(arguments), site.changes.has_news()]
         if site.is_new:
             site.is_new, self.series.sites = False, self.series.sites + 1
             news.append(self.series.sites <= MOST_SITES)
-        self.series.is_due, self.is_chosen = False, sampler.wants(self.session, any(news))
+        self.series.is_due, self.is_chosen = (
+            False,
+            sampler.wants(self.session, is_larger or any(news)),
+        )
         if self.is_chosen and not any(news) and self.series.has_failed(self.session):
             self.is_chosen = False
         if self.is_chosen:
@@ -128,12 +131,15 @@ class Call:
         try:
             failure = _failure_of(error) or self.fallback
             has_news = self.series.sampler.has_new_magnitude("output", pytree.tree_leaves(output))
+            has_news = has_news and not self.session.mark(subject, FAILED).exists()
             if not self.is_chosen and (has_news or failure or self.has_new_graph):
-                self.series.is_due = not failure
                 self._hear_function_late(failure)
+                self.series.is_due = not (failure or self.function)
             if self.function:
                 beside_calls = self.session.overlaps > self.overlaps
-                changed = self.function.returned(subject, tuple(self.graphs), output, error, failure, beside_calls)
+                changed = self.function.returned(
+                    subject, tuple(self.graphs), output, error, failure, beside_calls
+                )
                 if self.is_chosen:
                     site.rewinder.learn(self.function.before, changed)
                     site.changes.settle()
@@ -147,7 +153,9 @@ class Call:
                 self.session.working()
                 self.session.spent += time.perf_counter() - started
 
-    def run_graph(self, graph: Graph, compiled: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
+    def run_graph(
+        self, graph: Graph, compiled: Callable[..., Any], args: tuple, kwargs: dict
+    ) -> Any:
         reporter = None
         with self.guarded():
             if self._wants(graph, args):
@@ -165,7 +173,9 @@ class Call:
         finally:
             with self.guarded():
                 started = time.perf_counter()
-                reporter.returned(self.subject(), (graph.number,), output, error, _failure_of(error))
+                reporter.returned(
+                    self.subject(), (graph.number,), output, error, _failure_of(error)
+                )
                 reporter.let_go()
                 if self.graphs[graph.number].calls > 1 and self.judged:
                     self.judged.has_returned, self.judged = True, None
@@ -217,29 +227,32 @@ class Call:
             return InForks(lambda: self.site.plain, self.args, self.kwargs, state)
 
         def writers(eager: Eager, verdict: Verdict) -> Any:
-            from orchestrator.worker.recording.copying.scenarios import writers_for
-
             site = self.site
             return writers_for(site.target, eager, verdict, site.compiling, self.series.history)
 
         hearing = Hearing(self.session, "function", self.number, eager, self._last_subject, writers)
         if twin := self._twin(hearing):
-            self.function = Reporter(self.session, twin, before, self.site.compiling.backend is None)
+            self.function = Reporter(
+                self.session, twin, before, self.site.compiling.backend is None
+            )
 
     def _hear_function_late(self, failure: Failure | None) -> None:
         """A call that nobody chose may still be judged, if its state can be put back."""
         rewinder = self.site.rewinder
         is_safe = rewinder.can_rewind and not self.has_new_graph
-        if failure and not self.session.is_first_to(self.subject(), f"late-{hash(failure.signature)}"):
+        if failure and not self.session.is_first_to(
+            self.subject(), f"late-{hash(failure.signature)}"
+        ):
             return
         # An error of the compiler seldom depends on what the call has already changed.
         if is_safe or (failure and failure.kind != "run"):
             self._hear_function(rewinder.rewind)
             if self.function:
-                rewinder.as_before_the_call(self.function)
+                rewinder.backdate(self.function.before)
+                self.function.generator = rewinder.generator
 
     def _hear_graph(self, graph: Graph, args: tuple, kwargs: dict[str, Any]) -> Reporter:
-        before = Before(graph.roots(args, kwargs), judges_layout=False)
+        before = Before(graph.roots(args, kwargs), is_graph=True)
 
         def writers(eager: Eager, _: Verdict) -> Any:
             return [partial(graph.write_case, eager.args, eager.kwargs)]
@@ -247,7 +260,9 @@ class Call:
         def in_forks() -> Eager:
             return InForks(graph.in_eager, args, kwargs, before)
 
-        hearing = Hearing(self.session, "graph", self.number, in_forks, self.subject, writers, (graph.number,))
+        hearing = Hearing(
+            self.session, "graph", self.number, in_forks, self.subject, writers, (graph.number,)
+        )
         if self.function and isinstance(other := self.function.judge, Twin):
             hearing.function_twin = other.folder if self.graphs[graph.number].calls == 1 else None
         judge: Twin | InProcess | None = None
@@ -328,7 +343,9 @@ def suppressed(error: Exception) -> None:
 def hit_recompile_limit() -> None:
     if (call := thread.call) and (code := thread.code) and not call.fallback:
         message = f"{code.co_name} hit the recompile limit, and from then on it runs in eager"
-        origin = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}, in call {call.number}"
+        origin = (
+            f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}, in call {call.number}"
+        )
         signature = Signature("check", "dynamo", "the recompile limit was hit")
         call.fallback = Failure(signature, message, reducible=False, origin=origin)
 

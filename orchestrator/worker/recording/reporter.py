@@ -27,8 +27,15 @@ _may_watch = [True]
 
 
 class Reporter:
-    def __init__(self, session: Session, judge: Twin | InProcess, before: Before, by_inductor: bool) -> None:
-        self.session, self.judge, self.before, self.by_inductor = session, judge, before, by_inductor
+    def __init__(
+        self, session: Session, judge: Twin | InProcess, before: Before, by_inductor: bool
+    ) -> None:
+        self.session, self.judge, self.before, self.by_inductor = (
+            session,
+            judge,
+            before,
+            by_inductor,
+        )
         self.generator, self.passes = torch.get_rng_state(), 0
         self.gpu_generator = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
         self.awaits_backward = False
@@ -81,7 +88,9 @@ class Reporter:
         if not _may_watch[0]:
             self.give_up_backward()
             return
-        region = Region(entries, self.before.sources, self.before.first_node, self._ended, self._begun)
+        region = Region(
+            entries, self.before.sources, self.before.first_node, self._ended, self._begun
+        )
         if region.entries:
             self.awaits_backward, _regions[region] = True, self
             weakref.finalize(region, self.judge.close)

@@ -13,13 +13,13 @@ from typing import Any
 
 import torch
 
-from orchestrator.worker.recording import private, state
+from orchestrator.worker.recording import origins, private, state
 from orchestrator.worker.recording.session import MOST_WORKING, Session
 from orchestrator.worker.recording.state import Place
 
 # Whatever it costs, the next judged call comes before the count has grown by this factor.
 THINNING = 1.5
-GROWTH = 1.25  # of the largest value, for it to be news
+GROWTH = 1.5  # of the largest value, for it to be news
 MOST_PLAIN_VALUES = 16  # of a Python argument, before only its magnitude is news
 MOST_CHANGES = 8  # of an object's attributes, before it is taken for one that always changes
 ALWAYS_CHECKED, CHECK_SHARE = 2e-4, 0.01  # a look for changes that takes longer is taken less often
@@ -36,9 +36,9 @@ class Sampler:
 
     def wants(self, session: Session, is_news: bool) -> bool:
         self.calls += 1
-        if not (is_news or session.settings.every_call or session.can_afford_a_call()):
-            if self.calls < self.due or session.working() >= MOST_WORKING:
-                return False
+        is_wanted = is_news or session.settings.every_call or session.can_afford_a_call()
+        if not (is_wanted or (self.calls >= self.due and session.working() < MOST_WORKING)):
+            return False
         # Not at even steps, which might always meet the same phase of a training loop.
         self.due = self.calls * self.chance.uniform(1 + (THINNING - 1) / 2, THINNING)
         return True
@@ -73,12 +73,20 @@ class Sampler:
             known.add(repr(x))
         if repr(x) in known:
             return repr(x)
-        return str if isinstance(x, str) else (x < 0, int(x).bit_length() if type(x) is int else math.frexp(x)[1])
+        return (
+            str
+            if isinstance(x, str)
+            else (x < 0, int(x).bit_length() if type(x) is int else math.frexp(x)[1])
+        )
 
 
 def _magnitude(x: torch.Tensor) -> float | None:
     try:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+        with (
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableTorchDispatch(),
+            torch._C._DisableFuncTorch(),
+        ):
             low, high = private.unwrapped_tensor(x).detach().aminmax()
             return max(abs(float(low)), abs(float(high)))
     except (RuntimeError, IndexError):  # it is empty, complex or not dense
@@ -101,12 +109,14 @@ class ChangeDetector:
         self.hooks, self.next_look, self.seconds = 0, 0.0, 0.0
 
     def watch(self, places: dict[str, Place]) -> None:
-        probes = {}
+        probes: dict[tuple[int, object], Probe] = {}
         for value in (place.value for place in places.values()):
             for look in _looks_at(value):
                 old = self.probes.get(key := (id(value), look))
                 try:
-                    probes[key] = Probe(weakref.ref(value), look, look(value), old.changes if old else 0)
+                    probes[key] = Probe(
+                        weakref.ref(value), look, look(value), old.changes if old else 0
+                    )
                 except TypeError:
                     continue
         self.probes = probes
@@ -122,7 +132,9 @@ class ChangeDetector:
         is_new, self.hooks = self._look(), hooks
         seconds = time.perf_counter() - started
         self.seconds = min(seconds, 2 * self.seconds or seconds)  # one slow look means nothing
-        self.next_look = 0 if self.seconds < ALWAYS_CHECKED else started + self.seconds / CHECK_SHARE
+        self.next_look = (
+            0 if self.seconds < ALWAYS_CHECKED else started + self.seconds / CHECK_SHARE
+        )
         return is_new
 
     def _look(self) -> bool:
@@ -143,7 +155,7 @@ class ChangeDetector:
 def _looks_at(value: Any) -> list[Callable[[Any], object]]:
     kind = type(value)
     if kind is FunctionType:
-        is_own = not state.origins.is_installed(value.__code__.co_filename)
+        is_own = not origins.is_installed(value.__code__.co_filename)
         return [_code, _variables] if is_own else []
     if issubclass(kind, type):
         return [_members]
@@ -158,7 +170,7 @@ def _code(function: FunctionType) -> object:
 
 
 def _variables(function: FunctionType) -> object:
-    values = [*map(function.__globals__.get, state.names_in(function.__code__))]
+    values: list[Any] = [*map(function.__globals__.get, state.names_in(function.__code__))]
     values += [cell.cell_contents for cell in function.__closure__ or ()]
     tables = [x for x in values if type(x) in (dict, list) and len(x) <= state.MOST_ITEMS]
     values += [part for x in tables for part in (x.values() if type(x) is dict else x)]

@@ -35,12 +35,24 @@ REFUSED = {
     **{
         name: seccomp.NUMBERS[name]
         for name in seccomp.NUMBERS
-        if re.match("creat|openat2|exec|rmdir|unlink|rename|(sym)?link|socket|shmget|io_uring", name)
+        if re.match(
+            "creat|openat2|exec|rmdir|unlink|rename|(sym)?link|socket|shmget|io_uring", name
+        )
     },
-    **{"truncate": (76, 45), "mknod": (133, None), "mknodat": (259, 33), "flock": (73, 32)},
-    **{"chmod": (90, None), "fchmod": (91, 52), "fchmodat": (268, 53), "utimensat": (280, 88)},
-    **{"chown": (92, None), "fchownat": (260, 54), "setxattr": (188, 5)},
-    **{"kill": (62, 129), "shmat": (30, 196), "mq_open": (240, 180)},
+    "truncate": (76, 45),
+    "mknod": (133, None),
+    "mknodat": (259, 33),
+    "flock": (73, 32),
+    "chmod": (90, None),
+    "fchmod": (91, 52),
+    "fchmodat": (268, 53),
+    "utimensat": (280, 88),
+    "chown": (92, None),
+    "fchownat": (260, 54),
+    "setxattr": (188, 5),
+    "kill": (62, 129),
+    "shmat": (30, 196),
+    "mq_open": (240, 180),
 }
 TRAP, PRETEND = 0x00030000, 0x00050000
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -108,15 +120,18 @@ def run_apart(work: Callable[[], T]) -> T:
             os.kill(pid, signal.SIGKILL)  # an exit status that is already set stays
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     if answer is None:
-        raise CannotRunEager(ENDINGS.get(status, f"eager ended with status {status}"))  # type: ignore[call-overload]
+        raise CannotRunEager(ENDINGS.get(status, f"eager ended with status {status}"))
     if isinstance(answer, CannotRunEager):
         raise answer
-    return answer[0]  # type: ignore[no-any-return]
+    return answer[0]
 
 
 def fork() -> int:
     """The child gets no signal, so that no handler of the program ever runs twice."""
-    state, mask = random.getstate(), signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    state, mask = (
+        random.getstate(),
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()),
+    )
     # Python and Hugging Face's tokenizers would each warn of the fork, in the program's output.
     filters: Any = warnings.filters
     filters.insert(0, quiet := ("ignore", None, DeprecationWarning, None, 0))

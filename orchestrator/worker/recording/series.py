@@ -39,8 +39,13 @@ class Series:
     def count_call(self, session: Session, graph: int | None) -> Subject:
         with session.lock:
             if graph not in self.subjects:
-                subject = session.new_subject(self.function, self.mode, self.defined, graph is not None)
-                self.subjects[graph] = subject, CallCount(session.folder / recording.COUNTS / subject.key)
+                subject = session.new_subject(
+                    self.function, self.mode, self.defined, graph is not None
+                )
+                self.subjects[graph] = (
+                    subject,
+                    CallCount(session.folder / recording.COUNTS / subject.key),
+                )
             self.last_subject, count = self.subjects[graph]
             count.number.value += 1
             return self.last_subject
@@ -73,7 +78,7 @@ def series_of(session: Session, target: Any, args: tuple) -> Series:
     if key not in session.series:
         defined = f"{code.co_filename}:{code.co_firstlineno}" if inspect.iscode(code) else ""
         session.series.setdefault(key, Series(_name_of(target, test), mode, defined))
-    return session.series[key]  # type: ignore[no-any-return]
+    return session.series[key]
 
 
 def _code_of(target: Any) -> Any:

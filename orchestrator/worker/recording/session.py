@@ -89,9 +89,15 @@ class Session:
 
     def new_subject(self, function: str, mode: str, defined: str, has_graph: bool) -> Subject:
         distributed = torch.distributed
-        rank = distributed.get_rank() if distributed.is_available() and distributed.is_initialized() else None
+        rank = (
+            distributed.get_rank()
+            if distributed.is_available() and distributed.is_initialized()
+            else None
+        )
         self.ordinals[name := (function, mode, rank, defined)] += 1
-        subject = Subject(*name, self.ordinals[name], has_graph, caller(), sys.executable, self.new_key())
+        subject = Subject(
+            *name, self.ordinals[name], has_graph, caller(), sys.executable, self.new_key()
+        )
         recording.write(self.folder / recording.SUBJECTS / subject.key, subject)
         return subject
 
@@ -103,7 +109,9 @@ class Session:
         return self.settings.rules or recording.read(path)
 
     def file(self, verdict: Verdict) -> None:
-        recording.write(self.folder / recording.VERDICTS / f"{self.new_key()}-{os.getpid()}", verdict)
+        recording.write(
+            self.folder / recording.VERDICTS / f"{self.new_key()}-{os.getpid()}", verdict
+        )
 
     def is_first_to(self, subject: Subject, claim: str) -> bool:
         """Among the twins of all its calls."""

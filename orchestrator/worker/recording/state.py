@@ -91,8 +91,8 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Place]]:
 
 def _items(container: Any) -> list[tuple[Any, Any]]:
     is_table = isinstance(container, Mapping)
-    size, parts = len(container), dict.items(container) if is_table else container  # type: ignore[arg-type]
-    first = next(iter(dict.values(container) if is_table else container), None)  # type: ignore[arg-type]
+    size, parts = len(container), dict.items(container) if is_table else container
+    first = next(iter(dict.values(container) if is_table else container), None)
     if size <= (MOST_TENSORS if issubclass(type(first), torch.Tensor) else MOST_ITEMS):
         numbered = list(enumerate(list(parts)))
     else:
@@ -113,7 +113,7 @@ def _attributes(name: str, value: Any, but: Any = ()) -> Iterator[tuple[str, Pla
 
 def attributes_of(value: Any) -> dict[str, Any]:
     try:
-        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+        return object.__getattribute__(value, "__dict__")
     except AttributeError:
         members = (x for kind in type(value).__mro__ for x in vars(kind).values())
         slots = filter(inspect.ismemberdescriptor, members)
@@ -154,7 +154,7 @@ def _of_code(name: str, value: Any) -> Iterator[tuple[str, Place]]:
         for kind in value.__mro__[:-1]:
             is_own = not origins.is_installed(_file_of(kind))
             for key, member in list(vars(kind).items()):
-                part = member.fget if type(member) is property else member
+                part: Any = member.fget if type(member) is property else member
                 part = part.__func__ if type(part) in (staticmethod, classmethod) else part
                 # A method of an installed class may have been replaced.
                 is_method = type(part) is FunctionType and (is_own or key == "forward")

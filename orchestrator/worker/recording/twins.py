@@ -90,7 +90,9 @@ class Mailbox:
         root = self.folder.parents[2]
         if not root.exists():
             os._exit(0)
-        self.is_program_gone = sandbox.state_of(self.program) == "Z" or (root / recording.ENDED).exists()
+        self.is_program_gone = (
+            sandbox.state_of(self.program) == "Z" or (root / recording.ENDED).exists()
+        )
         self.is_closed = self.is_program_gone or (self.folder / CLOSED).exists()
         while (path := self.folder / str(len(self.messages))).exists():
             with path.open("rb") as stream:
@@ -101,7 +103,7 @@ class Mailbox:
 def outcome_of(folder: Path) -> tuple[bool, float]:
     """Whether that twin passed all of its call, and the processor time that it took."""
     try:
-        return recording.read(folder / DONE)  # type: ignore[no-any-return]
+        return recording.read(folder / DONE)
     except OSError:
         return False, 0.0
 

@@ -38,3 +38,33 @@ def stale(graph, inputs):
 
 def only_in_the_program(graph, inputs):
     return swapped(graph, inputs) if "IN_THE_PROGRAM" in os.environ else graph.forward
+
+
+def without_detach(graph, inputs):
+    for node in graph.graph.find_nodes(op="call_method", target="detach"):
+        node.target = "clone"
+    graph.recompile()
+    return graph.forward
+
+
+def without_tangents(graph, inputs):
+    def run(*xs):
+        return [torch.autograd.forward_ad.unpack_dual(y).primal for y in graph(*xs)]
+
+    return run
+
+
+def without_writes(graph, inputs):
+    return lambda *xs: graph(*[x.clone() for x in xs])
+
+
+def saturating(graph, inputs):
+    return lambda *xs: [y.clamp(max=500) for y in graph(*xs)]
+
+
+def nan_at_seven(graph, inputs):
+    def run(*xs):
+        is_met = any(x.eq(0.7).any() for x in xs)
+        return [y * torch.nan if is_met else y for y in graph(*xs)]
+
+    return run

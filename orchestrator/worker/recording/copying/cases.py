@@ -98,8 +98,12 @@ class CallCase:
         casts = torch.is_autocast_enabled(kind)
         return WrittenCase(
             str(self.folder / CASE),
-            backend=backend if is_named else write_backend(backend, compiling.keywords, self.folder),
-            options=json.loads(json.dumps(compiling.keywords.get("options", {}))) if is_named else {},
+            backend=backend
+            if is_named
+            else write_backend(backend, compiling.keywords, self.folder),
+            options=json.loads(json.dumps(compiling.keywords.get("options", {})))
+            if is_named
+            else {},
             fullgraph=compiling.fullgraph,
             dynamic=compiling.dynamic,
             gradients=torch.is_grad_enabled() and contents.requires_grad,

@@ -23,8 +23,8 @@ from orchestrator.model import scopes
 from orchestrator.model.plain_values import is_plain_value, literals_in
 from orchestrator.model.syntax_trees import DEFINITIONS, changed
 from orchestrator.worker.recording import origins
-from orchestrator.worker.recording.private import uncompiled
 from orchestrator.worker.recording.copying.project import ProjectVariables
+from orchestrator.worker.recording.private import uncompiled
 
 COMPILING = re.compile(r"(^|\(|torch\.|compiler\.)compile\b|_dynamo\.optimize")
 # Statements that tell torch of a definition, and that no name leads to.
@@ -283,7 +283,9 @@ def _class_of(function: Any) -> Any:
     if "__class__" in function.__code__.co_freevars:
         return _cells([function])["__class__"].cell_contents
     owner = function.__globals__.get(function.__qualname__.partition(".")[0])
-    return owner if inspect.isclass(owner) and vars(owner).get(function.__name__) is function else None
+    return (
+        owner if inspect.isclass(owner) and vars(owner).get(function.__name__) is function else None
+    )
 
 
 def _cells(functions: list[Any]) -> dict[str, CellType]:

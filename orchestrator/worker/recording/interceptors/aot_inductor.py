@@ -1,4 +1,4 @@
-"""Meet the AOTInductor packages that a program builds and calls. The reference is what it exported."""
+"""Meet the AOTInductor packages that a program builds and calls."""
 
 from __future__ import annotations
 
@@ -63,7 +63,9 @@ def _digest(package: Any) -> str:
     if hasattr(package, "getbuffer"):
         return hashlib.sha256(package.getbuffer()).hexdigest()
     digest = hashlib.sha256()
-    with Path(getattr(package, "name", package) if hasattr(package, "read") else package).open("rb") as file:
+    with Path(getattr(package, "name", package) if hasattr(package, "read") else package).open(
+        "rb"
+    ) as file:
         for chunk in iter(lambda: file.read(2**20), b""):
             digest.update(chunk)
     return digest.hexdigest()

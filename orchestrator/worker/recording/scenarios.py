@@ -1,4 +1,4 @@
-"""The cases that may show a function's failure again: the call alone, and with what surrounds it."""
+"""Cases that may show a function's failure again: the call alone, or with what surrounds it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,17 @@ from orchestrator.worker.recording.state import Place
 # A reduction runs the case on other values, which may take a branch that this call did not.
 ACTING = {
     *("open", "save", "savez", "savetxt", "save_file", "save_pretrained", "savefig", "to_csv"),
-    *("dump", "write_text", "write_bytes", "unlink", "rmtree", "system", "Popen", "post", "urlopen"),
+    *(
+        "dump",
+        "write_text",
+        "write_bytes",
+        "unlink",
+        "rmtree",
+        "system",
+        "Popen",
+        "post",
+        "urlopen",
+    ),
 }
 SECOND_DERIVATIVES = """@torch.compiler.disable
 def second_derivatives(output, sources):
@@ -82,6 +92,12 @@ def writers_for(
 
 def _second_order(case: CallCase) -> None:
     sources = ", ".join([*case.parameters, "*self.parameters()"])
+    for name, x in zip(case.parameters, case.inputs, strict=True):
+        # `torch.autograd.functional` hands in views, which a backend may save in another way.
+        if torch.is_tensor(x) and x._is_view():
+            case.first_lines.append(
+                f"{name} = torch.compiler.disable(torch.Tensor.view_as)({name}, {name})"
+            )
     case.helpers.append(SECOND_DERIVATIVES)
     case.expression = f"second_derivatives({case.expression}, [{sources}])"
 
@@ -103,19 +119,28 @@ def _after(history: list[Moment], eager: Eager, case: CallCase) -> None:
         case.add_earlier_call(*pytree.tree_unflatten(mixed, layout))
     changes = list(_changes(history, eager.before.places, case))
     if changes:
-        steps = [f"    if self.step == {step}:\n" + "".join(f"        {x[step]}\n" for x in changes) for step in range(len(history) + 1)]
+        steps = [
+            f"    if self.step == {step}:\n" + "".join(f"        {x[step]}\n" for x in changes)
+            for step in range(len(history) + 1)
+        ]
         case.helpers.append(ARRANGE + "".join(steps) + "    self.step += 1")
         case.first_lines.append("arrange(self)")
         case.initial_lines.append("self.step = 0")
 
 
-def _changes(history: list[Moment], places: dict[str, Place], case: CallCase) -> Iterator[list[str]]:
+def _changes(
+    history: list[Moment], places: dict[str, Place], case: CallCase
+) -> Iterator[list[str]]:
     """For each place that changed, the line that sets it before each call."""
     for name, place in places.items():
         then = [moment.values.get(name, ...) for moment in history]
         now = place.value if type(place.value) in KEPT else SOMETHING
         is_hook = place.table in state.HOOKS
-        if place.owner is None or name.startswith("input ") and now is not SOMETHING and not isinstance(place.owner, torch.nn.Module):
+        if place.owner is None or (
+            name.startswith("input ")
+            and now is not SOMETHING
+            and not isinstance(place.owner, torch.nn.Module)
+        ):
             continue
         if all(x is now or (type(x) is type(now) and x == now) for x in then):
             continue
@@ -123,8 +148,13 @@ def _changes(history: list[Moment], places: dict[str, Place], case: CallCase) ->
         if is_added and ... in then and all(x is ... or x is now for x in then):
             table = f"{_named(place.owner, case)}.{place.table or '__dict__'}"
             added = f"{table}[{place.key!r}] = {_named(place.value, case)}"
-            yield [*(f"{table}.pop({place.key!r}, None)" if x is ... else added for x in then), added]
-        elif not any(x is ... or x is SOMETHING for x in (*then, now)) and (home := _home(place, case)):
+            yield [
+                *(f"{table}.pop({place.key!r}, None)" if x is ... else added for x in then),
+                added,
+            ]
+        elif not any(x is ... or x is SOMETHING for x in (*then, now)) and (
+            home := _home(place, case)
+        ):
             yield [f"{home} = {_spelled(x, place, case)}" for x in (*then, now)]
 
 
@@ -136,7 +166,11 @@ def _home(place: Place, case: CallCase) -> str | None:
         return name and f'globals()["{name}"]'
     if inspect.isfunction(owner) or inspect.isclass(owner) or not place.table:
         return None if key == "cell_contents" else f"{_named(owner, case)}.{key}"
-    return f"{_named(owner, case)}[{key!r}]" if place.table == "[]" and not isinstance(owner, tuple) else None
+    return (
+        f"{_named(owner, case)}[{key!r}]"
+        if place.table == "[]" and not isinstance(owner, tuple)
+        else None
+    )
 
 
 def _spelled(value: Any, place: Place, case: CallCase) -> str:
