@@ -21,6 +21,7 @@ TWINS, CASES, PACKAGES = "twins", "cases", "packages"
 FOLDERS = SUBJECTS, COUNTS, RULES, VERDICTS, TWINS, CASES, PACKAGES
 LOCK = "lock"  # in a twin's folder. It holds its pid, and is locked for as long as it lives
 DONE = "done"  # which it writes last
+INTERRUPTED = "the call was interrupted"
 TWIN_DIED = "a process that was judging a call was killed, perhaps for lack of memory"
 
 # Names in the folder of a case.

@@ -11,7 +11,7 @@ from orchestrator.environments.variables import redact
 from orchestrator.machines.redaction import attempt_from
 from orchestrator.model.built_in import BUILT_IN
 from orchestrator.model.evidence import Attempt, Finding
-from orchestrator.model.recording import CASE, SPELLED, Verdict, WrittenCase
+from orchestrator.model.recording import CASE, INTERRUPTED, SPELLED, Verdict, WrittenCase
 from orchestrator.model.reports import ERRORS, Failure, Kind, Report, Signature, Tally
 from orchestrator.model.trials import CaseRef, Stage, Trial
 from orchestrator.producers.capture.command import how_it_ended
@@ -175,6 +175,9 @@ class Judging:
         if self.calls.subject.defined and all(x.report.skipped for x in of_function):
             why = of_function[0].report.skipped if of_function else "the program cannot be forked"
             self.caveats.append(f"only its graphs were held to eager, and not the function: {why}")
+        for x in self.verdicts:
+            if x.level == "graph" and x.report.skipped not in (None, INTERRUPTED):
+                self.caveats.append(f"some calls could not be judged: {x.report.skipped}")
         report = Report(seconds=sum(x.report.seconds for x in passed))
         report.notes = list(dict.fromkeys(text for x in passed for text in x.report.notes))[:10]
         report.caveats = list(dict.fromkeys(text for x in passed for text in x.report.caveats))[:10]

@@ -15,6 +15,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from orchestrator.worker.judge.float64 import InFloat64, Widener
+from orchestrator.worker.judge.holdings import Outline
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.modes import EagerMode
 from orchestrator.worker.judge.observe import Observation
@@ -176,10 +177,11 @@ def _backward(before: Before, entries: dict[str, torch.Tensor], given: Pass) -> 
         found.append(done)
 
     region = Region(copies, before.sources, before.first_node, ended, keeps_edges=True)
-    if copies and region.edges:
+    edges = [edge for name, edge in region.edges.items() if name not in given.unasked]
+    if copies and edges:
         incoming = [given.incoming[name].to(x.device, x.dtype) for name, x in copies.items()]
         keys = {"retain_graph": True, "create_graph": builds_graph, "allow_unused": True}
-        torch.autograd.grad([*copies.values()], [*region.edges.values()], incoming, **keys)
+        torch.autograd.grad([*copies.values()], edges, incoming, **keys)
     region.close()
     return observation_of(found[-1])
 
@@ -188,7 +190,9 @@ def observation_of(done: Pass) -> Observation:
     with private.unnoticed():
         values = {FIRST + name: kept_value(x) for name, x in done.outgoing.items()}
         values |= {SECOND + name: kept_value(x) for name, x in (done.second_order or {}).items()}
-    return Observation("", {"gradients": Leaves(values=values | {MODULE_HOOKS: done.module_hooks})})
+    return Observation(
+        "", {"gradients": Leaves(values=values | {MODULE_HOOKS: Outline(done.module_hooks)})}
+    )
 
 
 def generator_states() -> list[object]:

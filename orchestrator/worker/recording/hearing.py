@@ -75,7 +75,7 @@ class Hearing:
         verdict = Verdict(subject, self.call, self.level, returned.graphs)
         if returned.seen is None:
             verdict.never_returned = is_gone and not messages
-            verdict.report.skipped = "the call was interrupted"
+            verdict.report.skipped = recording.INTERRUPTED
         else:
             passes = [x for x in messages if isinstance(x, Pass)]
             if messages[-1] == BEGUN:
@@ -131,7 +131,8 @@ class Hearing:
         report = verdict.report
         if report.failure or verdict.never_returned:
             purpose = "failure"
-        elif self.level == "graph" and not verdict.is_whole_pass:
+        # Where eager could not run, the graph may act on the world, and must not run as a case.
+        elif self.level == "graph" and verdict.doubt and not report.skipped:
             purpose = f"doubt-{verdict.backward}"
         else:
             return False

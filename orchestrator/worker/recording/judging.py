@@ -171,7 +171,7 @@ class Judging:
             got, wanted = actual[index].of("gradients"), eager[index].of("gradients")
             for name, x in {**got, **wanted}.items():
                 source = name.removeprefix(FIRST).removeprefix(SECOND)
-                if name == MODULE_HOOKS and got[name] < wanted[name]:
+                if name == MODULE_HOOKS and int(got[name]) < int(wanted[name]):
                     others.names[index, "gradients", name] = 0
                 elif name != MODULE_HOOKS and source not in given.unasked:
                     others.names[index, "gradients", name] = x.new_zeros(()).expand(x.shape)

@@ -158,7 +158,7 @@ def _mark(value: Any) -> object:
         x = private.unwrapped_tensor(value)
         if x.layout == torch.strided and not x.is_nested and x.nbytes > LARGEST_CHECKSUM:
             return id(value), None if x.is_inference() else x._version
-        return mark_of(x)
+        return id(value), mark_of(x)[1:]  # type: ignore[index]
     if _is_array(value):
         return mark_of(value) if value.nbytes <= LARGEST_CHECKSUM else id(value)
     return repr(value) if issubclass(type(value), PLAIN) else _outline(value)

@@ -8,6 +8,8 @@ from typing import IO, Any
 
 import torch
 
+from orchestrator.worker.recording import private
+
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, x: Any) -> Any:
@@ -16,7 +18,7 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         if not (x.is_cpu and x.numel()) or x.is_quantized:
             return NotImplemented
-        dense = x.detach().resolve_conj().resolve_neg().contiguous()
+        dense = private.unwrapped_tensor(x).detach().resolve_conj().resolve_neg().contiguous()
         data = bytearray((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
         return _tensor, (data, dense.dtype, dense.shape)
 
@@ -26,7 +28,8 @@ def _tensor(data: bytearray, dtype: torch.dtype, shape: torch.Size) -> torch.Ten
 
 
 def dump(value: object, stream: IO[bytes]) -> None:
-    _Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+    with private.unnoticed():
+        _Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
 
 
 load = pickle.load

@@ -111,8 +111,14 @@ class Reporter:
 
 def _second_order(region: Region) -> dict[str, torch.Tensor] | None:
     """None where that raises, as most backends do: the program is then not misled."""
+
+    def differentiate() -> dict[str, torch.Tensor]:
+        for other in _regions:
+            other.close()
+        return region.second_order()
+
     try:
-        return sandbox.run_apart(region.second_order) if sandbox.is_available() else None
+        return sandbox.run_apart(differentiate) if sandbox.is_available() else None
     except sandbox.CannotRunEager:
         return None
 

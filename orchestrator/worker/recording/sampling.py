@@ -19,6 +19,7 @@ from orchestrator.worker.recording.state import Place
 
 # Whatever it costs, the next judged call comes before the count has grown by this factor.
 THINNING = 1.5
+FIRST_CALLS = 3  # the second shows what is stale, and the third what a recompile made stale
 GROWTH = 1.5  # of the largest value, for it to be news
 MOST_PLAIN_VALUES = 16  # of a Python argument, before only its magnitude is news
 MOST_CHANGES = 8  # of an object's attributes, before it is taken for one that always changes
@@ -36,7 +37,8 @@ class Sampler:
 
     def wants(self, session: Session, is_news: bool) -> bool:
         self.calls += 1
-        is_wanted = is_news or session.settings.every_call or session.can_afford_a_call()
+        is_wanted = is_news or self.calls <= FIRST_CALLS
+        is_wanted = is_wanted or session.settings.every_call or session.can_afford_a_call()
         if not (is_wanted or (self.calls >= self.due and session.working() < MOST_WORKING)):
             return False
         # Not at even steps, which might always meet the same phase of a training loop.

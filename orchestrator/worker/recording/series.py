@@ -12,7 +12,7 @@ import torch
 
 from orchestrator.model import recording
 from orchestrator.model.recording import Subject
-from orchestrator.worker.recording import origins
+from orchestrator.worker.recording import origins, sandbox
 from orchestrator.worker.recording.hearing import FAILED
 from orchestrator.worker.recording.history import Moment
 from orchestrator.worker.recording.sampling import Sampler
@@ -47,7 +47,7 @@ class Series:
                     CallCount(session.folder / recording.COUNTS / subject.key),
                 )
             self.last_subject, count = self.subjects[graph]
-            count.number.value += 1
+            count.number.value += not sandbox.is_cut_off()
             return self.last_subject
 
     def sampler_of(self, graph: int) -> Sampler:
@@ -67,7 +67,7 @@ class Series:
 def series_of(session: Session, target: Any, args: tuple) -> Series:
     test = os.environ.get(recording.TEST_VARIABLE, "").rpartition(" ")[0]
     if test != session.test:
-        session.test, session.series = test, {}
+        session.begin_test(test)
     owner = target.__self__ if inspect.ismethod(target) else target
     module = next((x for x in (owner, *args) if issubclass(type(x), torch.nn.Module)), None)
     mode = "" if module is None else "train" if vars(module).get("training") else "eval"

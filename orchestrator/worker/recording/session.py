@@ -84,6 +84,12 @@ class Session:
         self.in_flight = self.overlaps = 0  # compiled calls, in all threads
         atexit.register(self.finish)
 
+    def begin_test(self, test: str) -> None:
+        """Each test of a suite is judged as a program of its own would be."""
+        if self.test:
+            self.started, self.spent = time.monotonic(), 0.0
+        self.test, self.series = test, {}
+
     def new_key(self) -> str:
         return f"{time.time_ns()}-{self.pid}-{next(self.numbers)}"
 

@@ -64,7 +64,7 @@ def saturating(graph, inputs):
 
 def nan_at_seven(graph, inputs):
     def run(*xs):
-        is_met = any(x.eq(0.7).any() for x in xs)
+        is_met = any(torch.as_tensor(x).eq(0.7).any() for x in xs)
         return [y * torch.nan if is_met else y for y in graph(*xs)]
 
     return run
