@@ -1,95 +1,75 @@
-"""`regress capture` on a right program, and on a test suite with a bug of each kind."""
+"""`regress capture` from the command to its reports and zips."""
 
 import io
 import json
-import os
-import shutil
-import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
-from support import REPOSITORY, Project, case_text, run_reproducer
+from support import case_text, run_reproducer
 
 from orchestrator.spec.cases import is_script
 
-PROGRAMS = Path(__file__).with_name("programs")
 SECRET = "hunter2-hunter2"
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-n1", "--max-worker-restart=0"]
 
 
-def project_with_programs(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("project"))
-    shutil.copytree(PROGRAMS, project.root, dirs_exist_ok=True)
-    return project
-
-
-@pytest.fixture(scope="module")
-def sound(tmp_path_factory):
-    project = project_with_programs(tmp_path_factory)
-    own = project.write("own/sitecustomize.py", "import sys\nsys.customized = True").parent
-    command, env = [sys.executable, "sound.py"], {"PYTHONPATH": f"{own}{os.pathsep}{REPOSITORY}"}
-    alone = subprocess.check_output(command, cwd=project.root, env=os.environ | env, text=True)
-    return project.regress("capture", "--", *command, env=env), alone
-
-
-@pytest.fixture(scope="module")
-def faulty(tmp_path_factory):
-    project = project_with_programs(tmp_path_factory)
-    command = [sys.executable, "-m", "pytest", "-q", "-n1", "--max-worker-restart=0"]
+def captured(project, *names):
+    chosen = (f"compile_checks.py::test_{name}" for name in names)
     run = project.regress(
-        "capture",
-        "--artifacts",
-        "out",
-        "--",
-        *command,
-        "compile_checks.py",
-        env={"MY_TOKEN": SECRET},
+        "capture", "--artifacts", "out", "--", *PYTEST, *chosen, env={"MY_TOKEN": SECRET}
     )
-    run.of = lambda test: next(x for name, x in run.results.items() if f"::test_{test}::" in name)
+    run.of = lambda test: [x for name, x in run.results.items() if f"::test_{test}::" in name][-1]
     return run
 
 
-def test_a_right_program_is_green_and_each_graph_is_judged(sound):
-    run, _ = sound
-    names = ["Model", "Model#2", "Tanh", "Shift", "counting", "lambda", "shifted"]
-    names += ["lambda#2", "lambda#3"]
-    ids = [*(f"capture/sound.py::{name}@torch" for name in names), "capture/command@torch"]
-    assert run.column("outcome") == dict.fromkeys(ids, "passed")
-    assert (run.status, run.report["notes"]) == (0, [])
+@pytest.fixture(scope="module")
+def faulty(shared_programs):
+    return captured(shared_programs, "values", "elusive", "unjudged", "recompile_limit")
 
 
-def test_the_program_keeps_its_output_its_random_stream_and_its_sitecustomize(sound):
-    run, alone = sound
-    assert alone.endswith("True False\n")
-    assert alone in run.output
+@pytest.fixture(scope="module")
+def more_faulty(shared_programs):
+    names = ["gradient", "swallowed", "second_call", "without_source", "tangent", "suppressed"]
+    return captured(shared_programs, *names, "crash")
 
 
-def test_a_long_job_pays_for_its_first_calls_only(sound):
-    assert sound[0]["capture/sound.py::Model@torch"]["metrics"]["calls"] == 3
+def test_a_result_says_how_much_was_judged(faulty):
+    result = faulty.of("values[eager]")
+    assert (result["outcome"], result["calls"], result["calls_judged"]) == ("passed", 1, 1)
+    assert "::Net:train@torch  judged 1 of 1 call\n" in faulty.output
 
 
-def test_a_wrong_value_is_reduced_and_points_at_its_line(faulty, tmp_path):
-    result = faulty["capture/compile_checks.py::test_values[swapped]::Net@torch"]
-    lines = (PROGRAMS / "compile_checks.py").read_text().splitlines()
+def test_a_failure_appears_while_the_program_runs(faulty):
+    assert faulty.output.index("Net:train@torch is failing: call 1, off by") < faulty.output.index(
+        " passed in "
+    )
+
+
+def test_a_wrong_value_is_reduced_and_points_at_its_line(faulty, shared_programs, tmp_path):
+    result = faulty["capture/compile_checks.py::test_values[swapped]::Net:train@torch"]
+    lines = (shared_programs.root / "compile_checks.py").read_text().splitlines()
     number = next(i for i, line in enumerate(lines, 1) if "the faulty line" in line)
     assert (faulty.status, result["kind"], result["file"]) == (1, "compute", "compile_checks.py")
     assert result["reduction"]["source"] == [f"compile_checks.py:{number}"]
     assert "not close" in run_reproducer(faulty.bundle(result["id"]), tmp_path).stderr
-    assert faulty.of("values[eager]")["outcome"] == "passed"
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("test", "kind", "text"),
     [
         ("gradient", "compute", "gradient of weight"),
         ("swallowed", "compile", "no kernel for $MY_TOKEN"),
-        ("second_call", "compute", "call 1"),
+        ("second_call", "compute", "call 2"),
+        ("without_source", "compute", "output 0"),
+        ("tangent", "compute", "tangent of output 0"),
+        ("suppressed", "compile", "a compile error is suppressed"),
         ("crash", "crash", "SIGSEGV"),
     ],
 )
-def test_each_kind_of_bug_gets_a_reproducer(faulty, test, kind, text):
-    result = faulty.of(test)
+def test_each_kind_of_bug_gets_a_reproducer(more_faulty, test, kind, text):
+    result = more_faulty.of(test)
     assert (result["outcome"], result["kind"]) == ("failed", kind)
     assert text in result["message"]
     assert result["reduction"]["verified"]
@@ -113,14 +93,39 @@ def test_no_secret_is_in_the_source_or_the_data_of_a_zip(faulty):
     assert SECRET not in (faulty.artifacts / "results.json").read_text()
 
 
-def test_what_cannot_be_judged_says_so(faulty):
-    assert faulty.of("unsavable")["outcome"] == "skipped"
-    assert "generator" in faulty.of("unsavable")["reason"]
-    assert any("not judged" in note for note in faulty.report["notes"])
+@pytest.mark.parametrize(
+    ("test", "text"),
+    [("unjudged", "not judged: it writes a file"), ("recompile_limit", "hit the recompile limit")],
+)
+def test_what_is_not_judged_or_not_compiled_is_red(faulty, test, text):
+    result = faulty.of(test)
+    assert (result["outcome"], result["kind"]) == ("failed", "check")
+    assert text in result["message"]
 
 
-def test_an_error_that_eager_raises_too_is_the_programs_own(faulty):
-    assert faulty.of("own_error")["outcome"] == "passed"
+def test_a_pipeline_keeps_the_ids_that_it_cites_and_its_overrides_reach_the_program(programs):
+    program = """
+        import backends, torch
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                return torch.tanh(x) * 2 if self.training else torch.tanh(x)
+        net = torch.compile(Net(), backend=backends.swapped)
+        net(torch.ones(3)), net.eval()(torch.ones(3))
+    """
+    programs.write("job.py", program)
+    suites = """
+        [suites.s]
+        command = ["python", "job.py"]
+        [[overrides]]
+        test = "s/job.py::Net#2@b"
+        tolerance = { atol = 0.1 }
+        [[overrides]]
+        test = "s/job.py::Net:train@b"
+        tolerance = { atol = 0.1 }
+    """
+    programs.pipeline(backends='[backends.b]\ncompiler = "inductor"', suites=suites)
+    ids = ["s/job.py::Net:train@b", "s/job.py::Net#2@b", "s/command@b"]
+    assert programs.run().column("outcome") == dict.fromkeys(ids, "passed")
 
 
 def test_a_command_that_compiles_nothing_is_red(project):
@@ -134,7 +139,7 @@ def test_a_command_that_fails_is_reported_with_its_output(project):
     result = run["capture/command@torch"]
     assert (run.status, result["outcome"]) == (1, "error")
     assert "status 1: ZeroDivisionError" in result["message"]
-    assert "epoch 1" in result["log"]
+    assert "epoch 1" in run.output
 
 
 @pytest.mark.parametrize("words", [[], ["--"], ["--", "no-such-program"]])

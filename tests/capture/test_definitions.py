@@ -2,7 +2,7 @@
 
 import ast
 
-from orchestrator.worker.recording.definitions import Definitions
+from orchestrator.worker.recording.copying.definitions import Definitions
 
 
 def scaling(factor):

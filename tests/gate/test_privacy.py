@@ -241,10 +241,10 @@ def test_a_captured_program(project, tmp_path, flags):
     write_data(project)
     project.write("serve.py", PROGRAM)
     run = project.regress("capture", *flags, "--", sys.executable, "serve.py")
-    assert run["capture/serve.py::Net@torch"]["private_bundle"] is None
+    assert run["capture/serve.py::Net:train@torch"]["private_bundle"] is None
     assert not published(project)
     if flags:
-        bundle = run.bundle("capture/serve.py::Net@torch")
+        bundle = run.bundle("capture/serve.py::Net:train@torch")
         assert "not close" in run_reproducer(bundle, tmp_path / "unpacked").stderr
 
 

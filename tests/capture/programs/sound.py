@@ -1,8 +1,10 @@
 """Every call in here is right, and none is easy to save."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
+import os
 import random
 import sys
 import threading
@@ -92,6 +94,9 @@ switching = quick(lambda x: x - 1 if is_late else x + 1)
 for step in range(20):
     is_late = step == 19
     switching(torch.ones(1))
-print(
-    torch.rand(2), random.random(), getattr(sys, "customized", False), "orchestrator" in sys.modules
-)
+print([x.tolist() for x in model.state_dict().values()])
+print(sorted(os.listdir("/proc/self/fd")), model.register_forward_hook(print).id)
+with contextlib.suppress(ChildProcessError):
+    print("a child:", os.wait())
+WHOSE = __import__("orchestrator").WHOSE
+print(torch.rand(2), random.random(), getattr(sys, "customized", False), WHOSE)

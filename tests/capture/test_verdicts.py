@@ -1,0 +1,86 @@
+"""What the judge inside a program says of right compilers and of wrong ones."""
+
+import pytest
+from capture.recorded import failures, record, unjudged
+
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
+# Each test of compile_checks.py, with how its failure begins and what else that says.
+FAULTS = {
+    "values[swapped]": ("call 1, off by ", "output 0: 3 of 3 values differ"),
+    "gradient": ("call 1, off by 100%", "gradient of weight"),
+    "second_call": ("call 2", "output 0"),
+    "without_source": ("call 1", "output 0"),
+    "same_draws": ("call 1", "output 0"),
+    "detached": ("call 1", "gradient of input 1"),
+    "tangent": ("call 1", "tangent of output 0"),
+    "hessian": ("call 1", "second derivative by input 0"),
+    "buffer": ("call 1", "model.running_mean"),
+    "late_hook[forward]": ("call 300", "output 0"),
+    "late_hook[full_backward]": ("call 300", "the number of backward hooks"),
+    "grown_values": ("call 2778", "500, expected 1800"),
+    "first_nan": ("call 2778", "nan, expected"),
+    "swallowed": ("RuntimeError", "no kernel"),
+    "suppressed": ("a compile error is suppressed", "no kernel"),
+    "recompile_limit": ("<lambda> hit the recompile limit", "runs in eager"),
+}
+
+
+@pytest.fixture(scope="module")
+def faulty(shared_programs):
+    chosen = (f"compile_checks.py::test_{name}" for name in FAULTS)
+    return record(shared_programs, *PYTEST, *chosen, env={"MY_TOKEN": "x"})
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_caught_in_its_call(faulty, name):
+    first = failures(faulty, f"::test_{name}::")[0]
+    assert first.startswith(FAULTS[name][0])
+    assert FAULTS[name][1] in first
+
+
+def test_a_long_run_is_counted_whole_and_judged_in_part(faulty):
+    (calls,) = (x for x in faulty.calls.values() if "test_grown_values" in x.name)
+    assert calls.count == 3000
+    assert 3 <= len({x.call for x in calls.verdicts}) < 300
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("backend", ["aot_eager", "eager", "inductor"])
+def test_right_programs_pass_and_each_is_judged(programs, backend):
+    recording = record(programs, *PYTEST, "sound_checks.py", env={"BACKENDS": backend})
+    assert (recording.ended.status, failures(recording)) == (0, [])
+    # These get a second opinion from the gate.
+    assert all("test_compiled_autograd" in name for name in unjudged(recording))
+
+
+def test_every_call_is_judged_on_request(project):
+    text = "import torch\nsine = torch.compile(torch.sin, backend='eager')\n"
+    project.write("job.py", text + "for _ in range(50):\n    sine(torch.ones(2))")
+    (calls,) = record(project, "job.py", every_call=True).calls.values()
+    assert {x.call for x in calls.verdicts if x.is_whole_pass} == set(range(1, 51))
+
+
+def test_graphs_are_judged_on_copies_where_nothing_can_fork(programs):
+    """As on a GPU."""
+    programs.write("conftest.py", "import os\nimport torch._dynamo\ndel os.fork")
+    wrong = ["compile_checks.py::test_" + name for name in ("gradient", "buffer", "same_draws")]
+    right = ["sound_checks.py::test_" + name for name in ("regions", "optimizer")]
+    recording = record(programs, *PYTEST, *wrong, *right, env={"MY_TOKEN": "x"})
+    verdicts = [x for calls in recording.calls.values() for x in calls.verdicts]
+    assert {x.level for x in verdicts} == {"graph"}
+    assert [name.rpartition("::")[0] for name in unjudged(recording)] == wrong
+    assert all(failures(recording, name) for name in wrong)
+    assert not failures(recording, "sound_checks")
+
+
+@pytest.mark.exhaustive
+def test_inductors_own_random_numbers_are_given_to_eager(project):
+    program = """
+        import torch
+        def noisy(x):
+            return torch.dropout(x, 0.3, True) + torch.randn_like(x) * torch.randint(9, x.shape)
+        torch.compile(noisy)(torch.randn(9, 40, requires_grad=True)).square().sum().backward()
+    """
+    project.write("job.py", program)
+    (calls,) = record(project, "job.py").calls.values()
+    assert [(x.is_whole_pass, x.report.gradients) for x in calls.verdicts] == [(True, True)]
