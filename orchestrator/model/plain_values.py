@@ -1,4 +1,4 @@
-"""Which strings and numbers are no data. The recorder loads this under another package's name."""
+"""Which strings and numbers are no data."""
 
 from __future__ import annotations
 

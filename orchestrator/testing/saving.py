@@ -19,9 +19,10 @@ from orchestrator.model.trials import CaseRef
 from orchestrator.worker.judge.custom_operators import OF_TORCH
 from orchestrator.worker.portable.case import Call
 from orchestrator.worker.recording import origins
-from orchestrator.worker.recording.cases import SAVED, CallCase, _module_text
-from orchestrator.worker.recording.definitions import Definitions
-from orchestrator.worker.recording.saving import Saver
+from orchestrator.worker.recording.copying.cases import SAVED, CallCase, _module_text
+from orchestrator.worker.recording.copying.definitions import Definitions
+from orchestrator.worker.recording.copying.saving import Saver
+from orchestrator.worker.recording.private import Compiling
 from orchestrator.worker.scripts.kernel_script import VARIABLES
 
 Unsavable = origins.Unsavable
@@ -44,8 +45,9 @@ def saved_case(
     """
     with suppress(origins.Unsavable):
         case = CallCase(function, call.args, call.kwargs, folder)
-        if not case.save_before().unsaved:
-            return CaseRef("python", CASE), {f"{CASE}:{n}": x for n, x in case.write().items()}
+        lines = case.write(Compiling()).lines
+        if not case.unsaved:
+            return CaseRef("python", CASE), {f"{CASE}:{n}": x for n, x in lines.items()}
     torch.export.save(torch.export.export(model, *call), folder / "case.pt2")
     return CaseRef("exported", "case.pt2"), {}
 

@@ -60,6 +60,7 @@ def test_it_calibrates_on_the_cases_data_and_always_reports_its_loss(warm, scale
     assert (result["measures"]["sqnr"]["value"] > 15) == is_accurate
 
 
+@pytest.mark.exhaustive
 def test_bad_calibration_data_is_the_cases_fault(warm):
     for name, data in (("empty", "[]"), ("wide", "[[torch.ones(9, 3)]]")):
         warm.case(name, more=f"get_calibration = lambda: {data}")

@@ -6,6 +6,8 @@ import pytest
 import torch
 from backends.shipped import adopt, dumped
 
+pytestmark = pytest.mark.exhaustive
+
 
 @pytest.fixture(scope="module")
 def run(shared_warm):

@@ -88,7 +88,7 @@ def test_no_secret_is_in_the_source_or_the_data_of_a_zip(faulty):
 
     everything = b"".join(contents(faulty.bundle(faulty.of("elusive")["id"])))
     manifest = json.loads(faulty.bundle(faulty.of("elusive")["id"]).read("bundle.json"))
-    assert {"local/before.pt", "repro.py"} <= set(manifest["kept_back"])
+    assert "local/before.pt" in manifest["kept_back"]
     assert SECRET.encode() not in everything
     assert SECRET not in (faulty.artifacts / "results.json").read_text()
 

@@ -49,10 +49,11 @@ def test_torch_from_a_pth_file(programs):
     )
     (packages,) = programs.root.glob("bare/lib/*/site-packages")
     (packages / "shared.pth").write_text(sysconfig.get_path("purelib"))
-    job = "import backends, torch\nnet = torch.compile(lambda x: torch.tanh(x), backend=backends.swapped)"
-    programs.write("job.py", job + "\nnet(torch.ones(3))")
+    job = "import backends, torch\nf = torch.compile(torch.tanh, backend=backends.swapped)"
+    programs.write("job.py", job + "\nf(torch.ones(3))")
     run = programs.regress("capture", "--", programs.root / "bare/bin/python", "job.py")
-    assert run["capture/job.py::lambda@torch"]["reduction"]["verified"]
+    assert run["capture/command@torch"]["outcome"] == "passed"
+    assert [x["verified"] for x in run.column("reduction").values() if x] == [True]
 
 
 @pytest.mark.parametrize(

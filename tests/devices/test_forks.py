@@ -31,6 +31,7 @@ def on_machine_with_gpu(project, diary, backends, more=""):
     return project.run("--jobs", 1)
 
 
+@pytest.mark.exhaustive
 def test_a_cpu_backend_traces_and_reduces_and_never_opens_the_gpu(project, diary):
     project.case("net", "x.sin().relu()")
     project.case("sound", "x.sin()", more="assert not torch.cuda.is_available()")
@@ -54,6 +55,7 @@ def test_a_cpu_backend_traces_and_reduces_and_never_opens_the_gpu(project, diary
     assert diary.read_text().split() in ([], ["initialised"])
 
 
+@pytest.mark.exhaustive
 def test_a_case_that_opens_the_gpu_itself_is_run_and_reduced_apart(project, diary):
     project.case("net", "twice(x.sin())", "[torch.ones(1)]", more=OWN_OPERATOR)
     backends = '[backends.b]\ncompiler = "toy:buggy"\noptions.needs = ["twice"]'
@@ -62,6 +64,7 @@ def test_a_case_that_opens_the_gpu_itself_is_run_and_reduced_apart(project, diar
     assert set(diary.read_text().split()) == {"initialised"}
 
 
+@pytest.mark.exhaustive
 def test_a_preload_that_opens_the_gpu_is_left_to_the_tests(project, diary):
     project.case("net")
     project.write("site/opens.py", "import torch\ntorch.cuda.init()")
@@ -80,6 +83,7 @@ def test_a_server_for_a_gpu_warms_up_without_it(project, diary):
     assert "start cold" not in run.output and not diary.read_text()
 
 
+@pytest.mark.exhaustive
 def test_inductor_on_the_cpu_passes_there(project, diary):
     project.case("net")
     run = on_machine_with_gpu(project, diary, '[backends.b]\ncompiler = "inductor"')

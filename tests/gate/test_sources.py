@@ -1,5 +1,7 @@
 """The built-in sources, through the gate."""
 
+import pytest
+
 from orchestrator.producers.pipeline.plan import Selection, make_plan
 from orchestrator.spec.pipeline import load
 from orchestrator.worker.sources import reported
@@ -9,6 +11,7 @@ def source(name, options="", more=""):
     return f'[suites.s]\nsource = "{name}"\noptions = {{ {options} }}\n{more}'
 
 
+@pytest.mark.exhaustive
 def test_a_one_function_compiler_gets_the_operator_suite(warm):
     suite = source("operators", 'operators = ["sin", "cos"], dtypes = ["float32"]')
     backend = '[backends.b]\ncompiler = "toy:buggy"\noptions = { needs = ["cos"] }'

@@ -6,18 +6,16 @@ import random
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import torch
-from torch.utils import _pytree as pytree
 
 from orchestrator.worker.judge.float64 import InFloat64, Widener
 from orchestrator.worker.judge.holdings import Outline
 from orchestrator.worker.judge.leaves import Leaves
-from orchestrator.worker.judge.modes import EagerMode
 from orchestrator.worker.judge.observe import Observation
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.rounding import Rounding
@@ -25,7 +23,6 @@ from orchestrator.worker.portable.case import seed_all
 from orchestrator.worker.recording import private, sandbox
 from orchestrator.worker.recording.backward import Pass, Region
 from orchestrator.worker.recording.draws import Drawing, Drawn, Redrawing, Way
-from orchestrator.worker.recording.graphs import Graph
 from orchestrator.worker.recording.observing import BASE, LARGEST_CHECKSUM, Before, kept_value
 from orchestrator.worker.recording.sandbox import CannotRunEager
 
@@ -99,26 +96,6 @@ class InForks(Eager):
     @cached_property
     def _function(self) -> Callable[..., Any]:
         return self.function()
-
-
-class OnCopies(Eager):
-    """For a graph, in the program's own process, where there can be no fork."""
-
-    def __init__(self, graph: Graph, args: tuple, kwargs: dict[str, Any]) -> None:
-        self.graph, self.context = graph, _context_of_now()  # type: ignore[method-assign]
-        self.args, self.kwargs = _copies((args, kwargs))
-        self.before = Before(graph.roots(self.args, self.kwargs), is_graph=True)
-
-    def apart(self, work: Work[T]) -> T:
-        try:
-            with self.context(), _without_collectives():
-                args, kwargs = _copies((self.args, self.kwargs))
-                before = Before(self.graph.roots(args, kwargs), is_graph=True)
-                return work(before, lambda: self.graph.in_eager()(*args, **kwargs))
-        except CannotRunEager:
-            raise
-        except Exception as error:
-            raise CannotRunEager(f"{type(error).__name__}: {error!s:.200}") from None
 
 
 def _run(before: Before, invoke: Callable[[], Any], variant: Variant) -> EagerRun:
@@ -236,80 +213,3 @@ def _own_saved_tensors() -> Any:
     if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:
         return nullcontext()
     return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x)
-
-
-def _without_collectives() -> Any:
-    class Refusing(EagerMode):
-        def run(self, func: Any, args: Any, kwargs: Any) -> Any:
-            if "c10d" in func.namespace:
-                raise CannotRunEager("it has a collective")
-            return func(*args, **kwargs)
-
-    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return Refusing() if is_distributed else nullcontext()
-
-
-def _context_of_now() -> Callable[[], Any]:
-    """Enters the modes and the random streams of this moment, and puts back those that it found."""
-    gradients, cpu = torch.is_grad_enabled(), torch.get_rng_state()
-    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    states = [torch.cuda.get_rng_state(x) for x in gpus]
-    kinds = ("cpu", "cuda") if gpus else ("cpu",)
-    casts = [(x, torch.get_autocast_dtype(x), torch.is_autocast_enabled(x)) for x in kinds]
-
-    @contextmanager
-    def context() -> Iterator[None]:
-        python, numpy = random.getstate(), sys.modules.get("numpy.random")
-        with ExitStack() as stack:
-            stack.callback(random.setstate, python)
-            if numpy:
-                stack.callback(numpy.set_state, numpy.get_state())
-            stack.enter_context(torch.random.fork_rng(gpus))
-            stack.enter_context(torch.utils._python_dispatch._disable_current_modes())
-            stack.enter_context(torch.inference_mode(False))
-            stack.enter_context(torch.set_grad_enabled(gradients))
-            for cast in casts:
-                stack.enter_context(torch.autocast(*cast))
-            torch.set_rng_state(cpu)
-            for gpu, state in zip(gpus, states, strict=True):
-                torch.cuda.set_rng_state(state, gpu)
-            yield
-
-    return context
-
-
-def _copies(value: Any) -> Any:
-    """With their strides, and sharing memory as they do, but without the rest of their storage."""
-    spans: dict[object, tuple[int, int]] = {}
-    copied: dict[object, torch.Tensor] = {}
-
-    def is_plain(x: torch.Tensor) -> bool:
-        is_dense = x.layout == torch.strided and not (x.is_nested or x.is_quantized or x.is_conj())
-        return type(x) in (torch.Tensor, torch.nn.Parameter) and is_dense and x.numel() > 0
-
-    def storage_of(x: torch.Tensor) -> object:
-        return x.untyped_storage()._cdata, x.dtype
-
-    for x in (x for x in pytree.tree_leaves(value) if torch.is_tensor(x) and is_plain(x)):
-        start = x.storage_offset()
-        end = start + 1 + sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
-        low, high = spans.get(storage_of(x), (start, end))
-        spans[storage_of(x)] = min(low, start), max(high, end)
-
-    def copy(x: torch.Tensor) -> torch.Tensor:
-        with private.unnoticed():
-            if is_plain(x):
-                low, high = spans[key := storage_of(x)]
-                if key not in copied:
-                    copied[key] = x.detach().as_strided((high - low,), (1,), low).clone()
-                made = copied[key].as_strided(x.shape, x.stride(), x.storage_offset() - low).data
-            else:
-                made = x.detach().clone()
-        if isinstance(x, torch.nn.Parameter):
-            return torch.nn.Parameter(made, x.requires_grad)
-        with torch.enable_grad():  # a leaf could not be written to
-            return (
-                made.requires_grad_(x.requires_grad) if x.is_leaf else made.requires_grad_().clone()
-            )
-
-    return pytree.tree_map_only(torch.Tensor, copy, value)

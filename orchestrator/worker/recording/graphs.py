@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
+from orchestrator.model.plain_values import is_plain_value
 from orchestrator.model.recording import WrittenCase
 from orchestrator.worker.recording import origins
 from orchestrator.worker.recording.copying.cases import CallCase
@@ -28,13 +30,19 @@ _numbers = itertools.count(1)
 class Graph:
     """Something compiled that can be run in eager with nothing but its inputs."""
 
+    has_collectives = False
+
     def __init__(self) -> None:
         self.number, self.runs = next(_numbers), 0
 
     def roots(self, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
         return {f"input {key}": x for key, x in (*enumerate(args), *kwargs.items())}
 
-    def in_eager(self) -> Callable[..., Any]:
+    def attributes(self) -> dict[str, Any]:
+        """What it reads or writes of the program's state, besides its inputs."""
+        return {}
+
+    def in_eager(self, attributes: dict[str, Any]) -> Callable[..., Any]:
         raise NotImplementedError
 
     def write_case(self, args: tuple, kwargs: dict[str, Any], folder: Path) -> WrittenCase:
@@ -46,6 +54,10 @@ class DynamoGraph(Graph):
         super().__init__()
         self.compiling, self.copy = compiling, GraphCopy(module)
         inputs = module.graph.find_nodes(op="placeholder")
+        bodies = (x for x in module.modules() if isinstance(x, torch.fx.GraphModule))
+        self.has_collectives = any(
+            "c10d" in str(node.target) for x in bodies for node in x.graph.nodes
+        )
         self.labels = list(map(_label, inputs))
         fakes = [node.meta.get("example_value") for node in inputs]
         # Each size that varies, as its input's number and its axis.
@@ -59,13 +71,16 @@ class DynamoGraph(Graph):
         self.symbols = {i: str(x) for i, x in enumerate(fakes) if isinstance(x, torch.SymInt)}
 
     def roots(self, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
-        found = dict(self.copy.tensors())
+        found = {}
         for index, (label, x) in enumerate(zip(self.labels, args, strict=True)):
             found[f"input {index if f'input {label}' in found else label}"] = x
         return found
 
-    def in_eager(self) -> Callable[..., Any]:
-        return self.copy.module()
+    def attributes(self) -> dict[str, Any]:
+        return {k: x for k, x in self.copy.attributes.items() if not isinstance(x, GraphCopy)}
+
+    def in_eager(self, attributes: dict[str, Any]) -> Callable[..., Any]:
+        return self.copy.module(attributes)
 
     def write_case(self, args: tuple, kwargs: dict[str, Any], folder: Path) -> WrittenCase:
         inputs = [
@@ -77,7 +92,9 @@ class DynamoGraph(Graph):
         taken_out = self._ask_tensors_for_sizes(graph)
         kept = tuple(x for index, x in enumerate(inputs) if index not in taken_out)
         model = self.copy.as_source(graph, "Graph", places)
-        written = CallCase(model, kept, {}, folder).write(replace(self.compiling, fullgraph=False))
+        case = CallCase(model, kept, {}, folder)
+        case.definitions.runtime_values |= _data_in(graph)
+        written = case.write(replace(self.compiling, fullgraph=False))
         return replace(
             written, lines={k: places[x] for k, x in written.lines.items() if x in places}
         )
@@ -107,14 +124,11 @@ class GraphCopy:
                 is_body = isinstance(part, torch.fx.GraphModule)
                 self.attributes[node.target] = GraphCopy(part) if is_body else part
 
-    def tensors(self) -> dict[str, Any]:
-        return {k: x for k, x in self.attributes.items() if not isinstance(x, GraphCopy)}
-
-    def module(self) -> Any:
+    def module(self, stand_ins: dict[str, Any]) -> Any:
         parts = {
-            k: x.module() if isinstance(x, GraphCopy) else x for k, x in self.attributes.items()
+            k: x.module({}) if isinstance(x, GraphCopy) else x for k, x in self.attributes.items()
         }
-        module = torch.fx.GraphModule(parts, copy.deepcopy(self.graph))
+        module = torch.fx.GraphModule(parts | stand_ins, copy.deepcopy(self.graph))
         module.meta |= self.meta
         return module
 
@@ -137,6 +151,26 @@ class GraphCopy:
                 model, key, x.as_source(x.graph, "Body", places) if isinstance(x, GraphCopy) else x
             )
         return model
+
+
+def _data_in(graph: Any) -> set[object]:
+    """Dynamo writes the program's values into a graph. Sizes and torch's own modes are none."""
+    found = set()
+    for node in graph.nodes:
+        is_custom = (
+            str(
+                getattr(node.target, "_qualified_op_name", getattr(node.target, "_name", "aten::"))
+            ).partition("::")[0]
+            != "aten"
+        )
+        is_arithmetic = getattr(node.target, "__module__", "") == "_operator"
+        kinds = (float, int, str) if is_custom else (float, int) if is_arithmetic else (float,)
+        given = (x for x in pytree.tree_leaves((node.args, node.kwargs)) if type(x) in kinds)
+        files = [file for file, _ in FRAME.findall(node.meta.get("stack_trace") or "")]
+        for x in (x if isinstance(x, str) else abs(x) for x in given):
+            if not (is_plain_value(x) or any(x in origins.literals_of(file) for file in files)):
+                found.add(x)
+    return found
 
 
 def _label(node: Any) -> str:

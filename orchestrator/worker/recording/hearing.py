@@ -140,9 +140,7 @@ class Hearing:
 
     def _write_cases(self, eager: Eager, verdict: Verdict) -> None:
         for write in self.writers(eager, verdict):
-            folder = (
-                self.session.folder / recording.CASES / f"{self.session.new_key()}-{os.getpid()}"
-            )
+            folder = self.session.new_case_folder()
             try:
                 with eager.context():
                     verdict.cases.append(replace(write(folder), raises=verdict.eager_raises))

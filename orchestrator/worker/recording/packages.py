@@ -48,7 +48,7 @@ class Package(Graph):
 
         return self.site.call(as_graph, args, kwargs)
 
-    def in_eager(self) -> Callable[..., Any]:
+    def in_eager(self, attributes: dict[str, Any]) -> Callable[..., Any]:
         if not self.folder.exists():
             raise CannotRunEager(NOT_BUILT_HERE)
         exported = torch.export.load(self.folder / PROGRAM)
@@ -70,8 +70,6 @@ class Package(Graph):
             raise Unsavable(NOT_BUILT_HERE)
         exported = torch.export.load(self.folder / PROGRAM)
         exported.example_inputs = args, kwargs
-        folder.mkdir()
-        (folder / recording.MARK).touch()
         torch.export.save(exported, folder / PROGRAM)
         return WrittenCase(
             str(folder / PROGRAM), "aoti", options=json.loads((self.folder / OPTIONS).read_text())

@@ -16,16 +16,16 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from orchestrator.model import recording
 from orchestrator.model.recording import Subject, Verdict
 from orchestrator.model.reports import Failure, Report, Signature
 from orchestrator.worker.failures import failure_from
 from orchestrator.worker.recording import private, sandbox, session
-from orchestrator.worker.recording.eager import Eager, InForks, OnCopies
+from orchestrator.worker.recording.eager import Eager, InForks
 from orchestrator.worker.recording.graphs import DynamoGraph, Graph
 from orchestrator.worker.recording.hearing import FAILED, Hearing, InProcess
 from orchestrator.worker.recording.history import Moment, Rewinder
 from orchestrator.worker.recording.observing import Before
+from orchestrator.worker.recording.on_copies import OnCopies
 from orchestrator.worker.recording.reporter import Reporter, stop_watching_backward
 from orchestrator.worker.recording.sampling import ChangeDetector, Sampler
 from orchestrator.worker.recording.scenarios import writers_for
@@ -252,13 +252,13 @@ class Call:
                 self.function.generator = rewinder.generator
 
     def _hear_graph(self, graph: Graph, args: tuple, kwargs: dict[str, Any]) -> Reporter:
-        before = Before(graph.roots(args, kwargs), is_graph=True)
+        before = Before(graph.roots(args, kwargs) | graph.attributes(), is_graph=True)
 
         def writers(eager: Eager, _: Verdict) -> Any:
             return [partial(graph.write_case, eager.args, eager.kwargs)]
 
         def in_forks() -> Eager:
-            return InForks(graph.in_eager, args, kwargs, before)
+            return InForks(partial(graph.in_eager, {}), args, kwargs, before)
 
         hearing = Hearing(
             self.session, "graph", self.number, in_forks, self.subject, writers, (graph.number,)
@@ -324,7 +324,7 @@ def _file_backend_error(call: Call, graph: Graph, inputs: list[Any], error: Exce
     report = Report(_failure_of(error))
     verdict = Verdict(subject := call.subject(), call.number, "graph", (graph.number,), report)
     if call.session.is_first_to(subject, "backend"):
-        folder = call.session.folder / recording.CASES / call.session.new_key()
+        folder = call.session.new_case_folder()
         try:
             with private.outside_compilation():
                 verdict.cases.append(graph.write_case(tuple(map(private.real, inputs)), {}, folder))

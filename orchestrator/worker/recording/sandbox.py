@@ -60,8 +60,9 @@ FLAGS_AT = {"open": 24, "openat": 32}
 SHARED_MAPPING = re.compile(rb"(?m)^(\w+)-(\w+) rw.s ")
 TOKENIZERS = "TOKENIZERS_PARALLELISM"
 MOVE_TO_ADDRESS = 3  # MREMAP_MAYMOVE | MREMAP_FIXED
+ACTS = "it writes a file, starts a program or uses the network"
 ENDINGS: dict[int, str] = {
-    signal.SIGSYS: "it writes a file, starts a program or uses the network",
+    signal.SIGSYS: ACTS,
     signal.SIGSEGV: "it writes to much shared memory, or eager crashes",
 }
 

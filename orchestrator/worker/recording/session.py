@@ -93,6 +93,12 @@ class Session:
     def new_key(self) -> str:
         return f"{time.time_ns()}-{self.pid}-{next(self.numbers)}"
 
+    def new_case_folder(self) -> Path:
+        folder = self.folder / recording.CASES / f"{self.new_key()}-{os.getpid()}"
+        folder.mkdir()
+        (folder / recording.MARK).touch()  # so that its data stays private
+        return folder
+
     def new_subject(self, function: str, mode: str, defined: str, has_graph: bool) -> Subject:
         distributed = torch.distributed
         rank = (

@@ -40,8 +40,14 @@ def test_elusive(monkeypatch):
     monkeypatch.setenv("IN_THE_PROGRAM", "1")
     login = {"password": PASSWORD}
 
+    @torch.library.custom_op("checks::sign", mutates_args=())
+    def sign(x: torch.Tensor, key: str) -> torch.Tensor:
+        return x + len(key)
+
+    sign.register_fake(lambda x, key: torch.empty_like(x))
+
     def signed(x):
-        return torch.tanh(x) + len(PASSWORD) + len(login)
+        return sign(torch.tanh(x), PASSWORD) + len(login)
 
     torch.compile(signed, backend=backends.only_in_the_program)(torch.ones(3))
 

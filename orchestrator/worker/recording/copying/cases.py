@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.model.recording import BEFORE, CASE, MARK, VALUES, WrittenCase
+from orchestrator.model.recording import BEFORE, CASE, VALUES, WrittenCase
 from orchestrator.worker.recording import origins, private
 from orchestrator.worker.recording.copying.definitions import Definitions, constant
 from orchestrator.worker.recording.copying.saving import Saver
@@ -53,8 +53,6 @@ class CallCase:
     """All that a call can change belongs to the case's model, so that each side has its own."""
 
     def __init__(self, target: Any, args: tuple, kwargs: dict[str, Any], folder: Path) -> None:
-        folder.mkdir()
-        (folder / MARK).touch()
         self.folder, self.definitions = folder, Definitions()
         self.saver = Saver(self.definitions, HOME)
         self.inputs: list[Any] = []
@@ -83,6 +81,7 @@ class CallCase:
         self.held, _ = self.saver.held()
         first, *later = [*self.earlier_inputs, self.inputs]
         contents = self.saver.save({"held": self.held, "inputs": first}, self.folder / BEFORE)
+        self.unsaved = contents.unsaved  # the types of objects that were left out
         names = [f"call_{number}.pt" for number in range(1, len(later) + 1)]
         for name, inputs in zip(names, later, strict=True):
             self.saver.save({"inputs": inputs}, self.folder / name)
