@@ -17,6 +17,7 @@ import psutil
 from orchestrator.environments.facts import PACKAGE
 from orchestrator.model.recording import FOLDER_VARIABLE, LAST_ERROR, TEST_VARIABLE
 from orchestrator.model.reports import Exit
+from orchestrator.producers.capture.orphans import adopting
 from orchestrator.producers.capture.recording import Recording
 from orchestrator.producers.capture.signals import SignalRelay
 
@@ -42,7 +43,7 @@ class Command:
         # The recorder names calls after this test, which would be the one that runs regress.
         inherited = {name: x for name, x in self.variables.items() if name != TEST_VARIABLE}
         log = folder / (LAST_ERROR if self.attached else "log")
-        with ExitStack() as stack:
+        with adopting(), ExitStack() as stack:
             relay, streams = None, dict[str, Any](close_fds=False)
             if self.attached:
                 relay = stack.enter_context(SignalRelay(self.words))
