@@ -10,10 +10,10 @@ from support import run_reproducer
 
 pytestmark = pytest.mark.exhaustive
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "distributed.py"]
-ORDERS = ["outer", "inner", "fsdp"]
+ORDERS = ["outer", "inner", "fsdp", "summed"]
 
 
-@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("order", [*ORDERS, "tensor"])
 def test_each_rank_is_judged_with_its_gradients(programs, order):
     recording = record(programs, *TORCHRUN, order, "aot_eager")
     assert sorted(x.name.partition(":train")[2] for x in recording.calls.values()) == [

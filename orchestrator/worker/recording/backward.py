@@ -16,6 +16,7 @@ from torch.autograd.graph import GradientEdge
 
 from orchestrator.worker.judge import elements
 from orchestrator.worker.recording import private
+from orchestrator.worker.recording.collectives import Exchange
 
 Slot = tuple[int, int]  # a node's number, and the place of a gradient among those that it takes
 Gradients = Sequence[torch.Tensor | None]
@@ -33,6 +34,7 @@ class Pass:
     hooked: set[str] = field(default_factory=set)  # entries whose own hooks have already run
     obstacle: str | None = None
     module_hooks: int = 0  # that it ran
+    exchanges: list[Exchange] = field(default_factory=list)
     is_last: bool = True
     second_order: dict[str, torch.Tensor] | None = None  # if the pass built a graph itself
 

@@ -20,8 +20,9 @@ from orchestrator.worker.judge.observe import Observation
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.rounding import Rounding
 from orchestrator.worker.portable.case import seed_all
-from orchestrator.worker.recording import private, sandbox
+from orchestrator.worker.recording import collectives, private, sandbox
 from orchestrator.worker.recording.backward import Pass, Region
+from orchestrator.worker.recording.collectives import Exchange, Playback
 from orchestrator.worker.recording.draws import Drawing, Drawn, Redrawing, Way
 from orchestrator.worker.recording.observing import BASE, LARGEST_CHECKSUM, Before, kept_value
 from orchestrator.worker.recording.sandbox import CannotRunEager
@@ -68,6 +69,7 @@ class Eager:
     before: Before
     args: tuple
     kwargs: dict[str, Any]
+    exchanges: Sequence[Exchange] = ()  # of the real call
 
     def apart(self, work: Work[T]) -> T:
         raise NotImplementedError
@@ -77,7 +79,16 @@ class Eager:
         return nullcontext()
 
     def run(self, variant: Variant) -> EagerRun:
-        return self.apart(lambda before, invoke: _run(before, invoke, variant))
+        def work(before: Before, invoke: Callable[[], Any]) -> EagerRun:
+            collectives.listeners.playback = playback = Playback(list(self.exchanges))
+            try:
+                done = _run(before, invoke, variant)
+            finally:
+                collectives.listeners.playback = None
+            done.observations[0].outputs.update(playback.sent)
+            return done
+
+        return self.apart(work)
 
 
 @dataclass

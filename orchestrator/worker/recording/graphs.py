@@ -83,12 +83,15 @@ class DynamoGraph(Graph):
         return self.copy.module(attributes)
 
     def write_case(self, args: tuple, kwargs: dict[str, Any], folder: Path) -> WrittenCase:
+        if any(hasattr(x, "device_mesh") for x in args):
+            raise origins.Unsavable("its inputs are spread over a process group")
         inputs = [
             x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x for x in args
         ]
         for index, axis in self.dynamic:
             torch._dynamo.mark_dynamic(inputs[index], axis)
         graph, places = copy.deepcopy(self.copy.graph), dict[str, str]()
+        _cut_collectives(graph)
         taken_out = self._ask_tensors_for_sizes(graph)
         kept = tuple(x for index, x in enumerate(inputs) if index not in taken_out)
         model = self.copy.as_source(graph, "Graph", places)
@@ -151,6 +154,21 @@ class GraphCopy:
                 model, key, x.as_source(x.graph, "Body", places) if isinstance(x, GraphCopy) else x
             )
         return model
+
+
+def _cut_collectives(graph: Any) -> None:
+    """A case runs in one process, so each becomes a local operator with a result of its shape."""
+    for node in [x for x in graph.nodes if "c10d" in str(x.target)]:
+        name, (x, *rest) = str(node.target), node.args
+        if "all_gather" in name:
+            node.target, node.args = torch.cat, ([x] * rest[0],)
+        elif "reduce_scatter" in name:
+            with graph.inserting_before(node):
+                parts = graph.call_function(torch.chunk, (x, rest[1]))
+            node.target, node.args = operator.getitem, (parts, 0)
+        else:
+            node.target, node.args = torch.clone, (x,)
+        node.kwargs = {}
 
 
 def _data_in(graph: Any) -> set[object]:

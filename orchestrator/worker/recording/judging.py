@@ -21,6 +21,7 @@ from orchestrator.worker.judge.oracle import Key, Run
 from orchestrator.worker.judge.verdict import wrong_result
 from orchestrator.worker.recording import private
 from orchestrator.worker.recording.backward import Pass
+from orchestrator.worker.recording.collectives import Exchange, named_exchanges
 from orchestrator.worker.recording.draws import Way
 from orchestrator.worker.recording.eager import (
     FIRST,
@@ -50,6 +51,7 @@ class Seen:
     by_inductor: bool = False
     beside_threads: bool = False
     beside_calls: bool = False
+    exchanges: list[Exchange] = field(default_factory=list)
     passes: list[Pass] = field(default_factory=list)
 
 
@@ -69,6 +71,10 @@ class Judging:
         self.verdict.backward = bool(passes)
         self.verdict.doubt = next((x.obstacle for x in passes if x.obstacle), None)
         self.passes = [x for x in passes if not x.obstacle]
+        exchanges = [x for part in (self.seen, *self.passes) for x in part.exchanges]  # type: ignore[attr-defined]
+        self.eager.exchanges = exchanges
+        if seen := self.seen.observation:
+            seen.outputs.update({k: x.sent for k, x in named_exchanges(exchanges).items()})
         if self.seen.failure:
             return self._judge_error(self.seen.failure)
         if self.seen.generator is None and not self.seen.draws_on_gpu:

@@ -90,6 +90,8 @@ class Before:
 
     def _layouts(self, outputs: Leaves) -> dict[str, Leaves]:
         inputs = {k: x for k, x in self.tensors().items() if k.startswith("input ")}
+        known = {k: x for k, x in outputs.values.items() if not private.is_awaited(x)}
+        outputs = Leaves(values=known, addresses=outputs.addresses)
         scene, records = Scene(None, Leaves(values=inputs), outputs, []), {}
         aspects = [values.LAYOUT, values.TYPES]
         # A graph's outputs may be values that the program never sees.

@@ -65,10 +65,10 @@ def disguise(wrapper: Any, compiled: Any) -> Any:
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     """For what may be called below a compiled function, as a hook is by its `backward()`."""
 
-    def paused(*args: Any) -> Any:
+    def paused(*args: Any, **kwargs: Any) -> Any:
         before = set_tracer(None)
         try:
-            return function(*args)
+            return function(*args, **kwargs)
         finally:
             set_tracer(before)
 
@@ -174,9 +174,16 @@ def unwrapped_tensor(x: torch.Tensor) -> torch.Tensor:
             if functorch.is_batchedtensor(x)
             else inner
         )
+    if is_awaited(x):
+        return torch.ops._c10d_functional.wait_tensor(x.elem)
     if _python_dispatch.is_traceable_wrapper_subclass(x) and not x.is_nested:
         return unwrapped_tensor(getattr(x, x.__tensor_flatten__()[0][0]))
     return x
+
+
+def is_awaited(x: torch.Tensor) -> bool:
+    """The result of a collective in eager, which a compiler gives as a plain tensor."""
+    return type(x).__name__ == "AsyncCollectiveTensor"
 
 
 def tangent_of(x: torch.Tensor) -> torch.Tensor | None:

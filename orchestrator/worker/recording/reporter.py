@@ -10,7 +10,7 @@ import torch
 
 from orchestrator.model.recording import Subject
 from orchestrator.model.reports import Failure
-from orchestrator.worker.recording import private, sandbox
+from orchestrator.worker.recording import collectives, private, sandbox
 from orchestrator.worker.recording.backward import Pass, Region
 from orchestrator.worker.recording.hearing import BEGUN, InProcess, Returned
 from orchestrator.worker.recording.judging import Seen
@@ -39,6 +39,7 @@ class Reporter:
         self.generator, self.passes = torch.get_rng_state(), 0
         self.gpu_generator = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
         self.awaits_backward = False
+        collectives.start_log(self)
 
     def returned(
         self,
@@ -50,13 +51,14 @@ class Reporter:
         beside_calls: bool = False,
     ) -> dict[str, Place] | None:
         """Returns what the call changed, if it got to its end."""
-        self.subject = subject
+        self.subject, exchanges = subject, collectives.end_log(self)
         try:
             if error and not failure:
                 self.judge.send(Returned(subject, graphs, None))
                 return None
             seen = Seen(None, failure, by_inductor=self.by_inductor, beside_calls=beside_calls)
             seen.beside_threads = threading.active_count() > 1
+            seen.exchanges = exchanges
             self._note_draws(seen)
             entries: dict[str, torch.Tensor] = {}
             if not failure:
@@ -96,10 +98,13 @@ class Reporter:
             weakref.finalize(region, self.judge.close)
 
     def _begun(self) -> None:
-        self.judge.send(BEGUN)
+        with self.session.guarded(lambda: self.subject):
+            self.judge.send(BEGUN)
+            collectives.start_log(self)
 
     def _ended(self, done: Pass, region: Region) -> None:
         with self.session.guarded(lambda: self.subject):
+            done.exchanges = collectives.end_log(self)
             if region.builds_graph and not done.obstacle and self.judge.closed_at is None:
                 done.second_order = _second_order(region)
             self.judge.send(done)

@@ -73,6 +73,8 @@ def writers_for(
     def write(scenario: Callable[[CallCase], None] | None, folder: Path) -> WrittenCase:
         if verdict.report.skipped and not verdict.never_returned:
             raise Unsavable(verdict.report.skipped)
+        if eager.exchanges:
+            raise Unsavable("it needs a process group")
         case = CallCase(target, eager.args, eager.kwargs, folder)
         if scenario:
             scenario(case)
