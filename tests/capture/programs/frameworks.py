@@ -34,6 +34,7 @@ def trainer(backend):
         report_to=[],
     )
     if backend == "wrong":  # Accelerate takes only the names that it knows
+        torch._dynamo.lookup_backend("aot_eager")
         torch._dynamo.backends.registry._COMPILER_FNS["aot_eager"] = wrong
     model = transformers.BertForSequenceClassification(config)
     transformers.Trainer(model, arguments, train_dataset=data).train()
@@ -61,7 +62,7 @@ def lightning(backend):
 
         def training_step(self, batch, _):
             loss = self.net(batch).square().mean()
-            self.log("loss", loss, prog_bar=True)
+            torch.compiler.disable(self.log)("loss", loss, prog_bar=True)
             return loss
 
         def configure_optimizers(self):
