@@ -49,6 +49,11 @@ def by_assert_close(kernel: Kernel) -> None:
     torch.testing.assert_close(got, wanted)
 
 
+def packed(function: Callable) -> Callable:
+    """So that opcheck does not hold the reference's strides against the kernel."""
+    return lambda *given: None if (y := function(*given)) is None else y.contiguous()
+
+
 def by_opcheck(kernel: Kernel) -> None:
     """A kernel that is no operator is made one, with its reference as the fake kernel."""
     inputs, operator = example_of(kernel, kernel.form == "custom operator"), kernel.function
@@ -62,11 +67,11 @@ def by_opcheck(kernel: Kernel) -> None:
         )
         operator = torch.library.custom_op(
             f"peer::kernel_{next(NUMBERS)}",
-            lambda *given: kernel.function(*given),
+            packed(kernel.function),
             mutates_args=written,
             schema=f"({', '.join(typed)}) -> {result}",
         )
-        operator.register_fake(lambda *given: None if written else kernel.reference(*given))
+        operator.register_fake((lambda *_: None) if written else packed(kernel.reference))
     try:
         torch.library.opcheck(operator, tuple(inputs))
     except Exception as error:

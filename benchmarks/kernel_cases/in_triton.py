@@ -66,10 +66,9 @@ def tail_has_no_mask(x):
     return squared(x, masked=False)
 
 
-# Memory of this size comes straight from the system, and so as zeros.
-@kernel(torch.sum, VECTOR, "memory", "ByteDance-Seed/Triton-distributed#182")
-def adds_to_empty_memory(x):
-    return summed(x, x.new_empty(2**23 + 1)[:1])[0].clone()
+@kernel(torch.sum, random((256,)), "memory", "ByteDance-Seed/Triton-distributed#182")
+def blocks_add_to_empty_memory(x):
+    return summed(x, x.new_empty(()) if x.numel() > 256 else x.new_zeros(()))
 
 
 @kernel(softmax, ROWS, "size", "flagos-ai/FlagGems#951")

@@ -38,7 +38,7 @@ def rotated(q, k, cos, sin):
         first, second = x.chunk(2, -1)
         return x * cos[:, None] + torch.cat([-second, first], -1) * sin[:, None]
 
-    return one(q), one(k)
+    return torch.cat([one(q), one(k)], 1)
 
 
 def heads_and_tables():
@@ -49,7 +49,7 @@ def heads_and_tables():
 # It may rotate its inputs in place, by design.
 @kernel(rotated, heads_and_tables)
 def liger_rope(q, k, cos, sin):
-    return liger.liger_rope(q.clone(), k.clone(), cos, sin)
+    return torch.cat(liger.liger_rope(q.clone(), k.clone(), cos, sin), 1)
 
 
 @kernel(softmax, ROWS)

@@ -19,7 +19,7 @@ from orchestrator.commands.workflows.source import (
     is_reachable,
     main_branch,
 )
-from orchestrator.model.built_in import BUILT_IN
+from orchestrator.model.built_in import COMPILING
 from orchestrator.model.errors import GREEN, UsageError
 
 HOW_TO_ADD = f"""To add a model, put a file such as this in {scaffold.CASES}/:
@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--compiler",
         action="append",
-        choices=BUILT_IN,
+        choices=COMPILING,
         help="a compiler to gate, which may be given more than once; default: inductor",
     )
 

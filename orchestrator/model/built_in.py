@@ -129,5 +129,6 @@ BUILT_IN = {
     ),
 }
 # Each is read as its package is imported, and must be "1" by then.
+COMPILING = [name for name, x in BUILT_IN.items() if x.stages]
 NO_TELEMETRY = {k: v for x in BUILT_IN.values() for k, v in x.no_telemetry.items()}
 TELEMETRY_OFF = dict.fromkeys(NO_TELEMETRY.values(), "1")

@@ -10,7 +10,7 @@ import torch
 from support import FIXTURES, clean_environment, run_script
 from torch import nn
 
-from orchestrator.model.built_in import BUILT_IN
+from orchestrator.model.built_in import COMPILING
 from orchestrator.testing import CaveatWarning, MismatchError, assert_matches
 
 EAGER_GRAPHS = {"torch_backend": "aot_eager"}
@@ -222,6 +222,6 @@ def test_a_real_bug_of_inductor_comes_with_its_culprit(tmp_path):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("compiler", [x for x in BUILT_IN if x != "eager"])
+@pytest.mark.parametrize("compiler", COMPILING)
 def test_every_built_in_compiler_takes_a_closure(compiler):
     assert_matches(model_with_a_relu(), [torch.randn(3, 4)], compiler=compiler)

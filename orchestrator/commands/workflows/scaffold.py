@@ -10,7 +10,7 @@ import jinja2
 from orchestrator.commands.workflows.discovery.cases import Draft
 from orchestrator.commands.workflows.discovery.importing import quoted
 from orchestrator.commands.workflows.source import DISTRIBUTION, over_https
-from orchestrator.model.built_in import BUILT_IN
+from orchestrator.model.built_in import BUILT_IN, COMPILING
 
 PIPELINE, CASES = "pipeline.toml", "suites/models"
 SAMPLE_CASE = f"{CASES}/mlp.py"
@@ -26,7 +26,7 @@ def pipeline_files(drafts: list[Draft], compilers: list[str]) -> dict[str, str]:
         "pipeline.toml",
         has_sample=not cases,
         compilers=chosen,
-        others=[name for name in BUILT_IN if name not in chosen],
+        others=[name for name in COMPILING if name not in chosen],
         requires=[requirement for name in chosen for requirement in BUILT_IN[name].requires],
     )
     return {PIPELINE: pipeline} | (cases or {SAMPLE_CASE: _render("mlp.py")})

@@ -106,7 +106,8 @@ def _rule_of(search: KernelSearch, index: int) -> str | None:
 
     size = search.best.sizes[index]
     least = size.value
-    is_whole = least > 2 and all(passes(least + n) for n in (-size.step, size.step))
+    beside = (least - size.step, least + size.step, 2 * least + size.step)
+    is_whole = least > 2 * size.step and all(map(passes, beside))
     if is_whole and passes(2 * least) is False:
         return f"is a multiple of {least}"
     # A multiple of most blocks, and of what the example has.
