@@ -17,6 +17,7 @@ import torch
 
 from orchestrator.worker.portable.variation import is_dense
 from orchestrator.worker.programs.tensors import span, storage_of
+from orchestrator.worker.recording import private
 from orchestrator.worker.watching.reads import installed_folders
 
 CONTAINERS = list | dict | set | deque
@@ -118,13 +119,7 @@ class Original:
 
 def uncompiled(value: Any) -> Any:
     """What torch.compile was given, if it made this value."""
-    if isinstance(value, torch.nn.Module) and "_orig_mod" in value._modules:
-        return uncompiled(value._orig_mod)
-    marks = vars(value) if isinstance(value, FunctionType) else {}
-    # `functools.wraps` hands these marks on to a wrapper of the user's own.
-    if "get_compiler_config" in marks and marks.get("_torchdynamo_wrapper_id") == id(value):
-        return uncompiled(marks["_torchdynamo_orig_callable"])
-    return value
+    return value if inspect.ismethod(value) else private.uncompiled(value)
 
 
 def _fill(new: FunctionType, old: FunctionType, memo: dict[int, Any]) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from orchestrator.model.recording import ALIAS
 from orchestrator.model.trials import Backend
 
 CONFIGS = ("torch._dynamo.config", "torch._functorch.config", "torch._inductor.config")
@@ -39,11 +40,20 @@ def left_as_it_was(backend: Backend, threads: int | None) -> Iterator[None]:
             _keep_tf32(stack)
         if backend.compiler in ("inductor", "aoti"):
             _keep_inductor(stack)
+        _pause_capture(stack)
         yield
 
 
 def _gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _pause_capture(stack: ExitStack) -> None:
+    """Under `pytest --regress`, a mismatch that a test expects must not fail it after all."""
+    if ALIAS in sys.modules:
+        thread = importlib.import_module(f"{ALIAS}.worker.recording.recorder").thread
+        stack.callback(setattr, thread, "is_paused", thread.is_paused)
+        thread.is_paused = True
 
 
 def _keep_tf32(stack: ExitStack) -> None:

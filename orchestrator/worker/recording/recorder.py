@@ -43,6 +43,7 @@ class Thread(threading.local):
     call: Call | None = None
     code: CodeType | None = None  # that Dynamo is compiling
     is_eager = False  # as all is in a twin
+    is_paused = False  # for assert_matches, which judges its own calls
 
 
 thread = Thread()
@@ -59,7 +60,7 @@ class Site:
     def call(self, compiled: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
         call = None
         # Under export or another tracer the values are not real.
-        if not (private.is_tracing() or thread.call):
+        if not (private.is_tracing() or thread.call or thread.is_paused):
             with suppress(OSError):  # the host has gone
                 call = Call(self, args, kwargs)
         if call is None:
