@@ -99,7 +99,7 @@ def gpu(session: nox.Session) -> None:
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")
 def benchmark(session: nox.Session) -> None:
     """Run a script of benchmarks/, as in `nox -s benchmark -- reduction`."""
-    peers = nox.project.load_toml("pyproject.toml")["dependency-groups"]["peers"]
-    install(session, "tests", *peers)
     name, *arguments = session.posargs or ["reduction"]
+    groups = nox.project.load_toml("pyproject.toml")["dependency-groups"]
+    install(session, "tests", *groups.get(name, groups["peers"]))
     session.run("python", f"benchmarks/{name}.py", *arguments)

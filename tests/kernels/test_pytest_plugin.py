@@ -78,8 +78,8 @@ def test_a_wrong_call_fails_its_own_test_and_no_other(project, workers):
 
 def test_without_the_flag_nothing_of_regress_is_imported(project):
     project.write("orchestrator.py", "")
-    text = "import sys\ndef test(): assert not {'torch', 'pydantic', 'orchestrator'} & set(sys.modules)"
-    project.write("test_suite.py", text)
+    heavy = "{'torch', 'pydantic', 'orchestrator'}"
+    project.write("test_suite.py", f"import sys\ndef test(): assert not {heavy} & set(sys.modules)")
     ended = pytest_in(project)
     assert ended.returncode == 0 and "regress:" not in ended.stdout
 
@@ -109,7 +109,8 @@ def test_calls_in_a_fixture_a_child_process_and_an_import_are_judged(project):
 
         def test_before(before): pass
         def test_after(after): pass
-        def test_child(): subprocess.run([sys.executable, "-c", "import torch; {wrong}"], check=True)
+        def test_child():
+            subprocess.run([sys.executable, "-c", "import torch; {wrong}"], check=True)
         def test_dropout():
             model = torch.compile(torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout()))
             model(torch.randn(4, 8)).sum().backward()
