@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -34,7 +35,7 @@ def judge_other_sizes(examination: Examination, varied: Variation) -> None:
     for sizes in dict.fromkeys(_candidates(example, open_sizes)):
         case.resized, journal.position = sizes, (RESIZED, 0)
         journal.note_variation(replace(varied, resized=sizes))
-        if not _is_taken(examination, model, sizes):
+        if not _is_taken(examination, model, resized(example, sizes)):
             continue
         examination.spare_models = [model]
         examination.judge_runs((RESIZED,))
@@ -48,20 +49,19 @@ def judge_other_sizes(examination: Examination, varied: Variation) -> None:
         examination.note("it leaves sizes open, but no other size was taken by both it and eager")
 
 
-def _is_taken(examination: Examination, model: torch.nn.Module, sizes: Sizes) -> bool:
+def _is_taken(examination: Examination, model: torch.nn.Module, call: Call) -> bool:
     """A size that it was not exported for may be refused, as long as that is loud."""
     case, compiler, journal = examination.case, examination.compiler, examination.journal
     assert compiler.bare
     journal.enter("reference", in_case=True)
     try:
         with case.casting():
-            resized(case.example()[0], sizes).on(model)
+            copy.deepcopy(call).on(model)
     except Exception:
         return False
-    call = resized(case.example()[0], sizes)
     journal.enter("run")
     try:
-        call.on(compiler.bare)
+        copy.deepcopy(call).on(compiler.bare)
     except Exception:
         journal.enter("reference", in_case=True)
         return compiler.guard_against(call) is None

@@ -57,6 +57,7 @@ class OnnxRuntime(TranslatingCompiler):
         **TranslatingCompiler.runs_files,
         ".onnx": ("export", TRANSLATE, "rewrite", "quantize"),
     }
+    saved: Path | None = None  # the gate's own export, before it is quantized
     translated: Any = None  # the model before any rewrite, in a probe that asks whose fault it is
 
     @classmethod
@@ -231,9 +232,8 @@ class OnnxRuntime(TranslatingCompiler):
                 self.caveat(f"{provider} left to the CPU: {', '.join(dict.fromkeys(left))}")
 
     def loss_of(self, compiled: Callable[..., Any]) -> Loss | None:
-        variables = self.live.variables
-        if self.runs("quantize", self.live):
-            return Loss(*(self._unoptimized(variables[x]) for x in ("path", "float_path")))
+        if "quantize" in self.artifacts and self.saved:
+            return Loss(*map(self._unoptimized, (self.live.variables["path"], self.saved)))
         if self.file and self.file.suffix == ".onnx":
             operators = {row[1] for row in OnnxGraph(self.file).listing()}
             return Loss(compiled) if operators & quantization.OPERATORS else None
@@ -278,7 +278,8 @@ class OnnxRuntime(TranslatingCompiler):
         return script.is_live and self.backend.traced
 
     def _new_path(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.journal.folder), "model.onnx")
+        self.saved = Path(tempfile.mkdtemp(dir=self.journal.folder), "model.onnx")
+        return self.saved
 
 
 def _dotted(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -26,7 +26,7 @@ def define(
 ) -> None:
     script.imports.append("import onnx")
     script.add(*FORGET_SHAPES)
-    script.add('float_path, path = path, path.with_name("quantized.onnx")')
+    script.add('path = path.with_name("quantized.onnx")')
     settings = {"per_channel": per_channel, "use_external_data_format": True, **(options or {})}
     if dynamic:
         script.use("onnxruntime.quantization", "quantize_dynamic")

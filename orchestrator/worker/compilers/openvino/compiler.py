@@ -39,6 +39,8 @@ from orchestrator.worker.portable.variation import weights_of
 
 LACKS_OPERATOR = re.compile(
     r"No conversion rule found|Unsupported operation of type|doesn't support Parameter operation"
+    r"|\[PyTorch Frontend\][^\n]*(?i:unsupported|not support|only support)"
+    r"|is not implemented for this FrontEnd"
 )
 NO_RULE = re.compile(r"No conversion rule found for operations: .*")
 PROVIDERS = {"cpu": "CPU", "xpu": "GPU"}
@@ -234,7 +236,7 @@ class OpenVino(TranslatingCompiler):
 
     def loss_of(self, compiled: Callable[..., Any]) -> Loss | None:
         module = self.live.variables["module"]
-        if self.runs("quantize", self.live) or self.runs("save", self.live):
+        if "decoder" in self.live.variables and self.artifacts.keys() & {"quantize", "save"}:
             sides = module, self.artifacts[TRANSFORM].model
             return Loss(*(self._in_float(x) for x in sides)) if _is_lossy(module) else None
         if not (self.file and _is_lossy(module)):
