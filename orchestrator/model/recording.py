@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from orchestrator.model.atomic import replacing
 from orchestrator.model.reports import Report
-from orchestrator.model.trials import Promise, Tolerance
+from orchestrator.model.trials import Promise, Stage, Tolerance
 
 FOLDER_VARIABLE, TEST_VARIABLE = "REGRESS_CAPTURE", "PYTEST_CURRENT_TEST"
 ALIAS = "_regress"  # of this package in a program, which may have an `orchestrator` of its own
@@ -30,7 +30,7 @@ SPELLED = "spelled.py"  # the same case, with its data as source
 VALUES = "values.json"  # ends the name of a list of the program's data that stands in the code
 MARK = "captured-call"
 
-Level = Literal["function", "graph"]
+Level = Literal["function", "graph", "file"]  # the gate judges a file that was exported
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ class WrittenCase:
 
     file: str
     compiler: str = "inductor"
+    stages: tuple[Stage, ...] = ()  # empty: the compiler's own
     backend: str | None = None  # of torch.compile, as a name or module:function. None is Inductor
     options: dict[str, Any] = field(default_factory=dict)
     fullgraph: bool = False

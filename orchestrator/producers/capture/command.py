@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 from orchestrator.environments.facts import PACKAGE
+from orchestrator.model.built_in import TELEMETRY_OFF
 from orchestrator.model.recording import FOLDER_VARIABLE, LAST_ERROR, TEST_VARIABLE
 from orchestrator.model.reports import Exit
 from orchestrator.producers.capture.orphans import adopting
@@ -51,7 +52,7 @@ class Command:
                 output = stack.enter_context(log.open("wb"))
                 streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             process = subprocess.Popen(
-                self.words, cwd=self.directory, env=inherited | hook, **streams
+                self.words, cwd=self.directory, env=inherited | hook | TELEMETRY_OFF, **streams
             )
             limit = self._wait(process, started, recording, relay)
             seconds = time.monotonic() - started

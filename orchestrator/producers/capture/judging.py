@@ -54,6 +54,8 @@ class Judging:
     def judge(self) -> Judgement:
         self.verdicts = sorted(map(self._with_crash, self.calls.verdicts), key=_order)
         failed = [x for x in self.verdicts if x.report.failure and not self._is_programs_own(x)]
+        if not failed and any(x.level == "file" for x in self.verdicts):
+            return self._of_file()
         found = self._of_failure(failed) if failed else self._of_doubts() or self._of_pass()
         judged = [x for x in self.verdicts if x.call and not x.report.skipped]
         tally = Tally(
@@ -71,6 +73,24 @@ class Judging:
             caveats=[*report.caveats, *map(redact, dict.fromkeys(self.caveats))],
         )
         return replace(found, attempt=replace(found.attempt, report=report, shown_by=found.trial))
+
+    def _of_file(self) -> Judgement:
+        """Nothing has run it yet, so it gets all the runs that a pipeline's case would."""
+        cases = [case for x in self.verdicts for case in x.cases]
+        if not cases:
+            return _unjudged(*(x.doubt for x in self.verdicts if x.doubt))
+        settings = {key: getattr(self.trial, key) for key in ("unseen_inputs", "varied_runs")}
+        for case in cases:  # each process of the command has made its own
+            attempt = self.run(trial := replace(self._trial_of(case), **settings))
+            if attempt.failure or attempt.report.skipped:
+                break
+        if attempt.report.skipped or (attempt.failure and not _shows(attempt)):
+            return _unjudged(_outcome(attempt))
+        place = shown(self.calls.subject.caller, Path(self.trial.root))
+        attempt.report.notes.insert(0, redact(f"exported at {place}, and run on {case.compiler}"))
+        attempt.report.caveats += [text for x in self.verdicts for text in x.report.caveats]
+        attempt = replace(_varying(attempt), shown_by=trial)
+        return Judgement(attempt, trial, case, shows=bool(attempt.failure))
 
     def _with_crash(self, verdict: Verdict) -> Verdict:
         ended = self.recording.ended
@@ -190,7 +210,7 @@ class Judging:
             compiler=case.compiler,
             reference=None,
             checks={},
-            stages=tuple(map(Stage, stages)),
+            stages=case.stages or tuple(map(Stage, stages)),
             torch_backend=case.backend,
             options=case.options,
             fullgraph=case.fullgraph,

@@ -27,7 +27,7 @@ from orchestrator.spec.trials import matches, with_case
 from orchestrator.spec.unhonoured import ignored_keys
 
 NOTHING_COMPILED = (
-    "the command compiled nothing: no call of torch.compile was seen. "
+    "the command compiled nothing: no call of torch.compile or of an exporter was seen. "
     "It may be disabled, or Python may ignore PYTHONPATH, as with -I"
 )
 NO_CASE = "there is no case to write a reproducer of"

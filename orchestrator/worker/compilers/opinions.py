@@ -27,8 +27,11 @@ class Opinions:
         self.model, self.example = model, example
         self.call = Call(call.args, {name: call.kwargs[name] for name in example.kwargs})
         self.wrong_node: Any = None  # of the exported program, once it is known
+        own = copy.deepcopy(model)
+        versions = [(x, x._version) for x in own.buffers()]
         with torch.no_grad():
-            self.output = copy.deepcopy(call).on(copy.deepcopy(model))
+            self.output = copy.deepcopy(call).on(own)
+        self.writes_state = any(x._version != version for x, version in versions)
         self.expected = pytree.tree_leaves(self.output)
 
     def tensors(self, names: list[str]) -> list[torch.Tensor]:

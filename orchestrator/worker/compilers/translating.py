@@ -52,7 +52,8 @@ class TranslatingCompiler(StagedCompiler):
             if at_fault == UNSURE:
                 raise CannotRun("no second opinion tells which stage is at fault")
             if at_fault in [stage.name for stage in self.running]:
-                raise Failed.because("compute", at_fault, "its graph is wrong, whatever runs it")
+                failed = Failed.because("compute", at_fault, "its graph is wrong, whatever runs it")
+                raise Failed(replace(failed.failure, reducible=False))
             return opinions.output
 
         return audited
@@ -185,6 +186,9 @@ class TranslatingCompiler(StagedCompiler):
 
     def _audit(self, opinions: Opinions) -> str | None:
         at_fault = self.stage_at_fault(opinions)
+        if opinions.writes_state:
+            part = Part("the writes to buffers", "", RULE, optional=False, one_fault=True)
+            self.journal.touched(replace(part, owner="which the file does not keep"))
         if at_fault and self.exported and (guard := self.guard_against(opinions.call)):
             part = Part("the guards of torch.export", "", RULE, after=guard, optional=False)
             self.journal.touched(replace(part, unfinished=True, owner="which the file lacks"))

@@ -77,7 +77,7 @@ def series_of(session: Session, target: Any, args: tuple) -> Series:
     key = code, _, _ = _code_of(target), kind, mode
     if key not in session.series:
         defined = f"{code.co_filename}:{code.co_firstlineno}" if inspect.iscode(code) else ""
-        session.series.setdefault(key, Series(_name_of(target, test), mode, defined))
+        session.series.setdefault(key, Series(name_of(target, test), mode, defined))
     return session.series[key]
 
 
@@ -89,7 +89,7 @@ def _code_of(target: Any) -> Any:
     return getattr(function, "__code__", type(function))
 
 
-def _name_of(target: Any, test: str) -> str:
+def name_of(target: Any, test: str) -> str:
     own = None if isinstance(target, torch.nn.Module) else getattr(target, "__qualname__", None)
     name = target if isinstance(target, str) else own or type(target).__name__
     name = name.rpartition("<locals>.")[2].replace("<lambda>", "lambda")

@@ -106,6 +106,7 @@ class ExecuTorch(StagedCompiler):
             super().define_export(script, strict)
 
     def define_file(self, script: Script) -> None:
+        script.add(*(f"import {library}" for library in quantization.KERNELS))
         script.assign("program", "path.read_bytes()")
 
     def define_quantize(self, script: Script, **options: Any) -> None:

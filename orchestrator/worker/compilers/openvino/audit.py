@@ -27,6 +27,7 @@ CHANGED = re.compile(r"^t;(ov::[\w:]+);(?!Frontend)[^;]*;\d+;1$", re.MULTILINE)
 # These say that they changed a graph when they have only annotated it, or another pass has.
 ANNOTATING = re.compile(r"Symbol|::Mark|Init|Infer|SmartReshape|SDPAFusion|FusedNames|Validate")
 SNIPPET = "Subgraph"  # a kernel that the plugin generates for several operators
+NARROWING = "float64 computed as float32"
 LAYOUT_ONLY = {"Reorder", *ROLES}
 
 
@@ -38,11 +39,18 @@ def stage_at_fault(
     runtime = None
     try:
         runtime = compile_model(transformed)
-        error = opinions.error_of(calls.run_request(runtime.create_infer_request(), tensors))
+        actual = calls.run_request(runtime.create_infer_request(), tensors)
+        error = opinions.error_of(actual)
     except Exception:
-        error = math.inf
+        actual, error = [], math.inf
     if error <= 1:
         return None, []
+    # Model.evaluate lacks many dtypes, and these two need no second opinion.
+    expected = [torch.as_tensor(x) for x in opinions.expected if x is not None]
+    if actual and [x.dtype for x in actual] != [x.dtype for x in expected]:
+        return TRANSLATE, []
+    if actual and distance(_narrowed(actual), _narrowed(expected)) <= 1:
+        return COMPILE, [NARROWING]
     for stage, module in ((TRANSLATE, read), (TRANSFORM, transformed)):
         try:
             outputs = _evaluated(module, tensors)
@@ -57,6 +65,10 @@ def stage_at_fault(
         if len(kernels) > 1 and SNIPPET not in kernels:
             kernels = _first_wrong(transformed, compile_model, tensors) or kernels
     return COMPILE, kernels
+
+
+def _narrowed(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [x.float() if x.dtype == torch.float64 else x for x in tensors]
 
 
 def _first_wrong(module: Any, compile_model: Callable[[Any], Any], tensors: list) -> list[str]:
@@ -118,5 +130,7 @@ def transformations(read: Any, transformed: Any, convert: Callable[[], Any]) -> 
 
 
 def kernel(name: str, device: str, graph: str, subject: str) -> Part:
+    if name == NARROWING:
+        return Part(name, "", RULE, optional=False, one_fault=True, owner=f"by the {device} plugin")
     owner = f"a kernel of OpenVINO's {device} plugin"
     return Part(name, "", RULE, "", graph, False, subject, owner=owner)

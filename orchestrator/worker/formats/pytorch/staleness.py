@@ -15,6 +15,7 @@ from orchestrator.worker.failures import CannotRun, Failed
 from orchestrator.worker.judge.examination import Examination
 
 STALE = "{} is stale or was built with other options, since a fresh export of the model is right"
+BY_THE_SCRIPT = "a plain export of the model is right, so {} owes this to how it was exported"
 QUANTIZED = "{} is quantized, so say with `limits` how much it may lose"
 OTHERWISE = "a fresh export does not tell whether {} is stale, since it fails in another way: {}"
 
@@ -41,8 +42,11 @@ def against_fresh_export(examination: Examination, examine: Examine) -> Iterator
             raise
         if fresh:
             hint = OTHERWISE.format(file.name, f"{fresh.message:.200}")
+        elif loss and not loss.before:
+            hint = QUANTIZED.format(file.name)
         else:
-            hint = (QUANTIZED if loss and not loss.before else STALE).format(file.name)
+            is_captured = examination.case.defines("is_just_built")
+            hint = (BY_THE_SCRIPT if is_captured else STALE).format(file.name)
         told = replace(failure, message=f"{failure.message}{HINT}{hint}", reducible=False)
         raise Failed(told) from failed
 

@@ -16,6 +16,10 @@ WATCHED = {
     "torch._dynamo.eval_frame": "dynamo",
     "torch._inductor": "aot_inductor",
     "torch._inductor.package.package": "aot_inductor",
+    "torch.export": "torch_export",
+    "torch.onnx": "onnx",
+    "openvino": "openvino",
+    "executorch.exir.program._program": "executorch",
 }
 
 
