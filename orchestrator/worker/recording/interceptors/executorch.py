@@ -20,11 +20,11 @@ def intercept(module: Any) -> None:
     watch(module.EdgeProgramManager, "to_executorch", _finishing)
 
 
-def _lowering(given: dict[str, Any]) -> Generator[None, Any, None]:
+def _lowering(given: dict[Any, Any]) -> Generator[None, Any, None]:
     from orchestrator.worker.recording.exporting import files, models
     from orchestrator.worker.recording.origins import Unsavable
 
-    programs = given["programs"]
+    programs = given.get(0) or given["programs"]
     programs = programs if isinstance(programs, dict) else {"forward": programs}
 
     def example() -> models.Example:
@@ -39,16 +39,16 @@ def _lowering(given: dict[str, Any]) -> Generator[None, Any, None]:
     edge._regress_snapshot = snapshot
 
 
-def _passing_on(given: dict[str, Any]) -> Generator[None, Any, None]:
+def _passing_on(given: dict[Any, Any]) -> Generator[None, Any, None]:
     edge = yield
-    edge._regress_snapshot = getattr(given["self"], "_regress_snapshot", None)
+    edge._regress_snapshot = getattr(given[0], "_regress_snapshot", None)
 
 
-def _finishing(given: dict[str, Any]) -> Generator[None, Any, None]:
+def _finishing(given: dict[Any, Any]) -> Generator[None, Any, None]:
     from orchestrator.worker.recording.exporting import files
 
     program = yield
-    if snapshot := getattr(given["self"], "_regress_snapshot", None):
+    if snapshot := getattr(given[0], "_regress_snapshot", None):
         delegates = any(plan.delegates for plan in program.executorch_program.execution_plan)
         options = {} if delegates else {LOWERING: {"partitioner": "none"}}
         stages = [Stage(name, options.get(name, {})) for name in BUILT_IN["executorch"].stages]

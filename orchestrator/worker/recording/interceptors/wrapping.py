@@ -11,8 +11,8 @@ from typing import Any
 
 from orchestrator.model.recording import BROKEN
 
-# Given the arguments by name, it runs up to its `yield` before the call, and is sent the result.
-Watcher = Callable[[dict[str, Any]], Generator[None, Any, None]]
+# Given the arguments by place and by name, it runs up to its `yield`, and is then sent the result.
+Watcher = Callable[[dict[Any, Any]], Generator[None, Any, None]]
 _inside = threading.local()
 
 
@@ -55,13 +55,12 @@ def _named(function: Any, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]
 
     if sandbox.is_cut_off():
         return None
+    given: dict[Any, Any] = dict(enumerate(args)) | kwargs
     try:
-        signature = inspect.signature(function)
+        bound = inspect.signature(function).bind(*args, **kwargs)
     except ValueError:  # it is native
-        return dict(enumerate(args)) | kwargs  # type: ignore[return-value]
-    try:
-        bound = signature.bind(*args, **kwargs)
+        return given
     except TypeError:
         return None
     bound.apply_defaults()
-    return dict(bound.arguments)
+    return given | bound.arguments
