@@ -50,9 +50,9 @@ class Publisher:
             return False
         report = evidence.attempts[0].report
         unexpected = result.outcome not in ("known", "skipped") or result.reduction is not None
-        # What is new since the baseline is nothing that a script could show.
-        is_new = report.failure and report.failure.is_of_health and report.failure.is_of_budgets
-        failed = report.failure is not None and unexpected and not is_new
+        # No script shows what is new since a baseline, or the compile health of a whole program.
+        is_bare = report.failure and report.failure.is_of_health and not report.failure.reducible
+        failed = report.failure is not None and unexpected and not is_bare
         return self.condition(diagnostics.Situation(failed, frozenset(report.callers)))
 
     def publish(

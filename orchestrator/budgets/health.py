@@ -49,10 +49,12 @@ def held_to(before: Result, now: Result) -> Result:
 
 
 def fails_as_before(before: Result, now: Result) -> bool | None:
-    """None unless both broke the same key of compile health. Then only a new event counts."""
+    """None unless the base broke the same keys of compile health. Then only a new event counts."""
     old, new = before.way_of_failing, now.way_of_failing
     kinds = health.counted_kinds(new.cause) if new and new.kind == "check" else ()
-    if not (kinds and old and new and old.cause == new.cause and before.health and now.health):
+    if not (kinds and old and new and before.health and now.health):
+        return None
+    if not set(new.cause.split(health.AND)) <= set(old.cause.split(health.AND)):
         return None
     return not any(x.kind in kinds for x in health.compared(before.health, now.health).new)
 

@@ -19,6 +19,7 @@ BUDGETS: dict[str, tuple[EventKind, ...]] = {
     "recompiles": ("recompile",),
     "lost_caches": ("uncached", "no_cuda_graph"),
 }
+AND = "; "  # between the keys that one failure broke
 NOUNS: dict[EventKind, str] = {
     "break": "graph break",
     "recompile": "recompile",
@@ -108,9 +109,10 @@ class HealthChange:
 
 
 def counted_kinds(cause: str) -> tuple[EventKind, ...]:
-    """Those that a failure with this cause is about. A cause begins with the broken key."""
-    key = cause.partition(" ")[0]
-    return (LIMITS | {f"budgets.{name}": kinds for name, kinds in BUDGETS.items()}).get(key, ())
+    """Those that a failure with this cause is about. The cause lists the keys that it broke."""
+    by_key = LIMITS | {f"budgets.{name}": kinds for name, kinds in BUDGETS.items()}
+    keys = [part.partition(" ")[0] for part in cause.split(AND)]
+    return tuple(x for key in keys for x in by_key[key]) if by_key.keys() >= set(keys) else ()
 
 
 def merged(parts: Sequence[Health]) -> Health:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from orchestrator.model import health
-from orchestrator.model.health import NOUNS, Event, Health, HealthChange
+from orchestrator.model.health import AND, NOUNS, Event, Health, HealthChange
 from orchestrator.model.reports import BUDGETS, Failure, Signature
 from orchestrator.model.trials import Backend, Trial
 
@@ -30,17 +30,19 @@ def stated_keys(trial: Trial) -> list[str]:
 
 
 def broken_limit(found: Health, backend: Backend) -> Failure | None:
-    for stage, key, most in limits_of(backend):
-        events = found.of(*health.LIMITS[key])
-        count = len(events)
-        if key == "max_recompiles":
-            count = max((event.attempt for event in events), default=0)
-            events = [event for event in events if event.attempt > most]
-        if count > most:
-            cause = f"{key} = {most}"
-            signature = Signature("check", stage, cause)
-            return Failure(signature, f"{cause}: found {count}", origin=_first(events))
-    return None
+    """All of them as one failure, so that a known one hides no other."""
+    counts = {
+        "max_graph_breaks": len(found.of("break")),
+        "max_recompiles": max((event.attempt for event in found.events), default=0),
+    }
+    broken = [(stage, key, most) for stage, key, most in limits_of(backend) if counts[key] > most]
+    if not broken:
+        return None
+    stage, first, most = broken[0]
+    events = [x for x in found.of(*health.LIMITS[first]) if x.kind == "break" or x.attempt > most]
+    cause = AND.join(f"{key} = {most}" for _, key, most in broken)
+    message = AND.join(f"{key} = {most}: found {counts[key]}" for _, key, most in broken)
+    return Failure(Signature("check", stage, cause), message, origin=_first(events))
 
 
 def unchecked(found: Health, trial: Trial) -> Failure | None:
@@ -57,11 +59,11 @@ def broken_budget(change: HealthChange, budgets: Mapping[str, float]) -> Failure
     if not broken:
         return None
     said = (f"budgets.{x} is {budgets[x]:g}, and {_are_new(broken[x])}" for x in broken)
-    name, events = next(iter(broken.items()))
-    signature = Signature("check", BUDGETS, f"budgets.{name}")
+    events = [event for own in broken.values() for event in own]
+    signature = Signature("check", BUDGETS, AND.join(f"budgets.{name}" for name in broken))
     # These join its fingerprint, so that a known failure covers these very events and no others.
-    names = " ".join(f"{x.function} {x.reason} {x.subject}" for y in broken.values() for x in y)
-    return Failure(signature, "; ".join(said), listed=names, reducible=False, origin=_first(events))
+    names = " ".join(f"{x.function} {x.reason} {x.subject}" for x in events)
+    return Failure(signature, AND.join(said), listed=names, reducible=False, origin=_first(events))
 
 
 def _are_new(events: Sequence[Event]) -> str:

@@ -18,7 +18,8 @@ ALIAS = "_regress"  # of this package in a program, which may have an `orchestra
 SETTINGS, ENDED, LAST_ERROR, BROKEN = "settings", "ended", "last-error", "broken"
 SUBJECTS, COUNTS, RULES, VERDICTS = "subjects", "counts", "rules", "verdicts"
 TWINS, CASES, PACKAGES = "twins", "cases", "packages"
-FOLDERS = SUBJECTS, COUNTS, RULES, VERDICTS, TWINS, CASES, PACKAGES
+HEALTH, STALE = "health", ".stale"  # a file for each process, and the suffix of an outdated one
+FOLDERS = HEALTH, SUBJECTS, COUNTS, RULES, VERDICTS, TWINS, CASES, PACKAGES
 LOCK = "lock"  # in a twin's folder. It holds its pid, and is locked for as long as it lives
 DONE = "done"  # which it writes last
 INTERRUPTED = "the call was interrupted"
@@ -43,6 +44,7 @@ class Rules:
 class Settings:
     every_call: bool = False
     rules: Rules | None = field(default_factory=Rules)  # None: each subject has a file in RULES
+    root: str | None = None  # the project's folder. By default, the current one
 
 
 @dataclass(frozen=True)

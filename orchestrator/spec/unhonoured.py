@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
-from orchestrator.model import health_checks
+from orchestrator.model import health, health_checks
 from orchestrator.model.errors import UsageError
 from orchestrator.model.measures import Budgets, Limits
-from orchestrator.model.tests import Test
+from orchestrator.model.tests import COMMAND, Test
 from orchestrator.model.trials import Checks, Trial
 from orchestrator.spec import tables
 from orchestrator.spec.pipeline import Pipeline
-from orchestrator.spec.trials import make_trial, with_case
+from orchestrator.spec.trials import make_trial, matches, with_case
 
 # These only say how to run. On a backend that cases use too, they are meant for those.
 SHAREABLE = {"options", "dynamic", "torch_backend", "disable", "runs", "training", "autocast"}
@@ -35,7 +37,7 @@ def _stated(trial: Trial) -> dict[str, list[str]]:
     backend, blank = trial.backend, Checks()
     values = {
         "limits": trial.limits != Limits(),
-        "budgets": trial.budgets != Budgets(),
+        "budgets": _without_health(trial.budgets) != Budgets(),
         "runs": trial.runs > 1 and trial.runs,
         "dynamic": backend.dynamic is not None and repr(backend.dynamic),
         **{key: getattr(trial, key) for key in ("training", "raises", "autocast")},
@@ -45,7 +47,23 @@ def _stated(trial: Trial) -> dict[str, list[str]]:
         },
     }
     checks = {key for x in _checks(trial) for key in vars(x) if vars(x)[key] != vars(blank)[key]}
+    checks -= health.LIMITS.keys()
     return {key: [repr(x)] if x else [] for key, x in values.items()} | {"stages": sorted(checks)}
+
+
+def _without_health(budgets: Budgets) -> Budgets:
+    changes: dict[str, Any] = dict.fromkeys(health.BUDGETS)
+    return replace(budgets, **changes)
+
+
+def _of_the_whole_command(pipeline: Pipeline, test: Test) -> Iterator[str]:
+    """Compile health is the command's, so an override for one of its functions would do nothing."""
+    command = replace(test, case=COMMAND).id
+    for override in pipeline.file.overrides:
+        if matches(override.test, test.id) and not matches(override.test, command):
+            stated = [x.model_fields_set for x in (override.budgets, *override.stages)]
+            for key in sorted(set().union(*stated) & {*health.LIMITS, *health.BUDGETS}):
+                yield f"{key} holds for a command as a whole, whose test is {command}"
 
 
 def _checks(trial: Trial) -> list[Checks]:
@@ -54,6 +72,10 @@ def _checks(trial: Trial) -> list[Checks]:
 
 def ignored_keys(pipeline: Pipeline, test: Test) -> list[str]:
     """What the pipeline asks of the test in vain."""
+    if not test.trial.case.kind.is_listed and (
+        texts := list(_of_the_whole_command(pipeline, test))
+    ):
+        return texts
     if not (texts := list(unhonoured(test.trial))):
         return texts
     file = pipeline.file

@@ -5,20 +5,20 @@ import pytest
 INDUCTOR = '[backends.b]\ncompiler = "inductor"\n'
 COMMAND = '[suites.c]\ncommand = ["python", "train.py"]\n'
 CASES = '[suites.s]\ncases = ["cases/*.py"]\n'
-BREAKS = 'stages = [{ name = "dynamo", max_graph_breaks = 0 }]\n'
+BANS = 'stages = [{ name = "dynamo", check_not = ["relu"] }]\n'
 TVM = '[backends.b]\ncompiler = "tvm"\n'
 
 
 @pytest.mark.parametrize(
     ("backends", "suites", "said"),
     [
-        (INDUCTOR + BREAKS, COMMAND, "a command cannot honour max_graph_breaks"),
-        (INDUCTOR + BREAKS, COMMAND + CASES, "a command cannot honour max_graph_breaks"),
+        (INDUCTOR + BANS, COMMAND, "a command cannot honour check_not"),
+        (INDUCTOR + BANS, COMMAND + CASES, "a command cannot honour check_not"),
         (INDUCTOR + "fullgraph = true", COMMAND, "cannot honour fullgraph"),
         (INDUCTOR + "dynamic = false", COMMAND, "cannot honour dynamic"),
         (INDUCTOR, COMMAND + "budgets = { latency = 1.2 }", "cannot honour budgets"),
         (INDUCTOR, COMMAND + 'disable = ["fusion"]\n' + CASES, "cannot honour disable"),
-        (INDUCTOR, f'{COMMAND}[[overrides]]\ntest = "c/train.py::Net@b"\n{BREAKS}', "max_graph"),
+        (INDUCTOR, f'{COMMAND}[[overrides]]\ntest = "c/train.py::Net@b"\n{BANS}', "check_not"),
         (TVM, '[suites.r]\ncases = ["a.relax"]\ntraining = true', "Relax case cannot honour"),
         (
             '[backends.b]\ncompiler = "aoti"\nstages = [{ name = "export", max_graph_breaks = 0 }]',

@@ -129,7 +129,17 @@ def test_a_second_break_of_the_same_kind_and_a_new_recompile_each_count(warm):
     run = against_base(warm)
     assert run.column("outcome") == {"s/net@b": "failed", "s/net@lenient": "passed"}
     assert "1 graph break is new; budgets.recompiles is 0" in run["s/net@b"]["message"]
-    assert "x.size(0) was 2, and is now 3" in run.output
+    assert "x.size(0) was 2, and is now 3" in run.output and "not blocking" not in run.output
+
+
+@pytest.mark.exhaustive
+def test_a_limit_that_the_base_broke_too_hides_no_other(warm):
+    warm.pipeline(backends=backend(checks="max_graph_breaks = 0, max_recompiles = 0"))
+    write(warm, PRINT, more=SIZES.format((2, 2)))
+    warm.run("--artifacts", "base")
+    write(warm, PRINT, more=SIZES.format((2, 3)))
+    result = against_base(warm)["s/net@b"]
+    assert result["outcome"] == "failed" and "max_recompiles = 0: found 1" in result["message"]
 
 
 def test_a_limit_on_recompiles_needs_no_reduction_and_its_script_shows_it(warm, tmp_path):

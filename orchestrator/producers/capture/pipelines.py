@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,11 @@ SUITE, BACKEND = "capture", "torch"
 
 
 def pipeline_for(
-    interpreter: str, suite: dict[str, Any], backend: str = BACKEND, compiler: str = "inductor"
+    interpreter: str,
+    suite: dict[str, Any],
+    backend: str = BACKEND,
+    compiler: str = "inductor",
+    overrides: Sequence[dict[str, Any]] = (),
 ) -> Pipeline:
     """Here, with one interpreter as it stands and one backend."""
     variables = {}
@@ -28,6 +33,7 @@ def pipeline_for(
         "environments": {"own": {"interpreter": interpreter, "variables": variables}},
         "backends": {backend: {"compiler": compiler}},
         "suites": {SUITE: suite},
+        "overrides": list(overrides),
     }
     return Pipeline(Path("pipeline.toml").absolute(), tables.PipelineFile.model_validate(data))
 

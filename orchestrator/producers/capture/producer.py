@@ -11,6 +11,7 @@ from pathlib import Path
 from orchestrator.environments.variables import redact
 from orchestrator.machines.executor import Executor
 from orchestrator.machines.redaction import attempt_from
+from orchestrator.model import health_checks
 from orchestrator.model.bug_ids import digest
 from orchestrator.model.errors import InfrastructureError
 from orchestrator.model.evidence import Attempt, Finding, ReductionOrder
@@ -42,7 +43,12 @@ class CommandTest(Test):
     recording: Recording
 
     def attempt(self, run: Callable[[Test], Attempt]) -> Attempt:
-        return attempt_from(_report_of(self.recording))
+        report = _report_of(self.recording)
+        report.health = health = self.recording.health()
+        broken = health_checks.broken_limit(health, self.trial.backend)
+        broken = broken and replace(broken, reducible=False)
+        report.failure = report.failure or broken or health_checks.unchecked(health, self.trial)
+        return attempt_from(report)
 
     def reduce(self, order: ReductionOrder, run: Reduce) -> Finding:
         raise InfrastructureError(NO_CASE)
@@ -66,6 +72,7 @@ class CallsTest(Test):
         if not self.found:
             judging = Judging(self.calls, self.recording, self.trial, run_trial, self.pursuits)
             self.found.append(judging.judge())
+            self.found[0].attempt.report.health = None  # a case's. The command has the program's
         return self.found[0].attempt
 
     def reduce(self, order: ReductionOrder, run: Reduce) -> Finding:
@@ -148,7 +155,8 @@ class Recorder:
         command = Command(words, self.pipeline.root, variables, test.trial.timeout)
         command.cancelled = self.is_cancelled
         folder = self.executor.scratch / f"calls-{digest(test.id)}"
-        command.record(recording := Recording(folder, Settings(rules=None), failed, rules_of))
+        settings = Settings(rules=None, root=str(self.pipeline.root))
+        command.record(recording := Recording(folder, settings, failed, rules_of))
         return recording
 
 

@@ -9,10 +9,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.model import recording as files
+from orchestrator.model.health import Health, merged
 from orchestrator.model.recording import Rules, Settings, Subject, Verdict
 from orchestrator.model.reports import Exit
 from orchestrator.spec.cases import printable
@@ -86,6 +87,16 @@ class Recording:
             self.fault = (self.folder / files.BROKEN).read_text("utf-8")
         for calls in self.calls.values():
             calls.count = sum(map(self._count_of, calls.subjects))
+
+    def health(self) -> Health:
+        """Of all its processes."""
+        paths = self._waiting(files.HEALTH)
+        found = merged([files.read(path) for path in paths])
+        if any(path.suffix == files.STALE for path in paths):
+            return replace(found, gap="the program could not write to the temporary folder")
+        if self.ended.status or self.ended.limit or self.was_interrupted:
+            return replace(found, gap=found.gap or "the command did not run to its end")
+        return found
 
     def _meet(self, subject: Subject) -> None:
         if subject not in self.calls:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import sys
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -44,11 +45,13 @@ def _is_torchs_own(frame: FrameType | None) -> bool:
 
 def _recorded(context: Any, function: Any, compiled: Any) -> Any:
     # Only now, since the judge imports parts of torch that import Dynamo.
-    from orchestrator.worker.recording import recorder
+    from orchestrator.worker.recording import program_health, recorder
 
     global _is_met
     if not _is_met:
         _is_met = True
+        with suppress(OSError):  # the host has gone
+            program_health.ProgramHealth().start()
         _meet_graphs(recorder)
     site = recorder.Site(private.uncompiled(function), function, private.Compiling.of(context))
 
