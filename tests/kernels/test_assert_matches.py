@@ -199,7 +199,7 @@ def model_with_a_relu():
     return lambda x: layers(x).sin()
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("make", [model_with_a_relu, without_source])
 def test_a_compilers_failure_is_reduced_to_a_script(toy, make, tmp_path):
     import toy

@@ -4,6 +4,7 @@ import importlib
 import re
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from support import REPOSITORY, run_script
 from torch import nn
 
-from orchestrator.testing import assert_matches
+from orchestrator.testing import CaveatWarning, assert_matches
 
 sys.path.append(str(REPOSITORY / "benchmarks"))
 from kernel_cases import KERNELS, custom_operators, in_python  # noqa: F401
@@ -59,7 +60,7 @@ def run(error, folder):
     return run_script(folder)
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(9)
 @pytest.mark.parametrize("name", [x.name for x in KERNELS if x.fault])
 def test_a_wrong_kernel_is_caught_and_its_script_shows_it(name, tmp_path):
     kernel = BY_NAME[name]
@@ -69,7 +70,7 @@ def test_a_wrong_kernel_is_caught_and_its_script_shows_it(name, tmp_path):
     assert ended.returncode == 1 and "AssertionError" in ended.stderr, ended.stderr
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("name", [x.name for x in KERNELS if not x.fault])
 def test_a_sound_kernel_passes(name):
     kernel = BY_NAME[name]
@@ -94,7 +95,7 @@ MENDABLE = """
 """
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("fault", "said"),
     [
@@ -140,6 +141,32 @@ def test_a_count_that_only_the_kernel_needs_follows_the_size():
         return torch.cat([y.sin() for y in x.flatten()[:count].split(64 * block)]).view(x.shape)
 
     assert_matches(kernel, [torch.randn(4, 16), 64, 16], reference=lambda x, *_: x.sin())
+
+
+def test_a_tensor_that_cannot_be_varied_is_named():
+    held = SimpleNamespace(bias=torch.randn(()))
+    with pytest.warns(CaveatWarning, match="varied, and so not input 1"):
+        assert_matches(
+            lambda x, y: y.bias + x, [torch.randn(4), held], reference=lambda x, y: x + y.bias
+        )
+
+
+def one_pass_layer_norm(x):
+    mean = x.mean(-1, keepdim=True)
+    return (x - mean) * ((x * x).mean(-1, keepdim=True) - mean * mean + 1e-5).rsqrt()
+
+
+def test_a_formula_that_cancels_only_at_tiny_sizes_passes():
+    x = torch.randn(8, 64)
+    assert_matches(one_pass_layer_norm, [x], reference=lambda x: F.layer_norm(x, x.shape[-1:]))
+
+
+def test_a_slight_error_at_a_large_size_is_no_rounding():
+    def kernel(x):
+        return x.sum(-1) - x[..., 4096::512].sum(-1)
+
+    error = error_of(kernel, [torch.rand(8, 64) * 8], lambda x: x.sum(-1), reduce=False)
+    assert "8209" in str(error)
 
 
 def test_a_refusal_is_no_failure_unless_it_did_harm():

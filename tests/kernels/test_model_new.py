@@ -103,6 +103,7 @@ def test_a_compiler_and_the_kernel_each_answer_for_themselves(examine, monkeypat
     assert of_compiler.failure.kind == "compute" and of_compiler.kernel_inputs == ()
 
 
+@pytest.mark.exhaustive
 def test_a_failure_is_shrunk_and_replays_against_the_projects_own_kernel(warm, tmp_path):
     warm.write("cases/tail.py", case(**TAIL))
     warm.pipeline(backends=EAGER)

@@ -99,9 +99,9 @@ def _rule_of(search: KernelSearch, index: int) -> str | None:
         return value % size.step != 0 or not passes(value)
 
     def is_no_luck() -> bool:
-        """A few elements may simply lack the value that shows the bug."""
+        """A few elements may lack the value that shows the bug, or lie alike in any layout."""
         below = search.best.resized({index: least - size.step})
-        is_of_values = search.best.values and least <= LUCKY_SIZES
+        is_of_values = (search.best.values or search.best.layouts) and least <= LUCKY_SIZES
         return not is_of_values and all(search.passes(replace(below, seed=n)) for n in (5, 6))
 
     size = search.best.sizes[index]

@@ -17,7 +17,7 @@ from orchestrator.worker.judge.kernels import layouts
 from orchestrator.worker.judge.kernels.values import CHANGES, Example
 from orchestrator.worker.portable.case import Call
 from orchestrator.worker.portable.guarded_memory import placed
-from orchestrator.worker.portable.variation import FLOATS, is_dense
+from orchestrator.worker.portable.variation import FLOATS, is_dense, tensors_in
 
 VARIED_DTYPES = (
     *(*FLOATS, torch.complex64, torch.complex128, torch.bool),
@@ -103,6 +103,11 @@ class Arguments:
     def tensors_in(self, call: Call) -> dict[int, torch.Tensor]:
         leaves = pytree.tree_leaves(tuple(call), is_leaf=_is_leaf)
         return {index: leaves[index] for index in self.tensors}
+
+    def unvaried(self) -> list[str]:
+        """The arguments with tensors that stay as they are."""
+        others = ((self.names[i], x) for i, x in enumerate(self.leaves) if not _is_varied(x))
+        return [name for name, x in others if any(y.numel() for y in tensors_in(x))]
 
     def suited(self, change: str, among: Collection[int]) -> list[int]:
         """The tensors whose values can be changed so, and keep their structure."""

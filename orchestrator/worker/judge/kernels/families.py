@@ -105,13 +105,13 @@ def large_sizes(runs: KernelRuns) -> None:
 def _grow(runs: KernelRuns, last: Checked, index: int) -> None:
     start, size = last.varied, runs.base.sizes[index]
     growth = 1.0  # of the work, as a power of that of the size
+    overhead = last.seconds  # of any run, which on a busy machine may be most of it
     for rung in (*LARGE_SIZES, 2 * size.given + 1):
         if rung <= (now := last.varied.sizes[index].value):
             continue
         factor = (rung / now) ** growth
-        is_dear = (
-            last.most_elements * factor > MOST_ELEMENTS or last.seconds * factor > MOST_SECONDS
-        )
+        seconds = (last.seconds - overhead) * factor
+        is_dear = last.most_elements * factor > MOST_ELEMENTS or seconds > MOST_SECONDS
         if is_dear and rung != LARGE_SIZES[0]:
             name = wording.name_of(size, runs.arguments)
             runs.notes.append(f"{name} was tried up to {now}, since more would take too long")

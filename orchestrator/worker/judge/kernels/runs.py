@@ -40,6 +40,8 @@ class KernelRuns:
     def prepare(self, may_add_backward: bool) -> None:
         """Makes `base`: the example, or one like it that is quick to run."""
         self.journal.enter("reference", in_case=True)
+        if names := self.arguments.unvaried():
+            self.caveats.append(f"only plain tensors are varied, and so not {some_of(names)}")
         self.base = replace(self.base, sizes=SizeFinder(self.arguments, self.check.takes).sizes())
         self.journal.enter("run")
         example, self.base = self.base, self._cut_down()
