@@ -87,7 +87,8 @@ class CallsTest(Test):
             else:
                 finding = self._copy_of(pursuit.finding)
         places = [_in_program(place, found.case.lines) for place in finding.record.source]
-        source = [x for x in places if x] or [subject.defined or subject.caller]
+        is_own = subject.defined and "site-packages" not in Path(subject.defined).parts
+        source = [x for x in places if x] or [subject.defined if is_own else subject.caller]
         lines = tuple(dict.fromkeys(shown(x, Path(self.trial.root)) for x in source))
         return replace(finding, record=replace(finding.record, source=lines))
 

@@ -58,6 +58,8 @@ class CodeEager:
 
     def run(self) -> EagerRun:
         """Raises if the case does."""
+        # This fills `torch.empty` with NaN. A cut that leaves memory unset would fail by itself.
+        torch._C._set_deterministic_algorithms(True, warn_only=True)
         case = self._case()
         model, calls = case.model(), case.calls()
         written = tuple(written_out(x.kwargs or list(x.args), self.privacy) for x in calls)
