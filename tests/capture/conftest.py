@@ -1,10 +1,8 @@
 import shutil
-from pathlib import Path
 
 import pytest
+from capture.recorded import PROGRAMS
 from support import Project
-
-PROGRAMS = Path(__file__).with_name("programs")
 
 
 @pytest.fixture

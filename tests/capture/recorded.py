@@ -10,6 +10,8 @@ from orchestrator.model.recording import Settings
 from orchestrator.producers.capture.command import Command
 from orchestrator.producers.capture.recording import Recording
 
+PROGRAMS = Path(__file__).with_name("programs")
+
 
 def record(project, *arguments, env=None, every_call=False, python=sys.executable):
     recording = Recording(Path(tempfile.mkdtemp(dir=project.root.parent)), Settings(every_call))

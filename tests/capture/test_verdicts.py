@@ -1,7 +1,7 @@
 """What the judge inside a program says of right compilers and of wrong ones."""
 
 import pytest
-from capture.recorded import failures, record, unjudged
+from capture.recorded import PROGRAMS, failures, record, unjudged
 
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
 # Each test of compile_checks.py, with how its failure begins and what else that says.
@@ -84,3 +84,11 @@ def test_inductors_own_random_numbers_are_given_to_eager(project):
     project.write("job.py", program)
     (calls,) = record(project, "job.py").calls.values()
     assert [(x.is_whole_pass, x.report.gradients) for x in calls.verdicts] == [(True, True)]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("script", sorted(x.name for x in (PROGRAMS / "bugs").glob("*.py")))
+def test_a_silent_bug_from_a_public_report_is_caught(programs, script):
+    recording = record(programs, f"bugs/{script}")
+    assert recording.ended.status == 0
+    assert failures(recording)

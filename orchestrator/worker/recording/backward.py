@@ -6,7 +6,9 @@ change no value, and the graph stays as the program built it.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -31,6 +33,7 @@ class Pass:
     incoming: dict[str, torch.Tensor] = field(default_factory=dict)
     outgoing: dict[str, torch.Tensor] = field(default_factory=dict)
     unasked: set[str] = field(default_factory=set)  # sources whose gradients nobody wanted
+    left_zero: set[str] = field(default_factory=set)  # leaves whose `.grad` is now all zeros
     hooked: set[str] = field(default_factory=set)  # entries whose own hooks have already run
     obstacle: str | None = None
     module_hooks: int = 0  # that it ran
@@ -59,6 +62,7 @@ class Region:
         self.ended, self.begun, self.handles = ended, begun, list[Any]()
         self.entries: dict[Slot, str] = {}
         self.reached: set[str] = set()
+        self.leaves: dict[str, weakref.ref] = {}
         self.hooked = {name for name, x in entries.items() if x._backward_hooks}
         self.hides_sources, self.module_hooks = False, 0
         self.edges: dict[str, GradientEdge] = {}  # to its sources, for whoever starts a pass
@@ -85,6 +89,8 @@ class Region:
                 for after, place in node.next_functions:
                     number = inside(after)
                     outside = _source(after, place, sources) if number is None else None
+                    if outside and hasattr(after, "variable"):
+                        self.leaves[outside] = weakref.ref(after.variable)
                     if keeps_edges and outside not in (None, UNNAMED):
                         self.edges[str(outside)] = GradientEdge(after, place)
                     targets.append(outside if number is None else (number, place))
@@ -164,6 +170,12 @@ class Region:
         self.now = None
         if not self.reaches_all:
             done.unasked = self.reached - done.outgoing.keys()
+        else:
+            with private.unnoticed(), suppress(RuntimeError):
+                totals = {name: getattr(leaf(), "grad", None) for name, leaf in self.leaves.items()}
+                # Asking a GPU for a value would make the program wait for it.
+                plain = {k: x for k, x in totals.items() if type(x) is torch.Tensor and x.is_cpu}
+                done.left_zero = {name for name, x in plain.items() if not x.any()}
         if self.hides_sources:
             done.obstacle = "it has a reentrant checkpoint that runs in eager"
         # A later pass would come in through the nodes of this one.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
@@ -37,6 +38,7 @@ from orchestrator.worker.recording.other_runs import ABSENT, OtherRuns
 from orchestrator.worker.recording.sandbox import CannotRunEager
 
 TELLING_ELEMENTS = 64  # so many values agree only if the draws were the same
+SPARE = "is all zeros, where eager gives none"
 OWN_DRAWS = "its random numbers could not be given to eager, so only their statistics were judged"
 
 
@@ -142,10 +144,24 @@ class Judging:
         for others.sees_operators in (False, True):
             self.comparison = Comparison(actual, expected, self.rules.tolerance, others)
             if not (found := self.comparison.mismatches()):
-                return []
+                return self._spare_gradients(passes, plain.observations[1:])
             expected = _only(expected, self.comparison.doubted, found)
             if not others.sees_operators:
                 others.settle_unsteady(actual, expected)
+        return found
+
+    def _spare_gradients(self, passes: list[Pass], eager: Run) -> list[Mismatch]:
+        """Zeros in place of no gradient are harmless, until an optimizer takes a step on them."""
+        assert self.seen.observation
+        found, addresses = [], self.seen.observation.records["values"].addresses
+        for given, seen in (
+            zip(passes, eager, strict=True) if self.verdict.level == "function" else ()
+        ):
+            used = tuple(addresses[name] for name in given.incoming if name in addresses)
+            for name in sorted(x for x in given.left_zero if FIRST + x not in seen.of("gradients")):
+                if optimizer := _optimizer_that_moves(self.eager.before.places[name].value):
+                    text = f"{SPARE}, so {type(optimizer).__name__} changes a weight that it would skip"
+                    found.append(Mismatch("gradients", FIRST + name, text, outputs=used))
         return found
 
     def _paired(
@@ -206,6 +222,21 @@ class Judging:
         signature = Signature("compute", "run", failure.signature.cause)
         message = f"call {self.verdict.call}{size}: {failure.message}"
         report.failure = replace(failure, signature=signature, message=message)
+
+
+def _optimizer_that_moves(weight: torch.Tensor) -> Any:
+    """With a gradient of zeros, by its decay or its momentum."""
+    for optimizer in (x for x in gc.get_objects() if issubclass(type(x), torch.optim.Optimizer)):
+        for group in vars(optimizer).get("param_groups", ()):
+            is_held = any(x is weight for x in group["params"])
+            moments = (
+                x
+                for x in optimizer.state.get(weight, {}).values()
+                if torch.is_tensor(x) and x.dim()
+            )
+            if is_held and (group.get("weight_decay") or any(x.any() for x in moments)):
+                return optimizer
+    return None
 
 
 def _only(run: Run, keys: list[Key], found: list[Mismatch]) -> Run:

@@ -76,8 +76,9 @@ class Before:
         entries = {}
         for name, x in made.items():
             with suppress(RuntimeError):  # a view that autograd refuses to look at
-                if x.grad_fn is not None or not x.requires_grad:
-                    derivatives[name] = DIFFERENTIABLE if x.requires_grad else CUT_OFF
+                # A new leaf may ask for a gradient, and passes none on.
+                leads_on = x.grad_fn is not None or id(x) in self.sources
+                derivatives[name] = DIFFERENTIABLE if leads_on else CUT_OFF
                 if x.grad_fn is None:
                     self.passed_through[name] = x
                 else:

@@ -13,11 +13,13 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from orchestrator.model.mismatch import Address
 from orchestrator.model.recording import Verdict, WrittenCase
 from orchestrator.worker.recording import private, state
 from orchestrator.worker.recording.copying.cases import CallCase
 from orchestrator.worker.recording.eager import SECOND, Eager
 from orchestrator.worker.recording.history import KEPT, SOMETHING, Moment
+from orchestrator.worker.recording.judging import SPARE
 from orchestrator.worker.recording.origins import Unsavable
 from orchestrator.worker.recording.state import Place
 
@@ -61,6 +63,10 @@ def tangents(output):
     found = [torch.zeros_like(y) if tangent is None else tangent.clone() for y, tangent in pairs]
     torch.autograd.forward_ad.exit_dual_level()
     return found"""
+REACHED = """@torch.compiler.disable
+def get_gradients(used, weights):
+    found = torch.autograd.grad([y.sum() for y in used], list(weights), allow_unused=True)
+    return [gradient is not None for gradient in found]"""
 ARRANGE = """@torch.compiler.disable
 def arrange(self):
     \"\"\"What the program changed between its calls.\"\"\"
@@ -88,6 +94,8 @@ def writers_for(
         return [partial(write, _second_order)]
     if wrong and all(name.startswith("tangent") for name in wrong):
         return [partial(write, _forward_mode)]
+    if failure and wrong and failure.mismatches[0].text.startswith(SPARE):
+        return [partial(write, partial(_only_through, failure.mismatches[0].outputs))]
     after_history = [partial(write, partial(_after, history, eager))] if history else []
     return [partial(write, None), *after_history]
 
@@ -102,6 +110,15 @@ def _second_order(case: CallCase) -> None:
             )
     case.helpers.append(SECOND_DERIVATIVES)
     case.expression = f"second_derivatives({case.expression}, [{sources}])"
+
+
+def _only_through(used: tuple[Address, ...], case: CallCase) -> None:
+    """Which weights a backward pass reaches, if the loss has only these outputs."""
+    case.helpers.append(REACHED)
+    case.first_lines.append(f"output = {case.expression}")
+    case.expression = (
+        f"get_gradients([{', '.join(f'output{x.path}' for x in used)}], self.parameters())"
+    )
 
 
 def _forward_mode(case: CallCase) -> None:

@@ -82,6 +82,12 @@ def test_loss_that_is_kept_aside(compiled):
     (first.sum() + second.square().sum() + model.balance).backward()
 
 
+def test_unused_head_that_nothing_moves(compiled):
+    heads = nn.ModuleList([nn.Linear(8, 2), nn.Linear(8, 2)])
+    both = compiled(lambda x: [head(x) for head in heads])
+    train(lambda x: both(x)[0], heads.parameters())
+
+
 def test_write_to_an_output(compiled):
     compiled(nn.Linear(8, 8))(torch.randn(2, 3, 8)).relu_().sum().backward()
 

@@ -35,7 +35,16 @@ REGISTERING = re.compile(
 )
 RESERVED = {
     *("Captured", "saved", "self", "keep_devices", "get_model", "get_inputs", "get_calls"),
-    *("arrange", "step", "dual", "tangents", "second_derivatives", "ModelNew", "get_artifact"),
+    *(
+        "arrange",
+        "step",
+        "dual",
+        "tangents",
+        "second_derivatives",
+        "get_gradients",
+        "ModelNew",
+        "get_artifact",
+    ),
     *("get_init_inputs", "get_dynamic_shapes", "get_calibration", "get_evaluation", "get_score"),
 }
 IMPORTED = (pathlib, sys, torch)  # by every case
