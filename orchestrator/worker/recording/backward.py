@@ -172,7 +172,9 @@ class Region:
             done.unasked = self.reached - done.outgoing.keys()
         else:
             with private.unnoticed(), suppress(RuntimeError):
-                totals = {name: getattr(leaf(), "grad", None) for name, leaf in self.leaves.items()}
+                totals: dict[str, Any] = {
+                    name: getattr(leaf(), "grad", None) for name, leaf in self.leaves.items()
+                }
                 # Asking a GPU for a value would make the program wait for it.
                 plain = {k: x for k, x in totals.items() if type(x) is torch.Tensor and x.is_cpu}
                 done.left_zero = {name for name, x in plain.items() if not x.any()}

@@ -160,7 +160,7 @@ class Judging:
             used = tuple(addresses[name] for name in given.incoming if name in addresses)
             for name in sorted(x for x in given.left_zero if FIRST + x not in seen.of("gradients")):
                 if optimizer := _optimizer_that_moves(self.eager.before.places[name].value):
-                    text = f"{SPARE}, so {type(optimizer).__name__} changes a weight that it would skip"
+                    text = f"{SPARE}, so {type(optimizer).__name__} moves the weight"
                     found.append(Mismatch("gradients", FIRST + name, text, outputs=used))
         return found
 
