@@ -53,6 +53,26 @@ def test_right_programs_pass_and_each_is_judged(programs, backend):
     assert all("test_compiled_autograd" in name for name in unjudged(recording))
 
 
+@pytest.mark.exhaustive
+def test_nothing_of_the_programs_is_kept_alive(project):
+    program = """
+        import gc, torch, weakref
+        gc.disable()
+        step = torch.compile(lambda model, x: model(x).sin(), backend="aot_eager")
+        model = torch.nn.Linear(4, 4)
+        step(model, torch.ones(4)).sum().backward()
+        gc.collect()
+        x = torch.ones(4)
+        y = step(model, x)
+        y.sum().backward()
+        alive = [weakref.ref(x), weakref.ref(y), weakref.ref(model.weight.grad)]
+        del x, y, model.weight.grad
+        assert not any(reference() is not None for reference in alive)
+    """
+    project.write("job.py", program)
+    assert record(project, "job.py").ended.status == 0
+
+
 def test_every_call_is_judged_on_request(project):
     text = "import torch\nsine = torch.compile(torch.sin, backend='eager')\n"
     project.write("job.py", text + "for _ in range(50):\n    sine(torch.ones(2))")

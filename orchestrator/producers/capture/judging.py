@@ -102,13 +102,13 @@ class Judging:
         return replace(verdict, report=Report(failure, log=ended.log))
 
     def _is_programs_own(self, verdict: Verdict) -> bool:
-        """An error that eager raises too, in the same call."""
-        same = (
-            x
+        """An error that the function raises in eager too. Its graph may raise by a wrong trace."""
+        return any(
+            (x.subject.key, x.call, x.level) == (verdict.subject.key, verdict.call, "function")
+            and x.eager_raises
+            and not x.report.failure
             for x in self.verdicts
-            if (x.subject.key, x.call) == (verdict.subject.key, verdict.call)
         )
-        return any(x.eager_raises and not x.report.failure for x in same)
 
     def _of_failure(self, failed: list[Verdict]) -> Judgement:
         first = next(

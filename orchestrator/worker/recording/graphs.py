@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 
 from orchestrator.model.plain_values import is_plain_value
 from orchestrator.model.recording import WrittenCase
+from orchestrator.worker.judge.custom_operators import OF_TORCH
 from orchestrator.worker.recording import origins
 from orchestrator.worker.recording.copying.cases import CallCase
 from orchestrator.worker.recording.private import Compiling
@@ -31,6 +32,7 @@ class Graph:
     """Something compiled that can be run in eager with nothing but its inputs."""
 
     has_collectives = False
+    custom_operators: tuple[str, ...] = ()
 
     def __init__(self) -> None:
         self.number, self.runs = next(_numbers), 0
@@ -55,9 +57,9 @@ class DynamoGraph(Graph):
         self.compiling, self.copy = compiling, GraphCopy(module)
         inputs = module.graph.find_nodes(op="placeholder")
         bodies = (x for x in module.modules() if isinstance(x, torch.fx.GraphModule))
-        self.has_collectives = any(
-            "c10d" in str(node.target) for x in bodies for node in x.graph.nodes
-        )
+        nodes = [node for x in bodies for node in x.graph.nodes]
+        self.has_collectives = any("c10d" in str(node.target) for node in nodes)
+        self.custom_operators = tuple(dict.fromkeys(filter(None, map(_custom_name, nodes))))
         self.labels = list(map(_label, inputs))
         fakes = [node.meta.get("example_value") for node in inputs]
         # Each size that varies, as its input's number and its axis.
@@ -171,16 +173,18 @@ def _cut_collectives(graph: Any) -> None:
         node.kwargs = {}
 
 
+def _custom_name(node: Any) -> str | None:
+    if not isinstance(node.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return None
+    space, name, *_ = str(node.target).split(".")
+    return None if space in OF_TORCH else f"{space}::{name}"
+
+
 def _data_in(graph: Any) -> set[object]:
     """Dynamo writes the program's values into a graph. Sizes and torch's own modes are none."""
     found = set()
     for node in graph.nodes:
-        is_custom = (
-            str(
-                getattr(node.target, "_qualified_op_name", getattr(node.target, "_name", "aten::"))
-            ).partition("::")[0]
-            != "aten"
-        )
+        is_custom = _custom_name(node)
         is_arithmetic = getattr(node.target, "__module__", "") == "_operator"
         kinds = (float, int, str) if is_custom else (float, int) if is_arithmetic else (float,)
         given = (x for x in pytree.tree_leaves((node.args, node.kwargs)) if type(x) in kinds)

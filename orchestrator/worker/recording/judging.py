@@ -16,6 +16,7 @@ from orchestrator.model.trials import Promise, Tolerance
 from orchestrator.worker.judge import elements
 from orchestrator.worker.judge.aspects.errors import RAISES
 from orchestrator.worker.judge.compare import Comparison
+from orchestrator.worker.judge.custom_operators import NOT_JUDGED
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.observe import Observation, judged_aspects
 from orchestrator.worker.judge.oracle import Key, Run
@@ -53,6 +54,7 @@ class Seen:
     by_inductor: bool = False
     beside_threads: bool = False
     beside_calls: bool = False
+    custom_operators: tuple[str, ...] = ()
     exchanges: list[Exchange] = field(default_factory=list)
     passes: list[Pass] = field(default_factory=list)
 
@@ -211,6 +213,7 @@ class Judging:
         if not found:
             report.notes += self.comparison.notes
             report.caveats += self.comparison.caveats
+            report.caveats += map(NOT_JUDGED.format, self.seen.custom_operators)
             return
         size = ""
         if found[0].aspect != RAISES.name:

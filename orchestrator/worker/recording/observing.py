@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from orchestrator.worker.recording.state import Place
 LARGEST_CHECKSUM = 2**26  # bytes. Of a larger tensor, such as a data set, only the version counts
 CHANGES = ("mutation", "buffers", "parameters", "state")  # the aspects of what a call leaves behind
 DIFFERENTIABLE, CUT_OFF = Outline("differentiable"), Outline("cut off from autograd")
+ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 BASE = "the base of "
 
 
@@ -66,10 +68,13 @@ class Before:
         self.changed = changed = self.changes()
         made = outputs.tensors() | {k: x.value for k, x in changed.items() if _is_tensor(x.value)}
         tangents = {name: private.tangent_of(x) for name, x in outputs.tensors().items()}
+        modes = Outline(_modes())
         with private.unnoticed():
             kept = {name: kept_value(x) for name, x in outputs.values.items()}
             records = {"values": Leaves(values=kept, addresses=outputs.addresses)}
             records |= self._layouts(outputs) | recorded_changes(changed)
+            if not self.is_graph:  # which may end inside a `with`
+                records["types"].values["the mode after the call"] = modes
             derivatives = {
                 f"tangent of {name}": kept_value(x) for name, x in tangents.items() if x is not None
             }
@@ -116,7 +121,7 @@ def kept_value(value: Any) -> Any:
     if _is_array(value):
         return dense_copy(value)
     is_plain = type(value) in (bool, int, float, complex, str, bytes, torch.dtype, leaves.Opaque)
-    return value if is_plain or value is None else Outline(repr(value))
+    return value if is_plain or value is None else Outline(ADDRESS.sub("", repr(value)))
 
 
 def kept_state(value: Any) -> Any:
@@ -125,6 +130,13 @@ def kept_state(value: Any) -> Any:
     if _is_tensor(value) or _is_array(value) or issubclass(type(value), PLAIN):
         return kept_value(value)
     return Outline(_outline(value))
+
+
+def _modes() -> str:
+    casting = "on" if torch._C._is_any_autocast_enabled() else "off"
+    return (
+        f"mode with gradients {'on' if torch.is_grad_enabled() else 'off'} and autocast {casting}"
+    )
 
 
 def _aspect_of(name: str, place: Place) -> str:

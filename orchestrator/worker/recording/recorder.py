@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import inspect
-import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -17,23 +16,21 @@ import torch
 from torch.utils import _pytree as pytree
 
 from orchestrator.model.recording import Subject, Verdict
-from orchestrator.model.reports import Failure, Report, Signature
+from orchestrator.model.reports import Failure, Report
 from orchestrator.worker.failures import failure_from
 from orchestrator.worker.recording import private, sandbox, session
 from orchestrator.worker.recording.eager import Eager, InForks
-from orchestrator.worker.recording.graphs import DynamoGraph, Graph
+from orchestrator.worker.recording.graphs import Graph
 from orchestrator.worker.recording.hearing import FAILED, Hearing, InProcess
 from orchestrator.worker.recording.history import Moment, Rewinder
 from orchestrator.worker.recording.observing import Before
 from orchestrator.worker.recording.on_copies import OnCopies
-from orchestrator.worker.recording.reporter import Reporter, stop_watching_backward
+from orchestrator.worker.recording.reporter import Reporter
 from orchestrator.worker.recording.sampling import ChangeDetector, Sampler
 from orchestrator.worker.recording.scenarios import writers_for
 from orchestrator.worker.recording.series import Series, series_of
 from orchestrator.worker.recording.session import JudgedCall
 from orchestrator.worker.recording.twins import Mailbox, Twin
-
-__all__ = ["Site", "compile_graph", "hit_recompile_limit", "stop_watching_backward", "suppressed"]
 
 MOST_SITES = 64  # of one function, before another torch.compile of it is no news
 LARGEST_SHARED = sandbox.LARGEST_SHARED_COPY
@@ -61,8 +58,10 @@ class Site:
         call = None
         # Under export or another tracer the values are not real.
         if not (private.is_tracing() or thread.call or thread.is_paused):
-            with suppress(OSError):  # the host has gone
+            try:
                 call = Call(self, args, kwargs)
+            except Exception as error:
+                session.note_fault(error)
         if call is None:
             return compiled(*args, **kwargs)
         with call.guarded():
@@ -114,10 +113,8 @@ class Call:
         if site.is_new:
             site.is_new, self.series.sites = False, self.series.sites + 1
             news.append(self.series.sites <= MOST_SITES)
-        self.series.is_due, self.is_chosen = (
-            False,
-            sampler.wants(self.session, is_larger or any(news)),
-        )
+        self.is_chosen = sampler.wants(self.session, is_larger or any(news))
+        self.series.is_due = False
         if self.is_chosen and not any(news) and self.series.has_failed(self.session):
             self.is_chosen = False
         if self.is_chosen:
@@ -130,7 +127,7 @@ class Call:
         site, started, subject = self.site, time.perf_counter(), self.subject()
         self.session.in_flight -= 1
         try:
-            failure = _failure_of(error) or self.fallback
+            failure = failure_of(error) or self.fallback
             has_news = self.series.sampler.has_new_magnitude("output", pytree.tree_leaves(output))
             has_news = has_news and not self.session.mark(subject, FAILED).exists()
             if not self.is_chosen and (has_news or failure or self.has_new_graph):
@@ -162,6 +159,7 @@ class Call:
             if self._wants(graph, args):
                 started = time.perf_counter()
                 reporter = self._hear_graph(graph, args, kwargs)
+                reporter.custom_operators = graph.custom_operators
                 self.session.spent += time.perf_counter() - started
         if reporter is None:
             return compiled(*args, **kwargs)
@@ -174,9 +172,7 @@ class Call:
         finally:
             with self.guarded():
                 started = time.perf_counter()
-                reporter.returned(
-                    self.subject(), (graph.number,), output, error, _failure_of(error)
-                )
+                reporter.returned(self.subject(), (graph.number,), output, error, failure_of(error))
                 reporter.let_go()
                 if self.graphs[graph.number].calls > 1 and self.judged:
                     self.judged.has_returned, self.judged = True, None
@@ -191,6 +187,8 @@ class Call:
         if is_first:
             self.graphs[graph.number] = self.series.sampler_of(graph.number)
         self.subject()
+        if self.function and is_first:
+            self.function.custom_operators += graph.custom_operators
         # A graph may run many times in one call, as when a whole loop is compiled.
         sampler = self.graphs[graph.number]
         if is_first:
@@ -202,7 +200,7 @@ class Call:
         sampler.calls += 1
         return False
 
-    def _folder(self) -> Any:
+    def _folder(self) -> Path:
         self.judged = self.judged or self.session.begin_call()
         return self.judged.folder / str(len(self.judged.judges))
 
@@ -241,9 +239,8 @@ class Call:
         """A call that nobody chose may still be judged, if its state can be put back."""
         rewinder = self.site.rewinder
         is_safe = rewinder.can_rewind and not self.has_new_graph
-        if failure and not self.session.is_first_to(
-            self.subject(), f"late-{hash(failure.signature)}"
-        ):
+        claim = failure and f"late-{hash(failure.signature)}"
+        if claim and not self.session.is_first_to(self.subject(), claim):
             return
         # An error of the compiler seldom depends on what the call has already changed.
         if is_safe or (failure and failure.kind != "run"):
@@ -297,61 +294,7 @@ class Call:
         return self.series.last_subject or self.subject()
 
 
-def compile_graph(module: Any, inputs: list[Any], call_backend: Callable[[], Any]) -> Any:
-    if (call := thread.call) is None:
-        return call_backend()
-    graph = None
-    with call.guarded():
-        graph = DynamoGraph(module, call.site.compiling)
-    try:
-        compiled = private.ready_to_call(call_backend())
-    except Exception as error:
-        if graph and private.stage_of(error) == "backend":
-            with call.guarded():
-                _file_backend_error(call, graph, inputs, error)
-        raise
-    if graph is None:
-        return compiled
-
-    def run(*args: Any) -> Any:
-        call = thread.call
-        return call.run_graph(graph, compiled, args, {}) if call else compiled(*args)
-
-    return run
-
-
-def _file_backend_error(call: Call, graph: Graph, inputs: list[Any], error: Exception) -> None:
-    """The graph never runs, so this is the one moment at which it can be written as a case."""
-    report = Report(_failure_of(error))
-    verdict = Verdict(subject := call.subject(), call.number, "graph", (graph.number,), report)
-    if call.session.is_first_to(subject, "backend"):
-        folder = call.session.new_case_folder()
-        try:
-            with private.outside_compilation():
-                verdict.cases.append(graph.write_case(tuple(map(private.real, inputs)), {}, folder))
-        except Exception as obstacle:
-            verdict.obstacles.append(f"{obstacle!s:.300}")
-        call.session.file(verdict)
-
-
-def suppressed(error: Exception) -> None:
-    if (call := thread.call) and not call.fallback:
-        failure = failure_from(error, "check", private.stage_of(error))
-        message = f"a compile error is suppressed, so the call runs in eager: {failure.message}"
-        call.fallback = replace(failure, message=message)
-
-
-def hit_recompile_limit() -> None:
-    if (call := thread.call) and (code := thread.code) and not call.fallback:
-        message = f"{code.co_name} hit the recompile limit, and from then on it runs in eager"
-        origin = (
-            f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}, in call {call.number}"
-        )
-        signature = Signature("check", "dynamo", "the recompile limit was hit")
-        call.fallback = Failure(signature, message, reducible=False, origin=origin)
-
-
-def _failure_of(error: BaseException | None) -> Failure | None:
+def failure_of(error: BaseException | None) -> Failure | None:
     if not isinstance(error, Exception) or private.ends_recomputation(error):
         return None
     stage = private.stage_of(error)

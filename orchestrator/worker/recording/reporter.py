@@ -39,6 +39,7 @@ class Reporter:
         self.generator, self.passes = torch.get_rng_state(), 0
         self.gpu_generator = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
         self.awaits_backward = False
+        self.custom_operators: tuple[str, ...] = ()
         collectives.start_log(self)
 
     def returned(
@@ -58,7 +59,7 @@ class Reporter:
                 return None
             seen = Seen(None, failure, by_inductor=self.by_inductor, beside_calls=beside_calls)
             seen.beside_threads = threading.active_count() > 1
-            seen.exchanges = exchanges
+            seen.exchanges, seen.custom_operators = exchanges, self.custom_operators
             self._note_draws(seen)
             entries: dict[str, torch.Tensor] = {}
             if not failure:

@@ -196,6 +196,14 @@ def current() -> Session:
     return Session(Path(_folder[0]))
 
 
+def note_fault(error: Exception) -> None:
+    """Of ours, where there is no subject yet. The program goes on, and the run is red."""
+    with suppress(OSError):  # the host has gone
+        Path(_folder[0], recording.BROKEN).write_text(
+            f"regress broke at a call: {error!r}", "utf-8"
+        )
+
+
 def record_into(folder: str) -> None:
     _folder[0] = folder
     current.cache_clear()

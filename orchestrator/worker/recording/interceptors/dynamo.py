@@ -52,7 +52,7 @@ def _recorded(context: Any, function: Any, compiled: Any) -> Any:
         _is_met = True
         with suppress(OSError):  # the host has gone
             program_health.ProgramHealth().start()
-        _meet_graphs(recorder)
+        _meet_graphs()
     site = recorder.Site(private.uncompiled(function), function, private.Compiling.of(context))
 
     thread, pause = recorder.thread, private.set_tracer
@@ -72,7 +72,9 @@ def _recorded(context: Any, function: Any, compiled: Any) -> Any:
     return private.disguise(wrapper, compiled)
 
 
-def _meet_graphs(recorder: Any) -> None:
+def _meet_graphs() -> None:
+    from orchestrator.worker.recording import compilation, recorder, reporter
+
     output_graph, frames = torch._dynamo.output_graph.OutputGraph, torch._dynamo.convert_frame
     call_backend, compile_frame = output_graph.call_user_compiler, frames._compile
     exceeds_limit = frames.exceeds_recompile_limit
@@ -80,7 +82,9 @@ def _meet_graphs(recorder: Any) -> None:
     def call_user_compiler(output: Any, module: Any, inputs: Any) -> Any:
         if output.export:
             return call_backend(output, module, inputs)
-        return recorder.compile_graph(module, inputs, lambda: call_backend(output, module, inputs))
+        return compilation.compile_graph(
+            module, inputs, lambda: call_backend(output, module, inputs)
+        )
 
     def _compile(code: Any, *args: Any, **kwargs: Any) -> Any:
         recorder.thread.code = code
@@ -88,16 +92,16 @@ def _meet_graphs(recorder: Any) -> None:
             return compile_frame(code, *args, **kwargs)
         except Exception as error:
             if private.will_be_suppressed(error):
-                recorder.suppressed(error)
+                compilation.suppressed(error)
             raise
 
     def exceeds_recompile_limit(*args: Any, **kwargs: Any) -> Any:
         if (answer := exceeds_limit(*args, **kwargs))[0]:
-            recorder.hit_recompile_limit()
+            compilation.hit_recompile_limit()
         return answer
 
     def _enable(*args: Any, **kwargs: Any) -> Any:
-        recorder.stop_watching_backward()
+        reporter.stop_watching_backward()
         return enable(*args, **kwargs)
 
     autograd = importlib.import_module("torch._dynamo.compiled_autograd")
