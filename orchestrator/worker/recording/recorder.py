@@ -60,8 +60,8 @@ class Site:
         if not (private.is_tracing() or thread.call or thread.is_paused):
             try:
                 call = Call(self, args, kwargs)
-            except Exception as error:
-                session.note_fault(error)
+            except Exception as fault:
+                session.note_fault(fault)
         if call is None:
             return compiled(*args, **kwargs)
         with call.guarded():
