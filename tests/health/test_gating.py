@@ -108,6 +108,7 @@ def test_an_accepted_break_covers_no_other(warm):
     assert against_base(warm)["s/net@b"]["outcome"] == "failed"
 
 
+@pytest.mark.exhaustive
 def test_a_base_that_was_itself_red_excuses_only_its_own_breaks(warm):
     warm.pipeline(backends=RATCHET + backend("limited", "max_graph_breaks = 0"))
     write(warm)
@@ -175,6 +176,7 @@ def test_the_judges_own_compiles_and_varied_runs_do_not_count(warm):
         )
 
 
+@pytest.mark.exhaustive
 def test_a_known_wrong_result_hides_no_new_break(warm):
     warm.write(
         "own.py", "def wrong(module, inputs):\n    return lambda *x: [y + 1 for y in module(*x)]"

@@ -148,6 +148,41 @@ def test_a_recompile_has_its_guard_both_values_and_the_guards_line(second, told,
     assert (event.kind, event.function, event.attempt) == ("recompile", "scaled", 1)
 
 
+class Counting(nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+def test_a_counter_on_a_module_is_named_as_the_user_wrote_it():
+    first, second = recorded(Counting(), (X,), (X,), (X,)).events
+    assert first.why == "an attribute or a key was added: self.calls"
+    assert second.why == "a Python number changed: self.calls was 1, and is now 2"
+    assert second.code == "self.calls += 1" and "make self.calls a tensor" in second.cure
+
+
+def test_a_project_that_pip_copied_is_shown_in_its_checkout(tmp_path, monkeypatch):
+    text = 'def step(x):\n    print(end="")\n    return x + 1\n'
+    origin = json.dumps({"url": (tmp_path / "project").as_uri(), "dir_info": {}})
+    files = {"site-packages/own-1.dist-info/direct_url.json": origin}
+    names = "project/src/own.py", "site-packages/own.py", "site-packages/other.py"
+    for name, content in (files | dict.fromkeys(names, text)).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    monkeypatch.chdir(tmp_path / "project")
+    events = []
+    for name in names[1:]:
+        exec(compile(text, tmp_path / name, "exec"), scope := {})
+        events += recorded(scope["step"]).events
+    assert (events[0].place, events[0].inside, events[1].inside) == (
+        "src/own.py:2",
+        "",
+        "other.py:2",
+    )
+
+
 def test_a_return_to_an_earlier_mode_is_not_taken_for_the_cause():
     calls = [(X,), (X.double(),), (X[:3],)]
     assert [x.subject for x in recorded(scaled, *calls).events] == ["x.dtype", "x.size(0)"]

@@ -95,6 +95,8 @@ class GuardReader:
                 new = self._evaluated(value)
                 after = "" if new is ... else f"of type {type(new).__name__}"
                 return replace(self._about(value, "a type changed"), after=after)
+            case ast.UnaryOp(ast.Not(), ast.Call(ast.Name("___dict_contains"), [key, table])):
+                return self._about(ast.Subscript(table, key), "an attribute or a key was added")
             case ast.Compare(value, [ast.Eq() | ast.Is()], [old]) if _is_literal(old):
                 return self._of_value(value, ast.literal_eval(old))
         guard = self._about(code, OTHER)
