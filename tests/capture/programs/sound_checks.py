@@ -146,7 +146,8 @@ def test_loader(compiled):
     def centre(x):
         return x.sub_(1)
 
-    double = compiled(lambda rows: torch.stack(rows) * 2)
+    # Inductor hangs in a forked worker, once its parent has compiled something.
+    double = torch.compile(lambda rows: torch.stack(rows) * 2, backend="aot_eager")
     loader = torch.utils.data.DataLoader(torch.ones(4, 3), 2, num_workers=1, collate_fn=double)
     for batch in loader:
         assert compiled(centre)(batch).eq(1).all()
