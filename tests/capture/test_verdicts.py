@@ -98,6 +98,7 @@ def test_inductors_own_random_numbers_are_given_to_eager(project):
     program = """
         import torch
         def noisy(x):
+            x = torch.feature_dropout(x, 0.2, True)
             return torch.dropout(x, 0.3, True) + torch.randn_like(x) * torch.randint(9, x.shape)
         torch.compile(noisy)(torch.randn(9, 40, requires_grad=True)).square().sum().backward()
     """

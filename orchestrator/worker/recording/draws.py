@@ -29,6 +29,7 @@ class Way(enum.Enum):
     EAGER = enum.auto()
     SEEDS_IN_TURN = enum.auto()  # as when each random operator is in a graph of its own
     SEEDS_AT_ONCE = enum.auto()  # as in one graph, where eager's kernels may draw in between
+    SEEDS_FIRST = enum.auto()  # the same, where the scheduler has put the seeds before those
 
 
 Drawn = tuple[torch.Tensor, torch.Tensor]  # the values, and the generator's state after them
@@ -54,6 +55,8 @@ class Drawing(EagerMode):
         # Dropout on the CPU fills a blank that is like its input. Inductor has a mask of its own.
         is_dropout = packet is aten.bernoulli_ and args[0] is blank
         is_inductors = is_dropout or packet in (*UNIFORM, *NORMAL, *INTEGER)
+        if self.way is Way.SEEDS_FIRST and not self.drawn:
+            self._draw_seeds()
         before, result = torch.get_rng_state(), func(*args, **kwargs)
         if self.way is not Way.EAGER and is_inductors and kwargs.get("generator") is None:
             torch.set_rng_state(before)
@@ -62,10 +65,13 @@ class Drawing(EagerMode):
         self.drawn.append((result.clone(), torch.get_rng_state()))
         return result
 
+    def _draw_seeds(self) -> None:
+        limits = torch.iinfo(torch.int64)
+        self.seeds = torch.randint(limits.min, limits.max, (self.at_once,)).tolist()
+
     def _values(self, packet: Any, args: Any, count: int) -> torch.Tensor:
         if not self.seeds:
-            limits = torch.iinfo(torch.int64)
-            self.seeds = torch.randint(limits.min, limits.max, (self.at_once,)).tolist()
+            self._draw_seeds()
         self.seeds_used += 1
         first, second = philox(self.seeds.pop(0) & WORD, count)
         if packet in INTEGER:

@@ -98,16 +98,15 @@ class Judging:
             self.verdict.report.failure = failure
 
     def _judge_on_same_draws(self) -> bool:
-        ways, seeds = [Way.SEEDS_IN_TURN, Way.SEEDS_AT_ONCE], 1
+        ways, seeds = [Way.SEEDS_IN_TURN, Way.SEEDS_AT_ONCE, Way.SEEDS_FIRST], 0
         ways = [*ways, Way.EAGER] if self.seen.by_inductor else [Way.EAGER, *ways]
         if self.seen.draws_on_gpu:
             ways = [] if self.seen.by_inductor else [Way.EAGER]
         for way in sorted(ways, key=self.has_drawn_alike, reverse=True):
-            if way is Way.SEEDS_AT_ONCE and seeds == 1:
+            is_at_once = way in (Way.SEEDS_AT_ONCE, Way.SEEDS_FIRST)
+            if is_at_once and not seeds:
                 seeds = self.eager.run(Variant(way=(Way.SEEDS_IN_TURN, 1))).seeds_used
-            plain = self.eager.run(
-                Variant(self.passes, (way, seeds if way is Way.SEEDS_AT_ONCE else 1))
-            )
+            plain = self.eager.run(Variant(self.passes, (way, seeds if is_at_once else 1)))
             seeds = max(seeds, plain.seeds_used)
             ends_alike = self.seen.generator is None or torch.equal(
                 plain.generator, self.seen.generator

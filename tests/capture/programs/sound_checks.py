@@ -204,9 +204,9 @@ def test_cache_in_inference_mode(compiled):
             step(torch.randn(1, 4), cache, layer)
 
 
-def test_lazy_and_sparse(compiled):
+def test_lazy_and_sparse():
     model = nn.Sequential(nn.Embedding(9, 4, sparse=True), nn.LazyLinear(2))
-    compiled(model)(torch.tensor([1, 2])).sum().backward()
+    torch.compile(model, backend="aot_eager")(torch.tensor([1, 2])).sum().backward()
 
 
 def test_own_error(compiled):
