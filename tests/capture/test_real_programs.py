@@ -28,7 +28,7 @@ def test_each_rank_is_judged_with_its_gradients(programs, order):
 def test_one_bug_on_two_ranks_is_one_bug(programs, order):
     run = programs.regress("capture", "--", sys.executable, *TORCHRUN, order, "wrong")
     failed = [x for x in run.results.values() if x["outcome"] == "failed"]
-    assert [x["reduction"]["operators"] for x in failed] == [["aten.tanh.default"]] * 2
+    assert [x["reduction"]["operators"] for x in failed] == [["torch.tanh"]] * 2
     assert len(run.report["bugs"]) == 1
 
 
