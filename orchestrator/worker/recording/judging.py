@@ -40,6 +40,7 @@ from orchestrator.worker.recording.sandbox import CannotRunEager
 
 TELLING_ELEMENTS = 64  # so many values agree only if the draws were the same
 SPARE = "is all zeros, where eager gives none"
+BY_THREAD = "some of its state was not judged, since another thread may have changed it"
 OWN_DRAWS = "its random numbers could not be given to eager, so only their statistics were judged"
 
 
@@ -179,6 +180,7 @@ class Judging:
                 if is_alone and self.seen.beside_threads:
                     if torch.is_tensor(got[name]):
                         raise CannotRunEager(f"another thread may have changed {name}")
+                    self.verdict.report.caveats.append(BY_THREAD)
                 elif name in self.eager.before.places or name in wanted:
                     others.names[0, aspect, name] = self._as_before(name)
         for aspect in plain.records.keys() - set(CHANGES):

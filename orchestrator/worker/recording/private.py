@@ -7,6 +7,7 @@ import functools
 import inspect
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -209,6 +210,18 @@ def backward_keeps_graph() -> bool:
 def backward_reaches_all() -> bool:
     """False where the program named the inputs whose gradients it wants."""
     return bool(torch.autograd._is_checkpoint_valid())
+
+
+def inductors_threads() -> list[threading.Thread]:
+    """They build kernels or tend its progress bar, and touch nothing of the program's."""
+    module = sys.modules.get("torch._inductor.async_compile")
+    pool = module.AsyncCompile.pool if module else None
+    named = [
+        x
+        for x in threading.enumerate()
+        if x.name.startswith("InductorSubproc") or type(x).__name__ == "TMonitor"
+    ]
+    return [*named, *(pool()._threads if pool and pool.cache_info().currsize else ())]
 
 
 def hooks_registered() -> int:

@@ -222,8 +222,8 @@ class Call:
         def eager() -> Eager:
             if rewind:
                 rewind()
-            state = Before(before.roots) if rewind else before
-            return InForks(lambda: self.site.plain, self.args, self.kwargs, state)
+            # Anew, since a library may have changed its objects on seeing the fork.
+            return InForks(lambda: self.site.plain, self.args, self.kwargs, Before(before.roots))
 
         def writers(eager: Eager, verdict: Verdict) -> Any:
             site = self.site

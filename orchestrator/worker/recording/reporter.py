@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from typing import Any
 
@@ -38,7 +39,7 @@ class Reporter:
         )
         self.generator, self.passes = torch.get_rng_state(), 0
         self.gpu_generator = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-        self.awaits_backward = False
+        self.awaits_backward, self.thread_times = False, _thread_times()
         self.custom_operators: tuple[str, ...] = ()
         collectives.start_log(self)
 
@@ -58,7 +59,7 @@ class Reporter:
                 self.judge.send(Returned(subject, graphs, None))
                 return None
             seen = Seen(None, failure, by_inductor=self.by_inductor, beside_calls=beside_calls)
-            seen.beside_threads = threading.active_count() > 1
+            seen.beside_threads = not self.thread_times.items() <= _thread_times().items()
             seen.exchanges, seen.custom_operators = exchanges, self.custom_operators
             self._note_draws(seen)
             entries: dict[str, torch.Tensor] = {}
@@ -113,6 +114,19 @@ class Reporter:
         if done.is_last or self.passes == MOST_PASSES or self.judge.closed_at:
             region.close()
             self.judge.close()
+
+
+def _thread_times() -> dict[object, int]:
+    """The processor time of each other thread. One that has not run has changed nothing."""
+    others = set(threading.enumerate()) - {threading.current_thread(), *private.inductors_threads()}
+    times: dict[object, int] = {}
+    for other in others:
+        try:
+            with open(f"/proc/self/task/{other.native_id}/schedstat", "rb") as file:
+                times[other] = int(file.read().split()[0])
+        except OSError:
+            times[other] = time.monotonic_ns()
+    return times
 
 
 def _second_order(region: Region) -> dict[str, torch.Tensor] | None:

@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import io
+import logging
 import sys
+import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -205,6 +208,8 @@ def _is_library(kind: type) -> bool:
 def is_looked_into(kind: type) -> bool:
     """Not a logger, a lock, a file or a graph, nor a part of regress."""
     home = str(kind.__module__)
+    if issubclass(kind, (threading.Thread, io.IOBase, logging.Handler)):
+        return False
     if home.startswith((__name__.partition(".")[0] + ".worker", "_pytest", "numpy")):
         return False
     return not _is_library(kind) or home.startswith((*STATEFUL, "torch.distributions"))

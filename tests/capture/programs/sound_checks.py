@@ -142,6 +142,18 @@ def test_threads(compiled):
         thread.join()
 
 
+def test_thread_that_counts_meanwhile(compiled):
+    counts, done = {"ticks": 0, "scale": 2}, threading.Event()
+
+    def tick():
+        while not done.wait(0.001):
+            counts["ticks"] += 1
+
+    threading.Thread(target=tick).start()
+    compiled(lambda x: x * counts["scale"])(torch.randn(3))
+    done.set()
+
+
 def test_loader(compiled):
     def centre(x):
         return x.sub_(1)
