@@ -20,7 +20,7 @@ import torch
 from bugs.case import Case
 from torch.utils._pytree import tree_leaves
 
-COMPILERS = ("inductor", "executorch", "tvm")
+COMPILERS = ("inductor", "executorch", "tvm", "onnxruntime", "openvino")
 
 
 def described(y: torch.Tensor) -> str:

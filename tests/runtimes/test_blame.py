@@ -57,9 +57,11 @@ def test_a_bug_is_blamed_on_its_owner(warm, bug):
     warm.pipeline(backends=f'[backends.b]\ncompiler = "{compiler}"')
     run = warm.run(verify=True)
     result = run["s/bug@b"]
-    (part,) = result["blame"]["parts"]
+    part, *others = result["blame"]["parts"]
+    # OpenVINO lacks an operator of softplus's decomposition, so that is decomposed too.
+    assert len(others) == (bug == "front_end")
     assert (result["stage"], part["name"]) == (stage, name) and owner in part["owner"]
-    assert result["culprit"] == ([name] if is_proven else None)
+    assert result["culprit"] == ([name, *(x["name"] for x in others)] if is_proven else None)
     assert result["reduction"]["verified"] and owner in run.output
     script = run.bundle("s/bug@b").read("repro.py").decode()
     assert script.index(f'os.environ["{NO_TELEMETRY[compiler]}"] = "1"') < script.index(

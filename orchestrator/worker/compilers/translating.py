@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from orchestrator.model.blame import DETOUR, PRODUCT, RULE, Part
+from orchestrator.model.reports import Failure
 from orchestrator.model.trials import Stage
 from orchestrator.worker.compilers import detours
 from orchestrator.worker.compilers.base import Function, Loss, OpenSizes
@@ -33,7 +34,7 @@ class TranslatingCompiler(StagedCompiler):
             compiled = super().compile(case, model, journal, eager_stream)
         except Failed as failed:
             if self.backend.traced:
-                self._name_after(failed.failure.signature.stage)
+                self._name_after(failed.failure)
             raise
         if self.is_flat:
             with self.compiling():
@@ -200,12 +201,14 @@ class TranslatingCompiler(StagedCompiler):
                 )
         return at_fault
 
-    def _name_after(self, stage: str | None) -> None:
-        if stage == "run":
+    def _name_after(self, failure: Failure) -> None:
+        if (stage := failure.signature.stage) == "run":
             with suppress(Exception):
                 self._audit(self._opinions(self.example))
         elif stage == TRANSLATE:
-            for part in self.translations():
+            parts = list(self.translations())
+            named = [x for x in parts if x.name.removeprefix(detours.PREFIX) in failure.message]
+            for part in named or parts:
                 self.journal.touched(part)
 
     def translations(self, wrong: Any = None) -> Iterator[Part]:
