@@ -16,7 +16,8 @@ PROMISES_MEMORY = False
 def run(case: Case) -> Any:
     program = torch.onnx.export(torch.export.export(case, case.inputs), verbose=False)
     session = ort.InferenceSession(program.model_proto.SerializeToString())
-    feed = {x.name: ort.OrtValue.from_dlpack(y) for x, y in zip(session.get_inputs(), case.inputs)}
+    names = (x.name for x in session.get_inputs())
+    feed = dict(zip(names, map(ort.OrtValue.from_dlpack, case.inputs), strict=True))
     return [torch.from_dlpack(y) for y in session.run_with_ort_values(None, feed)]
 
 
