@@ -13,7 +13,6 @@ from types import CodeType
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from orchestrator.model.recording import Subject, Verdict
 from orchestrator.model.reports import Failure, Report
@@ -26,7 +25,7 @@ from orchestrator.worker.recording.history import Moment, Rewinder
 from orchestrator.worker.recording.observing import Before
 from orchestrator.worker.recording.on_copies import OnCopies
 from orchestrator.worker.recording.reporter import Reporter
-from orchestrator.worker.recording.sampling import ChangeDetector, Sampler
+from orchestrator.worker.recording.sampling import ChangeDetector, Sampler, leaves_of
 from orchestrator.worker.recording.scenarios import writers_for
 from orchestrator.worker.recording.series import Series, series_of
 from orchestrator.worker.recording.session import JudgedCall
@@ -107,7 +106,7 @@ class Call:
         self.session.in_flight += 1
         self.session.overlaps += self.session.in_flight > 1
         self.overlaps = self.session.overlaps - (self.session.in_flight > 1)
-        arguments = pytree.tree_leaves((self.args, self.kwargs))
+        arguments = leaves_of((*self.args, *self.kwargs.values()))
         is_larger = sampler.has_new_magnitude("input", arguments) or self.series.is_due
         news = [sampler.has_new_form(arguments), site.changes.has_news()]
         if site.is_new:
@@ -128,7 +127,7 @@ class Call:
         self.session.in_flight -= 1
         try:
             failure = failure_of(error) or self.fallback
-            has_news = self.series.sampler.has_new_magnitude("output", pytree.tree_leaves(output))
+            has_news = self.series.sampler.has_new_magnitude("output", leaves_of((output,)))
             has_news = has_news and not self.session.mark(subject, FAILED).exists()
             if not self.is_chosen and (has_news or failure or self.has_new_graph):
                 self._hear_function_late(failure)

@@ -12,6 +12,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from orchestrator.worker.recording import origins, private, state
 from orchestrator.worker.recording.session import MOST_WORKING, Session
@@ -20,6 +21,7 @@ from orchestrator.worker.recording.state import Place
 # Whatever it costs, the next judged call comes before the count has grown by this factor.
 THINNING = 1.5
 FIRST_CALLS = 3  # the second shows what is stale, and the third what a recompile made stale
+LEAVES = {torch.Tensor, bool, int, float, str, type(None)}
 GROWTH = 1.5  # of the largest value, for it to be news
 MOST_PLAIN_VALUES = 16  # of a Python argument, before only its magnitude is news
 MOST_CHANGES = 8  # of an object's attributes, before it is taken for one that always changes
@@ -80,6 +82,17 @@ class Sampler:
             if isinstance(x, str)
             else (x < 0, int(x).bit_length() if type(x) is int else math.frexp(x)[1])
         )
+
+
+def leaves_of(values: Iterable[Any]) -> list[Any]:
+    """This runs for every call, and pytree takes longer than a small model."""
+    found = []
+    for x in values:
+        if type(x) in LEAVES:
+            found.append(x)
+        else:
+            found += leaves_of(x) if type(x) in (tuple, list) else pytree.tree_leaves(x)
+    return found
 
 
 def _magnitude(x: torch.Tensor) -> float | None:
