@@ -44,12 +44,12 @@ BUGS = {
     ),
     "plugin": (
         *("openvino", "x + x", "[torch.tensor([2**40])]"),
-        *("compile", "Eltwise", "CPU plugin", False),
+        *("compile", "Add", "CPU plugin", False),
     ),
 }
 
 
-@pytest.mark.sampled(7)
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_bug_is_blamed_on_its_owner(warm, bug):
     compiler, forward, inputs, stage, name, owner, is_proven = BUGS[bug]
