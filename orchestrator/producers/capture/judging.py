@@ -265,6 +265,8 @@ def _varying(attempt: Attempt) -> Attempt:
 def _told_as(of_case: Attempt, seen: Attempt) -> Attempt:
     """The case's failure, which the reducer needs, in the words and figures of the program's."""
     assert of_case.failure and seen.failure
+    if of_case.failure.kind == "crash":  # only the case tells of which signal
+        return of_case
     failure = replace(of_case.failure, message=seen.failure.message)
     report = replace(of_case.report, failure=failure, statistics=seen.report.statistics)
     return _varying(
