@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from support import REPOSITORY
 
 COMPILER = """
@@ -28,6 +29,7 @@ def leave_a_note(search):
 """
 
 
+@pytest.mark.exhaustive
 def test_each_takes_one_module_and_one_line(project, tmp_path):
     package = tmp_path / "copy" / "orchestrator"
     shutil.copytree(REPOSITORY / "orchestrator", package)

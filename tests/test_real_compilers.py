@@ -53,6 +53,7 @@ def test_harmless_differences_are_green(warm):
     assert (run.status, len(run.results)) == (0, 4)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("compiler", BUGS)
 def test_every_fault_can_be_planted(warm, compiler):
     faults = ["compile_error", "runtime_error", "accuracy", "crash"]
@@ -131,6 +132,7 @@ def test_a_test_in_which_nothing_was_compiled_never_passes(warm, forward, more, 
     )
 
 
+@pytest.mark.exhaustive
 def test_a_random_models_values_are_judged_on_eagers_stream(warm):
     more = '[injections.i]\nfault = "accuracy"\nop = "tanh"'
     pipeline(warm, "inductor", [warm.case("a", "x.tanh() + torch.randn_like(x)")], more)

@@ -131,6 +131,7 @@ def lossy(warm, options):
     warm.pipeline("tolerance = { atol = 1e9 }\nlimits = { min_sqnr = 30 }", backend)
 
 
+@pytest.mark.exhaustive
 def test_a_broken_limit_has_layers_and_a_script_that_fails_while_it_stands(warm, tmp_path):
     layers = "self.net = nn.Sequential(nn.Linear(5, 5), nn.Linear(5, 5), nn.Tanh())"
     warm.case("net", "self.net(x)", ROWS, layers)

@@ -43,6 +43,7 @@ compiler = "toy:correct"
 """
 
 
+@pytest.mark.exhaustive
 def test_methods_share_their_state_in_one_program(warm):
     warm.write("cases/a.py", COUNTER.format(read="self.total * x + shift"))
     warm.pipeline(backends=BACKENDS)

@@ -98,6 +98,7 @@ STAGES = [lower, load]
 """
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", CHANGES)
 def test_it_is_an_infrastructure_error(warm, name):
     compiler, change, said = CHANGES[name]

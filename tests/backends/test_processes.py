@@ -5,9 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 TOY = '[backends.{}]\ncompiler = "toy:correct"\n{}\n'
 
 
+@pytest.mark.exhaustive
 def test_an_absent_device_is_a_skip_unless_it_is_required(warm):
     warm.case("net")
     absent = 'device = "cuda:99"'
@@ -20,6 +23,7 @@ def test_an_absent_device_is_a_skip_unless_it_is_required(warm):
     assert warm.run("--backend", "may").status == 1
 
 
+@pytest.mark.exhaustive
 def test_fresh_isolation_starts_an_interpreter_for_the_test(warm):
     warm.case("net", more='import sys\nassert "serve" not in sys.argv, "forked from a server"')
     warm.pipeline(backends=TOY.format("fork", "") + TOY.format("fresh", 'isolation = "fresh"'))

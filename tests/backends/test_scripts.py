@@ -136,6 +136,7 @@ def test_executorch_with_a_list_of_partitioners_and_a_runner(warm, scripts, lowe
     scripts.fails_until_mended(run, test_id, "AssertionError", "edge.py", "\nERROR = 0\n")
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("keys", "setting"),
     [

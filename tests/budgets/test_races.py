@@ -115,6 +115,7 @@ def test_a_time_that_stays_undecided_is_red_and_no_baseline_excuses_it(warm):
     assert "budgets.latency could not be decided" in run.output and "timed twice" in run.output
 
 
+@pytest.mark.exhaustive
 def test_a_planted_slowdown_is_caught_and_reduced(warm):
     more = '[injections.slow]\nfault = "slowdown"\nop = "relu"\nexpect = { max_operators = 1 }'
     prepare(warm, more, "seconds = 0.02")

@@ -103,6 +103,7 @@ def test_what_is_not_judged_or_not_compiled_is_red(faulty, test, text):
     assert text in result["message"]
 
 
+@pytest.mark.exhaustive
 def test_a_pipeline_keeps_the_ids_that_it_cites_and_its_overrides_reach_the_program(programs):
     program = """
         import backends, torch

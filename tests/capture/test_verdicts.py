@@ -73,6 +73,7 @@ def test_nothing_of_the_programs_is_kept_alive(project):
     assert record(project, "job.py").ended.status == 0
 
 
+@pytest.mark.exhaustive
 def test_every_call_is_judged_on_request(project):
     text = "import torch\nsine = torch.compile(torch.sin, backend='eager')\n"
     project.write("job.py", text + "for _ in range(50):\n    sine(torch.ones(2))")

@@ -77,6 +77,7 @@ def finished(project, host):
     return Run(host.returncode, output, project.root / "artifacts")
 
 
+@pytest.mark.exhaustive
 def test_a_worker_killed_in_a_test_loses_and_doubles_nothing(project, cluster, mark):
     for name in "abc":
         project.case(name, "x.sin()")

@@ -18,6 +18,7 @@ def test_a_bug_in_xnnpack_names_its_rule_and_one_in_a_kernel_the_kernel(warm):
     assert kernel["name"] == "the kernel of aten::remainder" and "yaml:" in kernel["where"]
 
 
+@pytest.mark.exhaustive
 def test_a_bug_in_tvms_importer_is_blamed_on_its_converter(warm):
     warm.case("selu", "nn.functional.selu(x)")
     warm.pipeline(backends='[backends.b]\ncompiler = "tvm"')

@@ -85,6 +85,7 @@ def compile(program):
 """
 
 
+@pytest.mark.exhaustive
 def test_two_bugs_in_one_operator_have_a_zip_each(warm):
     warm.write("slopes.py", SLOPES)
     for name, slope in (("low", 0.2), ("also_low", 0.3), ("high", 3.0)):

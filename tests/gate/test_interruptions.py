@@ -56,6 +56,7 @@ def test_a_signal_ends_every_child_and_leaves_valid_reports(project, number):
     assert survivors(children) == []
 
 
+@pytest.mark.exhaustive
 def test_after_sigkill_no_worker_and_no_green_report_is_left(warm):
     warm.case("b", more=WAITS)
     warm.pipeline()

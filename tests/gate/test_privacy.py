@@ -235,7 +235,7 @@ torch.compile(Net(), backend=wrong)(data_set[:2])
 """
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("flags", [[], ["--no-reduce"]])
 def test_a_captured_program(project, tmp_path, flags):
     write_data(project)
@@ -304,6 +304,7 @@ def test_two_views_of_the_data_still_share_their_storage_when_drawn(warm):
     assert result["private_bundle"] is None and not published(warm)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("flags", [[], ["--no-reduce"]])
 def test_the_arrays_of_a_relax_case(warm, flags):
     module = """

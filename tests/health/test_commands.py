@@ -27,6 +27,7 @@ def capture(project, *flags, sizes=(2,), env=None):
     return project.regress("capture", *flags, "--", sys.executable, "program.py", *sizes, env=env)
 
 
+@pytest.mark.exhaustive
 def test_a_command_suite_is_held_to_its_limits_and_its_budgets(warm):
     limit = 'stages = [{ name = "dynamo", max_recompiles = 1 }]'
     warm.pipeline("budgets.graph_breaks = 0", backends=BACKEND + limit, suites=SUITE)

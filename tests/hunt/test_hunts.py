@@ -61,6 +61,7 @@ def killed(tmp_path_factory, _servers):
     return project, first, first.report, hunt(project, None, programs=3)
 
 
+@pytest.mark.exhaustive
 def test_a_killed_hunt_leaves_its_finding_in_the_reports_and_the_corpus(killed):
     project, first, report, _ = killed
     (finding,) = with_outcome(first, "failed")
@@ -70,12 +71,14 @@ def test_a_killed_hunt_leaves_its_finding_in_the_reports_and_the_corpus(killed):
     assert [bug["cause"] for bug in corpus["bugs"]] == [finding["cause"]]
 
 
+@pytest.mark.exhaustive
 def test_a_later_hunt_leaves_the_zip_and_the_case_of_a_finding(killed):
     _, first, _, later = killed
     (finding,) = with_outcome(first, "failed")
     assert all((later.artifacts / x).is_file() for x in (finding["bundle"], *finding["files"]))
 
 
+@pytest.mark.exhaustive
 def test_a_hunt_that_could_check_nothing_is_red(killed):
     *_, later = killed
     assert later.status == 1 and "could pass no program" in later.report["problems"][0]

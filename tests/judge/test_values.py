@@ -113,7 +113,12 @@ def test_a_stated_tolerance_keeps_its_meaning(wrong):
     assert wrong("f(*a) * (1 + 2**-22)", *case, tolerance=Tolerance(atol=0, rtol=0))
 
 
-def test_a_clear_pass_runs_the_reference_once_for_each_call(judged):
+def test_a_clear_pass_runs_the_reference_once_for_each_call(judged, monkeypatch):
+    # As in a process to which no other test has added an operator.
+    monkeypatch.setattr(
+        "orchestrator.worker.judge.custom_operators.OF_TORCH",
+        set(torch.ops) | {"aten", "prim", "prims", "profiler"},
+    )
     forward = (
         "def forward(self, x):\n    CALLS.append(torch.compiler.is_exporting())\n    return x * 2"
     )

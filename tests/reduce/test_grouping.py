@@ -150,6 +150,7 @@ def test_padding_goes_once_the_kernel_is_small_enough(reduced):
     assert result["input_elements"] == 2
 
 
+@pytest.mark.exhaustive
 def test_the_id_of_an_uncut_failure_still_matches_once_it_can_be_cut(warm):
     warm.case("a", "x.sin().relu()")
     backend = '[backends.b]\ncompiler = "toy:buggy"'

@@ -270,6 +270,7 @@ def compile(program):
 """
 
 
+@pytest.mark.exhaustive
 def test_a_bug_that_failed_twice_by_luck_is_still_reduced(reduced, warm):
     warm.write("lucky.py", HALF_THE_TIME)
     result = reduced(chain(12, {5: "relu"}), compiler="lucky:compile")

@@ -19,7 +19,7 @@ def random_graph(chance):
     return "\n    ".join(["def forward(self, x):", *lines, f"return v{index}"]), operators
 
 
-@pytest.mark.sampled(8)
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", range(8))
 def test_the_result_fails_and_is_minimal(reduced, warm, monkeypatch, seed):
     chance = random.Random(seed)

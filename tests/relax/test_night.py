@@ -111,6 +111,7 @@ def test_a_night_comes_back_as_its_causes(shared_project, night, reduced, tmp_pa
     assert "AssertionError" in ended.stderr
 
 
+@pytest.mark.exhaustive
 def test_one_case_is_reduced_through_the_gate(shared_project, night):
     shutil.copy(night / "0" / "code.txt", shared_project.root / "one.relax")
     ended = shared_project.regress("reduce", "one.relax", "--jobs", 1, "--artifacts", "one")

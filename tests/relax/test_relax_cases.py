@@ -127,12 +127,14 @@ def run(shared_project):
     return shared_project.run("--jobs", 1)
 
 
+@pytest.mark.exhaustive
 def test_the_example_passes_at_level_3_with_its_checks_and_dumps(run):
     result = run["s/conv_block@tvm"]
     assert result["outcome"] == "passed"
     assert [name.rpartition("/")[2] for name in result["files"]] == ["optimize.svg", "optimize.txt"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("test", "said"),
     [
@@ -147,6 +149,7 @@ def test_an_invalid_case_is_never_a_finding(run, test, said):
     assert said in result["message"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("test", "reason"), [("rounding/rounding@level4", "rounding"), ("nan/nan@fickle", "a NaN")]
 )
@@ -155,6 +158,7 @@ def test_a_difference_that_is_no_bug(run, test, reason):
     assert reason in run[test]["notes"][0]
 
 
+@pytest.mark.exhaustive
 def test_a_failure_at_level_0_is_a_bug_of_the_reference_stage(run):
     result = run["s/unbuildable@tvm"]
     assert (result["kind"], result["stage"]) == ("compile", "reference")
@@ -163,12 +167,14 @@ def test_a_failure_at_level_0_is_a_bug_of_the_reference_stage(run):
     assert reduction["minimal"] and reduction["verified"]
 
 
+@pytest.mark.exhaustive
 def test_an_injection_fires_only_where_its_operator_is(run):
     caught = run["s/imported@tvm+wrong"]
     assert (caught["outcome"], caught["reduction"]["operators"]) == ("passed", ["relax.tanh"])
     assert "nothing was planted" in run["s/imported@tvm+absent"]["reason"]
 
 
+@pytest.mark.exhaustive
 def test_an_exported_program_is_held_to_another_backend(run, tmp_path):
     result = run["torch/saved@doubling"]
     assert (result["kind"], result["stage"]) == ("compute", "optimize")

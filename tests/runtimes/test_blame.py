@@ -116,6 +116,7 @@ def test_the_rules_that_no_log_names_are_in_onnx_runtime():
     assert [x for x in rules if x[:8].encode() not in code or x[-8:].encode() not in code] == []
 
 
+@pytest.mark.exhaustive
 def test_telemetry_is_off_in_every_worker_whatever_the_host_says(project):
     checks = "".join(f"assert os.environ['{name}'] == '1'\n" for name in NO_TELEMETRY.values())
     project.case("looks", more=f"import os\n{checks}")

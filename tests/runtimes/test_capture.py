@@ -41,6 +41,7 @@ def outcomes(results):
     return {name: result["outcome"] for name, result in results.items()}
 
 
+@pytest.mark.exhaustive
 def test_a_sound_onnx_file_passes_and_a_dropped_guard_fails(project):
     script = """
 torch.onnx.export(Sound().eval(), (x,), "a.onnx", kwargs={"offset": x + 1}, verbose=False)
