@@ -32,7 +32,6 @@ from orchestrator.worker.recording.session import JudgedCall
 from orchestrator.worker.recording.twins import Mailbox, Twin
 
 MOST_SITES = 64  # of one function, before another torch.compile of it is no news
-LARGEST_SHARED = sandbox.LARGEST_SHARED_COPY
 
 
 class Thread(threading.local):
@@ -303,5 +302,7 @@ def failure_of(error: BaseException | None) -> Failure | None:
 def _survives_fork(x: torch.Tensor) -> bool:
     x = private.unwrapped_tensor(x)
     is_dense = x.layout == torch.strided and not x.is_nested and x.is_cpu
-    is_large = is_dense and x.is_shared() and x.untyped_storage().nbytes() > LARGEST_SHARED
+    is_large = (
+        is_dense and x.is_shared() and x.untyped_storage().nbytes() > sandbox.LARGEST_SHARED_COPY
+    )
     return (x.is_cpu or x.is_meta) and not is_large

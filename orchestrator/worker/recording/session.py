@@ -32,6 +32,7 @@ FREE_SECONDS, SHARE = 2.5, 0.03
 MOST_WORKING, MOST_WAITING = 2, 8  # calls whose twins judge, or wait for a backward pass
 LONGEST_WAIT = 120  # seconds, of a twin for a backward pass
 POLL_SECONDS = 0.005
+FOLDER = os.environ.get(recording.FOLDER_VARIABLE, "")
 
 
 class Judge(Protocol):
@@ -193,20 +194,13 @@ class Session:
 
 @cache
 def current() -> Session:
-    return Session(Path(_folder[0]))
+    return Session(Path(FOLDER))
 
 
 def note_fault(error: Exception) -> None:
     """Of ours, where there is no subject yet. The program goes on, and the run is red."""
     with suppress(OSError):  # the host has gone
-        Path(_folder[0], recording.BROKEN).write_text(
-            f"regress broke at a call: {error!r}", "utf-8"
-        )
-
-
-def record_into(folder: str) -> None:
-    _folder[0] = folder
-    current.cache_clear()
+        Path(FOLDER, recording.BROKEN).write_text(f"regress broke at a call: {error!r}", "utf-8")
 
 
 def caller() -> str:
@@ -219,6 +213,5 @@ def caller() -> str:
     return f"{file}:{line}"
 
 
-_folder = [os.environ.get(recording.FOLDER_VARIABLE, "")]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=current.cache_clear)
