@@ -3,6 +3,9 @@
 from importlib.util import find_spec
 
 import pytest
+import torch
+
+from orchestrator.worker.processes import children, private
 
 BANS = 'stages = ["dynamo", { name = "aot", check_not = ["relu"] }, "inductor"]'
 NO_BREAKS = 'stages = [{ name = "dynamo", max_graph_breaks = 0 }]'
@@ -132,3 +135,21 @@ def test_an_option_that_takes_another_path_is_no_silent_hook(warm, option):
     warm.case("net", "x @ self.w", init="self.w = nn.Parameter(torch.ones(3, 3))")
     warm.pipeline(backends=f'[backends.b]\ncompiler = "inductor"\noptions.{option} = true')
     assert warm.run("--no-reduce")["s/net@b"]["outcome"] == "passed"
+
+
+def test_a_child_runs_a_backward_pass_where_autograd_would_refuse_it(monkeypatch):
+    def gradient():
+        x = torch.ones(1, requires_grad=True)
+        return torch.autograd.grad(x * 3, x)[0].item()
+
+    # A build for the CPU starts no threads, so the flag is set here as a fork would set it.
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: "cuda")
+    monkeypatch.setattr(private, "_refusal", private._refusal.__wrapped__)
+    flag = private._refusal()
+    flag.value = 1
+    try:
+        with pytest.raises(RuntimeError, match="fork"):
+            gradient()
+        assert children.result_of(gradient, 60, None)[0] == 3
+    finally:
+        flag.value = 0

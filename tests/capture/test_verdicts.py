@@ -1,6 +1,7 @@
 """What the judge inside a program says of right compilers and of wrong ones."""
 
 import pytest
+import torch
 from capture.recorded import PROGRAMS, failures, record, unjudged
 
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
@@ -23,6 +24,9 @@ FAULTS = {
     "suppressed": ("a compile error is suppressed", "no kernel"),
     "recompile_limit": ("<lambda> hit the recompile limit", "runs in eager"),
 }
+if torch.__version__ >= "2.15":
+    # It leaves a call with a tangent to eager, and raises an error at a second derivative.
+    del FAULTS["tangent"], FAULTS["hessian"]
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import Literal, NoReturn, TypeVar
 
 from orchestrator.model.reports import Exit
-from orchestrator.worker.processes import tree
+from orchestrator.worker.processes import private, tree
 
 LOG_END_BYTES = 64 * 1024
 POLL_SECONDS = 0.05
@@ -53,7 +53,7 @@ class Child:
         self.deadline = self.started + timeout
         self.output, writer = os.pipe()
         _flush()  # or the child would write what is buffered a second time
-        self.pid = os.fork()
+        self.pid = private.fork()
         if self.pid == 0:
             _become_child(work, writer)
         os.close(writer)

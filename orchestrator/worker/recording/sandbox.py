@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from orchestrator.worker.processes import private
 from orchestrator.worker.recording import parcels
 from orchestrator.worker.watching import seccomp
 from orchestrator.worker.watching.seccomp import ALLOW, IF_ANY_BIT, IF_EQUAL, LOAD, RETURN
@@ -140,7 +141,7 @@ def fork() -> int:
         os.putenv(TOKENIZERS, "true")
     pid = -1
     try:
-        pid = os.fork()
+        pid = private.fork()
     finally:
         filters.remove(quiet)
         if pid == 0:
