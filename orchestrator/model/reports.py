@@ -124,6 +124,7 @@ class Report:
     skipped: str | None = None
     planted: int | None = None  # at how many places an injection found its operator
     gradients: bool = False  # they were judged, so a script must ask for them too
+    precision: tuple[str, ...] = ()  # lines that allow or forbid TF32 as the case did
     tally: Tally | None = None
     methods: bool = False  # its calls name methods
     built: str = ""  # the kind of file that its get_artifact() gave

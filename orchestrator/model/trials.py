@@ -177,6 +177,7 @@ class Trial:
     unseen_inputs: bool = True
     varied_runs: bool = True
     variation: Variation = Variation()  # the one that failed, in a reduction's probes
+    precision: tuple[str, ...] = ()  # the failed test's `Report.precision`, in a reduction
     trivial_reference: bool = False  # it may prove nothing, as when it is all NaN
     raises: bool = False
     autocast: str | None = None

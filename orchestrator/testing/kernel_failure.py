@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,7 @@ def reduced_kernel(
         probes=len(prober.answers),
         seconds=time.monotonic() - started,
     )
+    trial = replace(trial, precision=report.precision)
     script = _script(question, given, check, best, failure, trial, folder)
     return reduction, Bug(kind=failure.kind, message=failure.told, reproducer=script)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 import random
 import sys
 import tempfile
@@ -16,9 +15,9 @@ import torch
 
 from orchestrator.model.recording import ALIAS
 from orchestrator.model.trials import Backend
+from orchestrator.worker.judge.precision import Precision
 
 CONFIGS = ("torch._dynamo.config", "torch._functorch.config", "torch._inductor.config")
-TF32_VARIABLES = ("NVIDIA_TF32_OVERRIDE", "TRITON_F32_DEFAULT")
 
 
 @contextmanager
@@ -36,8 +35,7 @@ def left_as_it_was(backend: Backend, threads: int | None) -> Iterator[None]:
         if threads:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
-        if _gpus():
-            _keep_tf32(stack)
+        stack.callback(Precision.now().put_back)
         if backend.compiler in ("inductor", "aoti"):
             _keep_inductor(stack)
         _pause_capture(stack)
@@ -54,16 +52,6 @@ def _pause_capture(stack: ExitStack) -> None:
         thread = importlib.import_module(f"{ALIAS}.worker.recording.recorder").thread
         stack.callback(setattr, thread, "is_paused", thread.is_paused)
         thread.is_paused = True
-
-
-def _keep_tf32(stack: ExitStack) -> None:
-    stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-    stack.callback(torch._C._set_cudnn_allow_tf32, torch._C._get_cudnn_allow_tf32())
-    for name in TF32_VARIABLES:
-        if name in os.environ:
-            stack.callback(os.environ.__setitem__, name, os.environ[name])
-        else:
-            stack.callback(os.environ.pop, name, None)
 
 
 def _keep_inductor(stack: ExitStack) -> None:

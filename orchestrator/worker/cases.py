@@ -9,8 +9,6 @@ from pathlib import Path
 from orchestrator.model.trials import Trial
 from orchestrator.worker.portable.case import Case
 
-NOTES: list[str] = []  # on the cases that this process has opened, for its one report
-
 
 def case_file(trial: Trial, scratch: Path) -> Path:
     case = trial.case
@@ -27,6 +25,4 @@ def case_file(trial: Trial, scratch: Path) -> Path:
 
 def open_case(trial: Trial, scratch: Path, device: str) -> Case:
     settings = {"parameters": trial.case.parameters, "training": trial.training, "device": device}
-    return Case.from_file(
-        case_file(trial, scratch), notes=NOTES, **settings, **asdict(trial.variation)
-    )
+    return Case.from_file(case_file(trial, scratch), **settings, **asdict(trial.variation))

@@ -25,7 +25,7 @@ from orchestrator.worker.failures import CannotRun, Failed, failure_from, native
 # faulthandler ends a crash's log with this list, which would crowd out the cause.
 EXTENSION_MODULES = re.compile(r"\nExtension modules: .*")
 VARIATION = "variation"  # the file that appears as the varied runs begin
-KERNEL_INPUTS = "kernel-inputs"
+KERNEL_INPUTS, PRECISION = "kernel-inputs", "precision"
 _TICKETS = itertools.count()
 
 
@@ -91,6 +91,11 @@ class Journal:
     def note_gradients(self) -> None:
         (self.folder / "gradients").touch()
 
+    def note_precision(self, lines: tuple[str, ...]) -> None:
+        if lines:
+            self.report.precision = lines
+            save(self.folder / PRECISION, lines)
+
     def note_variation(self, variation: Variation) -> None:
         self.report.variation = variation
         save(self.folder / VARIATION, variation)
@@ -127,10 +132,10 @@ def read_report(folder: Path, ended: Exit, trial: Trial) -> Report:
         failure = sudden_end(ended, trial, stage)
         report = Report(replace(failure, run=run, call=call, in_case=in_case))
     report.gradients = (folder / "gradients").exists()
-    if (folder / VARIATION).exists():
-        report.variation = pickle.loads((folder / VARIATION).read_bytes())
-    if (folder / KERNEL_INPUTS).exists():
-        report.kernel_inputs = pickle.loads((folder / KERNEL_INPUTS).read_bytes())
+    noted = {VARIATION: "variation", KERNEL_INPUTS: "kernel_inputs", PRECISION: "precision"}
+    for file, name in noted.items():
+        if (folder / file).exists():
+            setattr(report, name, pickle.loads((folder / file).read_bytes()))
     report.parts = read_parts(folder)
     report.seconds, report.log = ended.seconds, EXTENSION_MODULES.sub("", ended.log)
     if report.failure:

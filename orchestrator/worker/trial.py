@@ -15,7 +15,7 @@ from orchestrator import diagnostics
 from orchestrator.model.reports import Report
 from orchestrator.model.requests import WRITTEN, RunTrial
 from orchestrator.model.trials import Job, Trial
-from orchestrator.worker import cases, devices
+from orchestrator.worker import devices
 from orchestrator.worker.accuracy.limits import refuse_unchecked
 from orchestrator.worker.device_failures import reassigned
 from orchestrator.worker.failures import CannotRun, Failed, failure_from
@@ -64,7 +64,6 @@ def _reported(
         report.skipped = str(reason)
     except Exception as error:
         report.failure = failure_from(error, "infrastructure", journal.stage)
-    report.caveats += cases.NOTES
     if failure := report.failure:
         # The case says .cuda() itself, and this process was warmed up as if there were no GPU.
         if devices.missed_gpu(failure.message, failure.traceback) and os.getpid() == pid:

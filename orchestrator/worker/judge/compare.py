@@ -183,6 +183,8 @@ class Comparison:
             remarks.append("differs from eager, but is about as close to float64")
         elif x.noise and not x.is_exact and (x.error > NOTABLE_ERROR * x.granted.mean()).any():
             remarks.append("out of tolerance, but rounding explains it")
+        for name in sorted(x.precisions):
+            remarks.append(f"its noise was measured at {name.upper()}, which the program allows")
         if x.blurred() > NOTABLE_SHARE * x.expected.numel():
             remarks.append(BLURRED)
         for remark in remarks:

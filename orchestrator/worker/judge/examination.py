@@ -33,6 +33,7 @@ from orchestrator.worker.judge.observe import (
     wants_gradients,
 )
 from orchestrator.worker.judge.oracle import Run
+from orchestrator.worker.judge.precision import Precision
 from orchestrator.worker.judge.reference import Made, Reference, seed_call
 from orchestrator.worker.judge.same_draws import draws_as_eager
 from orchestrator.worker.judge.verdict import wrong_result
@@ -62,6 +63,9 @@ class Examination:
             self.spare_models = [self._made_model(), self._made_model()]
             self.shares_model = self.spare_models[0] is self.spare_models[1]
             self.first_calls = self.case.calls()
+            exec("\n".join(trial.precision), {"torch": torch})
+            self.precision = Precision.now()
+            journal.note_precision(self.precision.lines())
             gradients = wants_gradients(self.first_calls[0], trial.training)
             if self.case.has_artifact:
                 self.compiler.accept(self.case.artifact(), journal)
@@ -244,10 +248,8 @@ class Examination:
         return reference
 
     def _reference(self, runs: tuple[int, ...], make: Callable[[], Made]) -> Reference:
-        casting = self.case.casting
-        return Reference(
-            self.case, runs, self.aspects, make, around=casting, new_model=self.new_model
-        )
+        given: dict[str, Any] = {"around": self.case.casting, "new_model": self.new_model}
+        return Reference(self.case, runs, self.aspects, make, self.precision, **given)
 
     def new_model(self) -> Any:
         """A new one each time, even if get_model() hands out the same."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from orchestrator.worker.judge.elements import equal, wide
+from orchestrator.worker.judge.elements import RELATIVE, equal, wide
 from orchestrator.worker.judge.modes import EagerMode
 from orchestrator.worker.portable.case import Call
 
@@ -105,7 +105,10 @@ def within_eagers_error(
     """The elements of a float32 tensor that are off by no more than eager's are at their worst."""
     eager_error = (eager - precise).abs().nan_to_num(0, 0)
     like = _like_error(eager_error, precise.abs())
-    allowed = (CANCELLED_FACTOR * like).clamp(max=MEAN_ERROR_FACTOR * float(eager_error.mean()))
+    # So many times the error of an eager in TF32 would hide a bug.
+    most = RELATIVE[torch.float32] * float(precise.nan_to_num(0, 0, 0).square().mean().sqrt())
+    most = min(most, MEAN_ERROR_FACTOR * float(eager_error.mean()))
+    allowed = (CANCELLED_FACTOR * like).clamp(max=most)
     return (actual - precise).abs() <= allowed
 
 

@@ -31,6 +31,7 @@ class Observation:
     tensors_out: tuple[Address, ...] = ()
     tensors_in: tuple[Address, ...] = ()
     selections: list[Selection] = field(default_factory=list)  # in a run that watches for them
+    precisions: set[str] = field(default_factory=set)  # below float32, at which it was rounded
 
     @classmethod
     def of_error(cls, error: BaseException) -> Observation:

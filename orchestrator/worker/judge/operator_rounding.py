@@ -46,6 +46,20 @@ REDUCTIONS = _names(r"(nan)?sum mean trace \w*avg_pool\dd")
 RESAMPLING = _names(r"upsample\w+ grid_sampler\w+")
 MOST_BACKWARD_TERMS = 10_000
 WITHIN_ONE = _names(r"sin cos tanh erf (hard)?sigmoid (safe_)?softmax")
+# Those that may round their factors, as to TF32: the setting that allows it, and which arguments.
+FACTORS = {
+    _names(r"b?mm mv v?dot matmul linear grouped_mm tensordot"): ("matmul", slice(2)),
+    _names(r"(add|badd)b?mm(_activation)? addmv"): ("matmul", slice(1, 3)),
+    _names(r"(cdist_forward|euclidean_dist|affine_grid_generator)"): ("matmul", slice(2)),
+    _names(r"scaled_dot_product\w*_backward\w*"): ("matmul", slice(4)),
+    _names(r"scaled_dot_product\w* (tri|bi)linear einsum"): ("matmul", slice(3)),
+    _names(r"native_multi_head_attention transformer_encoder_layer_fwd"): ("matmul", slice(None)),
+    _names(r"\w*convolution conv(_transpose)?\dd"): ("conv", slice(2)),
+    _names(r"convolution_backward"): ("conv", slice(3)),
+    _names(r"(cudnn|miopen|mkldnn)_rnn\w* lstm gru rnn_(tanh|relu)"): ("rnn", slice(None)),
+}
+# On a GPU these add with atomics: in any order, and each step rounded to the result's dtype.
+SCATTERED_SUMS = _names(r"index_add scatter_add (unsafe_)?index_put(_impl)?")
 
 
 @dataclass(frozen=True)
@@ -58,6 +72,8 @@ class Rule:
     approximated: bool
     within_one: bool
     is_product: bool
+    factors: tuple[str, slice] | None
+    is_scattered_sum: bool
     written: tuple[str | int, ...]  # the names and positions of the arguments that it writes to
 
 
@@ -78,6 +94,8 @@ def rule_of(func: Any) -> Rule:
         approximated=approximated,
         within_one=bool(WITHIN_ONE.fullmatch(name)),
         is_product=bool(PRODUCTS.fullmatch(name)),
+        factors=next((x for names, x in FACTORS.items() if names.fullmatch(name)), None),
+        is_scattered_sum=bool(SCATTERED_SUMS.fullmatch(name)),
         written=tuple(key for pair in written for key in pair),
     )
 

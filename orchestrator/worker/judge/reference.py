@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
+import sys
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import nullcontext, suppress
@@ -21,6 +22,7 @@ from orchestrator.worker.judge.aspects.state import parameters_of
 from orchestrator.worker.judge.float64 import InFloat64, Widener
 from orchestrator.worker.judge.observe import Around, Observation, Observer
 from orchestrator.worker.judge.oracle import Key, Oracle, Run, value_at
+from orchestrator.worker.judge.precision import Precision
 from orchestrator.worker.judge.rounding import Rounding
 from orchestrator.worker.portable.case import Call, Case, seed_all
 from orchestrator.worker.portable.unseen import calls_of
@@ -48,6 +50,7 @@ class Reference(Oracle):
     runs: tuple[int, ...]
     aspects: Collection[str]
     make: Callable[[], Made]
+    precision: Precision  # the case's own, which a compiler may since have changed for all
     sees_operators: bool = True
     is_random: bool = False
     on_one_stream: bool = False  # with the compiled side, so that other seeds explain nothing
@@ -180,11 +183,12 @@ class Reference(Oracle):
         for place, call in calls:
             seed_call(*place, variation)
             before = None if self.observations else generator_states()
-            with mode or nullcontext():
+            with self.precision.applied(), mode or nullcontext():
                 run.append(self._attempt(observer, call, len(run)))
             self.is_random |= before is not None and generator_states() != before
             if mode:
                 run[-1].selections, mode.selections = mode.selections, []
+                run[-1].precisions = mode.precisions
         return run
 
     def _attempt(self, observer: Observer, call: Call, index: int) -> Observation:
@@ -205,7 +209,10 @@ def generator_states() -> list[object]:
     states = [torch.get_rng_state()]
     if torch.cuda.is_initialized():
         states += torch.cuda.get_rng_state_all()
-    return [random.getstate(), *(state.tolist() for state in states)]
+    numpy = sys.modules.get("numpy.random")
+    others = numpy and [x.tobytes() if hasattr(x, "tobytes") else x for x in numpy.get_state()]
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return [random.getstate(), others, *(state.tolist() for state in states)]
 
 
 def _state(model: Any) -> list[object]:

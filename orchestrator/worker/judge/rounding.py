@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from orchestrator.worker.judge import operator_rounding, ties
+from orchestrator.worker.judge import operator_rounding, precision, ties
 from orchestrator.worker.judge.elements import underflow
 from orchestrator.worker.judge.modes import EagerMode
 from orchestrator.worker.judge.operator_rounding import Rule
@@ -20,6 +20,7 @@ from orchestrator.worker.judge.operator_rounding import Rule
 ONE_STEP, SEVERAL_STEPS, NARROW = 2.0, 4.0, 0.75
 COMMON = 1 / 3  # the part of a move that a whole tensor shares, as from a rounded constant
 SMALL_TENSOR = 256  # an approximation's absolute error shrinks with a tensor below 1 / this
+FLOAT32_FRACTION_BITS = 23
 # In quantization steps. A runtime may choose dynamic scales its own way, row by row.
 STATIC_DITHER, DYNAMIC_DITHER = 0.25, 0.75
 
@@ -33,6 +34,7 @@ class Rounding(EagerMode):
         self.chance = random.Random(seed)
         self.generators: dict[torch.device, torch.Generator] = {}
         self.selections: list[ties.Selection] = []
+        self.precisions: set[str] = set()  # below float32, that its products were allowed
 
     def run(self, func: Any, args: Any, kwargs: Any) -> Any:
         rule = operator_rounding.rule_of(func)
@@ -46,6 +48,7 @@ class Rounding(EagerMode):
             return self._cast(func, args, kwargs)
         if rule.name.startswith("quantize_per_"):
             return func(self._dithered(*args[:2]), *args[1:], **kwargs)
+        args = self._with_coarse_factors(*rule.factors, args) if rule.factors else args
         operands = _floats((args, kwargs))
         if rule.exact or ("index_put" in rule.name and not any(args[3:4])):
             return func(*args, **kwargs)
@@ -56,7 +59,10 @@ class Rounding(EagerMode):
                 return result
         root = math.sqrt(operator_rounding.terms(rule, func, args, kwargs, operands))
         args, kwargs = self._operands(rule, args, kwargs, operands, root)
+        spread = _spread_of_sum(func, args, kwargs) if rule.is_scattered_sum else None
         result = func(*args, **kwargs)
+        if spread is not None:
+            result.copy_(result + spread * self._uniform(spread))
         for x in _floats(args[0] if result is None and rule.written else result):
             if rule.written or not any(torch._C._is_alias_of(x, y) for y in operands):
                 x.copy_(self._result(rule, x, root))
@@ -81,6 +87,28 @@ class Rounding(EagerMode):
         changed = torch.addcmul(value, reach, noise).to(x.dtype)
         # A mask of the lowest number must not overflow, nor an infinity turn into NaN.
         return changed.where(size < limits.max / 2, x)
+
+    def _with_coarse_factors(self, kind: str, places: slice, args: Any) -> Any:
+        def coarse(x: torch.Tensor) -> torch.Tensor:
+            if not (
+                name := x.dtype.to_real() == torch.float32 and precision.allowed(x.device, kind)
+            ):
+                return x
+            self.precisions.add(name)
+            made = x.clone()
+            parts = torch.view_as_real(made) if made.is_complex() else made
+            dropped = 2 ** (FLOAT32_FRACTION_BITS - precision.FRACTION_BITS[name]) - 1
+            bits = parts.view(torch.int32)
+            kept, after = ((y.view(torch.float32)) for y in (bits & ~dropped, (bits | dropped) + 1))
+            # cuBLAS rounds. Triton cuts the bits off, which leans one way through all layers.
+            lean = 1 if (self.seed or 0) % 2 else -1
+            move = (after - kept) * (self._uniform(parts) + lean) / 2
+            parts.add_(move.nan_to_num_(0, 0, 0).masked_fill_(kept == parts, 0))
+            return made
+
+        args = list(args)
+        args[places] = _map_floats(coarse, args[places])
+        return tuple(args)
 
     def _operands(
         self, rule: Rule, args: Any, kwargs: Any, operands: list[torch.Tensor], root: float
@@ -144,6 +172,20 @@ class Rounding(EagerMode):
             generator = torch.Generator(like.device).manual_seed(self.seed or 0)
             self.generators[like.device] = generator
         return torch.empty_like(like).uniform_(-1, 1, generator=self.generators[like.device])
+
+
+def _spread_of_sum(func: Any, args: Any, kwargs: Any) -> torch.Tensor | None:
+    """How far a narrow sum moves if each of its terms is rounded into it, in any order."""
+    floats = _floats(args)
+    if len(floats) != 2 or floats[0].element_size() > 2 or kwargs.keys() - {"alpha"}:
+        return None
+
+    def summed(change: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        return func(*_map_floats(lambda x: change(x.to(torch.float32, copy=True)), args))
+
+    steps = (summed(torch.ones_like) - 2).clamp(min=0)
+    partial_sum = torch.maximum(summed(torch.square).sqrt(), summed(lambda x: x).abs())
+    return (steps.sqrt() * partial_sum * (torch.finfo(floats[0].dtype).eps / 3)).nan_to_num(0, 0)
 
 
 def _is_float(x: Any) -> bool:

@@ -40,6 +40,7 @@ class Suspect:
     excused: torch.Tensor | bool = False
     noise: Noise | None = None
     selections: dict[int, Noise] = field(default_factory=dict)  # whose indices it may be
+    precisions: set[str] = field(default_factory=set)  # below float32, of its noise
 
     def __post_init__(self) -> None:
         atol, rtol = self.tolerance.atol, self.tolerance.rtol
@@ -86,6 +87,7 @@ class Suspect:
         value = as_tensor(sample.of(self.aspect).get(self.name))
         if not (self.noise and self.noise.add(value)):
             return
+        self.precisions |= sample.precisions
         self.range.add(value.to(self.actual.dtype))
         for index, noise in list(self.selections.items()):
             again = sample.selections[index : index + 1]

@@ -22,15 +22,14 @@ from torch.utils import _pytree as pytree
 
 if TYPE_CHECKING or __package__:
     from orchestrator.worker.portable.pairing import copy_weights, paired
-    from orchestrator.worker.portable.placement import Mover, synchronize, turn_off_tf32
+    from orchestrator.worker.portable.placement import Mover, synchronize
     from orchestrator.worker.portable.variation import move_constants, weights_of
 else:
     from pairing import copy_weights, paired
-    from placement import Mover, synchronize, turn_off_tf32
+    from placement import Mover, synchronize
     from variation import move_constants, weights_of
 
 MOST_CALLS = 1000
-TF32_NOTE = "the case turns TF32 on, and was judged with it off"
 WIDEST_SIZE_RANGE = 64
 DATA_SEEDS = {"get_calibration": 2**30, "get_evaluation": 2**30 + 1}  # apart from every run's
 NO_MODEL = (
@@ -75,7 +74,6 @@ class Case:
     parameters: dict[str, Any] = field(default_factory=dict)
     training: bool = False
     device: str = "cpu"
-    notes: list[str] = field(default_factory=list)
     autocast: str | None = None
     moved: tuple[str, ...] = ()  # the constant weights to move
     signed: tuple[int, ...] = ()  # the inputs that get both signs in a signed run
@@ -372,9 +370,7 @@ class Case:
         return pytree.tree_map(lambda value: resized.get(id(value), value), call)
 
     def _placed(self, value: Any) -> Any:
-        """What the case has just made, on the device, with whatever it did to TF32 undone."""
-        if torch.cuda.is_available() and turn_off_tf32() and TF32_NOTE not in self.notes:
-            self.notes.append(TF32_NOTE)
+        """What the case has just made, on the device."""
         if not (self.device.startswith("cpu") or getattr(self.definitions, "keep_devices", False)):
             value = Mover(self.device)(value)
         synchronize()

@@ -1,9 +1,8 @@
-"""Put values on a device just as they were, and keep its arithmetic fit to be judged."""
+"""Put values on a device just as they were, and wait for what runs there."""
 
 from __future__ import annotations
 
 import copy
-import os
 from types import ModuleType
 from typing import Any
 
@@ -112,23 +111,3 @@ def is_using_gpu() -> bool:
     """Tracing initialises CUDA wherever it is there, so that alone tells nothing."""
     is_up = torch.backends.cuda.is_built() and torch.cuda.is_initialized()
     return bool(is_up and torch.cuda.memory_reserved())
-
-
-def turn_off_tf32() -> bool:
-    """TF32 keeps 10 bits of a float32: noise that looks like a bug, or hides one.
-
-    True if it had been asked for in matmuls. In cuDNN it is on from the start.
-    """
-    os.environ.update(NVIDIA_TF32_OVERRIDE="0", TRITON_F32_DEFAULT="ieee")
-    backends = torch.backends
-    is_new = hasattr(backends, "fp32_precision")
-    was_on = (
-        backends.cuda.matmul.fp32_precision == "tf32" if is_new else backends.cuda.matmul.allow_tf32
-    )
-    # Not through torch.backends, whose settings torch's operator database freezes.
-    for backend in ("generic", "cuda") if is_new else ():
-        torch._C._set_fp32_precision_setter(backend, "all", "none")
-    torch._C._set_cudnn_allow_tf32(False)
-    if was_on:
-        torch.set_float32_matmul_precision("highest")
-    return bool(was_on)

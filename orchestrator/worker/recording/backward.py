@@ -67,6 +67,10 @@ class Region:
         self.hides_sources, self.module_hooks = False, 0
         self.edges: dict[str, GradientEdge] = {}  # to its sources, for whoever starts a pass
         self.now: Pass | None = None
+        self.number, self.builds_graph, self.reaches_all = -1, False, True  # of that pass
+        self.inner: dict[Slot, torch.Tensor] = {}
+        self.live_incoming: list[torch.Tensor] = []
+        self.live_outgoing: list[tuple[str, GradientEdge, torch.Tensor]] = []
         nodes = {name: x.grad_fn for name, x in entries.items()}
         made = range(first_node, private.next_node_number())
         numbers: dict[Any, int] = {}
@@ -188,9 +192,7 @@ class Region:
             self._forget()
 
     def _forget(self) -> None:
-        self.inner: dict[Slot, torch.Tensor] = {}
-        self.live_incoming: list[torch.Tensor] = []
-        self.live_outgoing: list[tuple[str, GradientEdge, torch.Tensor]] = []
+        self.inner, self.live_incoming, self.live_outgoing = {}, [], []
 
     def second_order(self) -> dict[str, torch.Tensor]:
         """The gradients of this pass, differentiated again. It spoils the graph, so fork first."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import random
-import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -18,6 +16,7 @@ from orchestrator.worker.judge.holdings import Outline
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.observe import Observation
 from orchestrator.worker.judge.oracle import Run
+from orchestrator.worker.judge.reference import generator_states
 from orchestrator.worker.judge.rounding import Rounding
 from orchestrator.worker.portable.case import seed_all
 from orchestrator.worker.recording import collectives, private, sandbox
@@ -139,6 +138,7 @@ def _run(before: Before, invoke: Callable[[], Any], variant: Variant) -> EagerRu
         done.drawn, done.seeds_used = drawing.drawn, drawing.seeds_used
     if variant.rounding:
         seen.selections = variant.rounding.selections
+        seen.precisions = variant.rounding.precisions
     try:
         with arithmetic, torch._C._DisableAutocast():
             for given in variant.passes:
@@ -181,16 +181,6 @@ def observation_of(done: Pass) -> Observation:
     return Observation(
         "", {"gradients": Leaves(values=values | {MODULE_HOOKS: Outline(done.module_hooks)})}
     )
-
-
-def generator_states() -> list[object]:
-    states = [torch.get_rng_state()]
-    if torch.cuda.is_initialized():
-        states.append(torch.cuda.get_rng_state())
-    numpy = sys.modules.get("numpy.random")
-    others = numpy and [x.tobytes() if hasattr(x, "tobytes") else x for x in numpy.get_state()]
-    with private.unnoticed():
-        return [random.getstate(), others, *(x.tolist() for x in states)]
 
 
 def _widened(before: Before) -> Before:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from orchestrator.worker.judge.precision import Precision
 from orchestrator.worker.recording import private
 from orchestrator.worker.recording.eager import Eager, T, Work
 from orchestrator.worker.recording.graphs import Graph
@@ -76,6 +77,7 @@ def _context_of_now() -> Callable[[], Any]:
     gradients, cpu = torch.is_grad_enabled(), torch.get_rng_state()
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     states = [torch.cuda.get_rng_state(x) for x in gpus]
+    precision = Precision.now()
     kinds = ("cpu", "cuda") if gpus else ("cpu",)
     casts = [(x, torch.get_autocast_dtype(x), torch.is_autocast_enabled(x)) for x in kinds]
 
@@ -90,6 +92,7 @@ def _context_of_now() -> Callable[[], Any]:
             stack.enter_context(torch.utils._python_dispatch._disable_current_modes())
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.set_grad_enabled(gradients))
+            stack.enter_context(precision.applied())
             for cast in casts:
                 stack.enter_context(torch.autocast(*cast))
             torch.set_rng_state(cpu)

@@ -38,7 +38,7 @@ class OtherRuns(Oracle):
         self.draws: list[Run] = []
 
     def named(self, run: Run) -> Run:
-        found = [Observation(x.structure, {}, selections=x.selections) for x in run]
+        found = [replace(x, records={}) for x in run]
         for (index, aspect, name), default in self.names.items():
             if index < len(run):
                 alike = CHANGES if aspect in CHANGES else (aspect,)

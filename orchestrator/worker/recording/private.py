@@ -74,8 +74,13 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
             set_tracer(before)
 
     if "torch._dynamo" in sys.modules:
-        torch._dynamo.eval_frame.skip_code(paused.__code__)
+        _skip_once(paused.__code__)
     return paused
+
+
+@functools.cache
+def _skip_once(code: Any) -> None:
+    torch._dynamo.eval_frame.skip_code(code)
 
 
 def uncompiled(value: Any) -> Any:

@@ -24,6 +24,7 @@ def for_reduction(request: Reduce) -> Reduce:
         job=Job.PROBE_LOSS if failure.is_of_evaluation else Job.PROBE,
         varied_runs=False,
         variation=replace(variation, rebuilt=varied.rebuilt),
+        precision=request.report.precision,
         trivial_reference=True,
     )
     report = replace(request.report, failure=replace(failure, run=run))

@@ -86,7 +86,6 @@ class InlinedCase:
             example=facts.example,
             last=failure.call if facts.calls > 1 else calls - 1,
             dynamic_axes=facts.dynamic_axes,
-            uses_device=not self.trial.backend.device.startswith("cpu"),
             new=new,
             inputs=inputs,
             sequence=sequence,

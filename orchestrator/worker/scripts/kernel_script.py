@@ -25,7 +25,7 @@ from orchestrator.worker.programs import spelling
 from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.scripts.assertions import Assertions, Names
 from orchestrator.worker.scripts.layout import block, docstring, import_block, indented, with_main
-from orchestrator.worker.scripts.reproducer import WITHOUT_TF32, time_limit
+from orchestrator.worker.scripts.reproducer import time_limit
 
 DATA = "data.pt"
 LOADER = f'''def load(name):
@@ -149,9 +149,7 @@ class KernelScript:
         return self.sides.other_argument(index)
 
     def _main(self) -> list[str]:
-        varied, lines = self.varied, list(self.sides.lines)
-        if any(x.tensor.is_cuda for x in self.arguments.tensors.values()):
-            lines.append(WITHOUT_TF32)
+        varied, lines = self.varied, [*self.sides.lines, *self.trial.precision]
         if not any(step.backward for step in self.steps):
             lines.append("torch.set_grad_enabled(False)")
         if varied.garbage_outputs and not self.overrun:

@@ -22,7 +22,6 @@ from orchestrator.worker.scripts.layout import block, docstring, import_block, i
 from orchestrator.worker.scripts.overruns import measuring_lines
 
 LONGEST_WAIT, START_UP_SECONDS = 60, 15
-WITHOUT_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,6 @@ class Model:
     example: int = 0  # the call to compile with
     last: int = 0  # the call that fails
     dynamic_axes: tuple[tuple[int | str, int], ...] = ()  # input and axis
-    uses_device: bool = False  # its definitions name a device, and no Case sees to TF32
     new: str = "Model()"
     inputs: str = "get_inputs()"
     sequence: str = "list(get_calls())"
@@ -116,8 +114,7 @@ class Writer:
         kind, _, index = self.trial.backend.device.partition(":")
         if kind == "cuda" and index:
             lines.append(f"torch.cuda.set_device({index})")
-        if self.model.uses_device:
-            lines.append(WITHOUT_TF32)
+        lines += self.trial.precision
         if not self.model.gradients:
             lines.append("torch.set_grad_enabled(False)")
         lines += [] if in_run else self._time_limit(START_UP_SECONDS)

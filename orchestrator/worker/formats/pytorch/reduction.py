@@ -218,7 +218,6 @@ class PyTorchSubject(Subject):
             dynamic_axes=tuple(
                 (i, axis) for i, x in enumerate(inputs) for axis in sorted(x.dynamic)
             ),
-            uses_device=program.uses_device,
             own_names=frozenset(),
             private=source.private,
         )

@@ -29,6 +29,7 @@ from orchestrator.worker.judge.kernels.values import CHANGES, GROSS
 from orchestrator.worker.judge.modes import sparing_dynamo
 from orchestrator.worker.judge.observe import OWN_BACKWARD, Observer
 from orchestrator.worker.judge.oracle import Run
+from orchestrator.worker.judge.precision import Precision
 from orchestrator.worker.judge.reference import Made, Placed, Reference, seed_call
 from orchestrator.worker.judge.verdict import wrong_result
 from orchestrator.worker.portable.case import Call, Case
@@ -76,6 +77,7 @@ class KernelCheck:
         self.references: dict[tuple[str, ...], Any] = {}  # by their moved weights
         self.kernels: dict[tuple[str, ...], Any] = {}
         self.spare_reference = case.reference_model()
+        self.precision = Precision.now()
         self.usual_oddities: dict[bool, set[tuple[str, str]]] = {}
         # An address that comes again would show a cache by pointer in a call that is not to blame.
         self.kept: list[torch.Tensor] = []
@@ -168,7 +170,7 @@ class KernelCheck:
             return model, model
 
         reference = VariedReference(
-            *(case, (0,), self._aspects(varied), make),
+            *(case, (0,), self._aspects(varied), make, self.precision),
             around=case.casting,
             new_model=case.reference_model,
             made_calls=lambda: self._calls(varied),

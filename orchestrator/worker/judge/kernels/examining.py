@@ -27,6 +27,7 @@ def run_kernel(examination: Examination, constants: tuple[str, ...]) -> None:
     """Each family ends at its first failure, so that a known one hides no other family's."""
     trial, journal = examination.trial, examination.journal
     with journal.step("reference", "parse"):
+        examination.precision.put_back()
         check = KernelCheck(examination.case, examination.aspects, trial.tolerance)
         runs = KernelRuns(check, journal, _movable(examination, constants))
     may_add = "gradients" not in check.aspects and trial.backend.promises.get("gradients", True)

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from orchestrator.model.recording import BEFORE, CASE, VALUES, WrittenCase
+from orchestrator.worker.judge.precision import Precision
 from orchestrator.worker.recording import origins, private
 from orchestrator.worker.recording.copying.definitions import Definitions, constant
 from orchestrator.worker.recording.copying.saving import Saver
@@ -209,6 +210,7 @@ def _settings() -> Iterator[str]:
         if text := constant(value):
             yield f"import {module}"
             yield f"{module}.{name} = {text}"
+    yield from Precision.now().lines()
     if torch.get_default_dtype() != torch.float32:
         yield f"torch.set_default_dtype({torch.get_default_dtype()})"
     if torch.are_deterministic_algorithms_enabled():
