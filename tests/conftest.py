@@ -42,9 +42,9 @@ def examine(tmp_path):
     from orchestrator.worker import trial
     from orchestrator.worker.journal import Journal
 
-    def examine(text, compiler, options=None, **settings):
+    def examine(text, compiler, options=None, promises=None, **settings):
         (tmp_path / "subject.py").write_text(text)
-        backend = Backend(compiler, options=options or {})
+        backend = Backend(compiler, options=options or {}, promises=promises or {})
         test = Trial(str(tmp_path), CaseRef("python", "subject.py"), backend, **settings)
         return trial.run_probe(test, Journal(tmp_path))
 

@@ -36,6 +36,7 @@ class KernelInput:
     declined: tuple[str, ...] = ()  # the gradients of weights that the kernel does not offer
     gradient_layout: str = ""
     earlier: int = 0  # how many calls with other values come first
+    rounds: int = 1  # how often all its calls are made, for a kernel that is wrong now and then
     same_memory: bool = False  # their tensors are filled anew for each call
     before: KernelInput | None = None  # a call of another form that comes first
     moved: tuple[str, ...] = ()  # constant weights

@@ -39,6 +39,7 @@ def reduced_by_gate(
         function = question.function if given.training is None else model
         case, lines = saved_case(function, model, call, root)
         keys = question.keys | _importable(question.functions, root) | {"training": trial.training}
+        keys |= {"device": trial.backend.device} if given.keeps_devices else {}
         pipeline = pipeline_of(keys, root, case, question.name)
         with Artifacts.open(root / "artifacts") as artifacts:
             results = execute(pipeline, Options(cache=False), artifacts, Silent(artifacts.folder))

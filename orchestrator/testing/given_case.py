@@ -48,13 +48,14 @@ class GivenCase:
         is_kernel = reference is not None
         self.function, self.call = Original(function, is_kernel, not is_kernel), Original(call)
         self.reference = Original(reference, True, in_eager=True) if is_kernel else None
-        self.training = training
+        self.training, self.keeps_devices = training, False
 
     def case(self, **settings: Any) -> Case:
         definitions = SimpleNamespace(
             get_model=lambda: self.model(self.reference or self.function),
             get_inputs=lambda: self.call.copied()[0],
             keep_models=True,
+            keep_devices=self.keeps_devices,
         )
         if self.reference:
             definitions.ModelNew = lambda: self.model(self.function)

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from orchestrator.model.built_in import BUILT_IN
+from orchestrator.model.device_names import is_cpu
 from orchestrator.model.reports import Report
 from orchestrator.model.trials import Backend, CaseRef, Job, Stage, Trial
 from orchestrator.testing.errors import CaveatWarning, MismatchError
@@ -22,6 +23,7 @@ from orchestrator.testing.process_state import left_as_it_was
 from orchestrator.testing.question import Question, as_meant, refuse_mistakes
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.formats.pytorch.in_process import judge
+from orchestrator.worker.recording import private
 
 GIVEN = "regress_given"  # the module in which the functions among the keywords have names
 
@@ -34,6 +36,7 @@ def answer(question: Question) -> MismatchError | None:
         stack.enter_context(_naming(question.functions))
         given = GivenCase(question.function, question.reference, question.call, training)
         stack.enter_context(closing(given))
+        trial = _as_it_is_placed(given, trial, question)
         if training is None and _would_train(given, trial):
             trial = replace(trial, training=True)
         stack.enter_context(left_as_it_was(trial.backend, question.settings.get("threads")))
@@ -71,6 +74,20 @@ def _naming(functions: dict[str, Any]) -> Iterator[None]:
         yield
     finally:
         sys.modules.pop(GIVEN, None)
+
+
+def _as_it_is_placed(given: GivenCase, trial: Trial, question: Question) -> Trial:
+    """The backend is the GPU that the call's tensors are on, unless the caller names a device."""
+    backend, reached = (
+        trial.backend,
+        [*given.call.reached.values(), *given.function.reached.values()],
+    )
+    gpu = next((str(x.device) for x in reached if torch.is_tensor(x) and x.is_cuda), None)
+    if gpu and "device" not in question.settings:
+        backend, given.keeps_devices = replace(backend, device=gpu), True
+    if not is_cpu(backend.device) and any(map(private.replays_cuda_graphs, reached)):
+        backend = replace(backend, promises={"survival": False, **backend.promises})
+    return replace(trial, backend=backend)
 
 
 def _would_train(given: GivenCase, trial: Trial) -> bool:

@@ -36,6 +36,9 @@ def left_as_it_was(backend: Backend, threads: int | None) -> Iterator[None]:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
         stack.callback(Precision.now().put_back)
+        if _gpus() and torch.cuda.is_initialized():
+            stack.callback(torch.cuda.set_device, torch.cuda.current_device())
+            stack.callback(torch.cuda.empty_cache)  # of the judge's copies
         if backend.compiler in ("inductor", "aoti"):
             _keep_inductor(stack)
         _pause_capture(stack)

@@ -13,7 +13,7 @@ from orchestrator.model.mismatch import Address
 from orchestrator.worker.judge import leaves
 from orchestrator.worker.judge.aspects import ASPECTS, errors
 from orchestrator.worker.judge.aspects.base import Scene, dense_copy
-from orchestrator.worker.judge.aspects.survival import CALLS_BACK
+from orchestrator.worker.judge.aspects.survival import CALLS_BACK, SURVIVAL
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.ties import Selection
 from orchestrator.worker.judge.untouched import Untouched
@@ -84,7 +84,9 @@ class Observer:
         kept = {name: dense_copy(value) for name, value in outputs.values.items()}
         scene = Scene(self.model, leaves.of_inputs(call), outputs, self.earlier, kept, call, before)
         records = {x.name: x.record(scene) for x in judged}
-        self.earlier, scene.earlier = [*self.earlier, scene][-CALLS_BACK:], []
+        # A CUDA graph may not be replayed for as long as its last outputs are alive.
+        if SURVIVAL.name in self.aspects:
+            self.earlier, scene.earlier = [*self.earlier, scene][-CALLS_BACK:], []
         classes = leaves.dataclasses_in([output, call])
         return Observation(
             outputs.structure, records, classes, _addresses(outputs), _addresses(scene.inputs)

@@ -6,13 +6,15 @@ import itertools
 import random
 import sys
 import time
+import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import torch
+import torch.utils.deterministic
 from torch.utils import _pytree as pytree
 
 from orchestrator.worker.failures import root_cause
@@ -90,7 +92,20 @@ class Reference(Oracle):
         if all(_is_alike(self._again, self.observations, key, exactly=True) for key in keys):
             return None
         again = self._observe(self.make(), self.calls())
-        return next((key for key in keys if not _is_alike(again, self.observations, key)), None)
+        keys = [key for key in keys if not _is_alike(again, self.observations, key)]
+        with suppress(Exception), in_fixed_order():
+            if keys:
+                once, twice = (self._observe(self.make(), self.calls()) for _ in range(2))
+                keys = [key for key in keys if not _is_alike(once, twice, key)]
+        return next(iter(keys), None)
+
+    def drifts(self, rounds: int, keys: list[Key]) -> bool:
+        """Whether eager too comes out otherwise when its calls are repeated, by a hidden state."""
+        made = self.make()
+        with in_fixed_order():
+            first = self._observe(made, self.calls())
+            later = (self._observe(made, self.calls()) for _ in range(rounds))
+            return not all(_is_alike(run, first, key) for run in later for key in keys)
 
     def rounded(self) -> Iterator[Run]:
         yield self._again
@@ -203,6 +218,24 @@ class Reference(Oracle):
 
 def _is_alike(run: Run, other: Run, key: Key, exactly: bool = False) -> bool:
     return elements.is_alike(value_at(run, key), value_at(other, key), 0 if exactly else 1)
+
+
+@contextmanager
+def in_fixed_order(fills_memory: bool = False) -> Iterator[None]:
+    """Eager's own atomics give way to kernels that add in one order, where torch has those."""
+    settings: Any = torch.utils.deterministic
+    strict = torch.are_deterministic_algorithms_enabled()
+    warns = torch.is_deterministic_algorithms_warn_only_enabled()
+    fills, settings.fill_uninitialized_memory = settings.fill_uninitialized_memory, fills_memory
+    # The public function would import Inductor.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of those that it lacks
+            yield
+    finally:
+        torch._C._set_deterministic_algorithms(strict, warn_only=warns)
+        settings.fill_uninitialized_memory = fills
 
 
 def generator_states() -> list[object]:

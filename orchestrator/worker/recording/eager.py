@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from orchestrator.worker.judge.holdings import Outline
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.observe import Observation
 from orchestrator.worker.judge.oracle import Run
-from orchestrator.worker.judge.reference import generator_states
+from orchestrator.worker.judge.reference import generator_states, in_fixed_order
 from orchestrator.worker.judge.rounding import Rounding
 from orchestrator.worker.portable.case import seed_all
 from orchestrator.worker.recording import collectives, private, sandbox
@@ -51,6 +51,7 @@ class Variant:
     seed: int | None = None
     rounding: Rounding | None = None
     in_float64: bool = False
+    in_fixed_order: bool = False  # without atomics
     unsteady: bool = False  # with unset memory filled, and with code told that it is compiled
 
 
@@ -120,7 +121,7 @@ def _run(before: Before, invoke: Callable[[], Any], variant: Variant) -> EagerRu
     torch.clear_autocast_cache()
     before.first_node, generators = private.next_node_number(), generator_states()
     try:
-        memory = _unsteady() if variant.unsteady else nullcontext()
+        memory = _determinism(variant)
         with memory, _own_saved_tensors(), arithmetic, drawing or redrawing or nullcontext():
             output = invoke()
     except CannotRunEager:
@@ -140,7 +141,8 @@ def _run(before: Before, invoke: Callable[[], Any], variant: Variant) -> EagerRu
         seen.selections = variant.rounding.selections
         seen.precisions = variant.rounding.precisions
     try:
-        with arithmetic, torch._C._DisableAutocast():
+        order = in_fixed_order() if variant.in_fixed_order else nullcontext()
+        with order, arithmetic, torch._C._DisableAutocast():
             for given in variant.passes:
                 done.observations.append(_backward(before, entries, given))
     except Exception as error:
@@ -195,18 +197,11 @@ def _widened(before: Before) -> Before:
     return Before(before.roots, before.is_graph)
 
 
-@contextmanager
-def _unsteady() -> Iterator[None]:
-    strict = torch.are_deterministic_algorithms_enabled()
-    warns = torch.is_deterministic_algorithms_warn_only_enabled()
-    # The public function would import Inductor.
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
-    if sandbox.is_cut_off():
+def _determinism(variant: Variant) -> Any:
+    if variant.unsteady and sandbox.is_cut_off():
         private.claim_to_be_compiling()
-    try:
-        yield
-    finally:
-        torch._C._set_deterministic_algorithms(strict, warn_only=warns)
+    is_wanted = variant.unsteady or variant.in_fixed_order
+    return in_fixed_order(fills_memory=variant.unsteady) if is_wanted else nullcontext()
 
 
 def _own_saved_tensors() -> Any:

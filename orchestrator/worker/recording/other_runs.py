@@ -103,6 +103,7 @@ class OtherRuns(Oracle):
     def settle_unsteady(self, actual: Run, expected: Run) -> None:
         """Gives `actual` eager's value where eager itself does not always give the same."""
         again = filled = self._run()
+        ordered: list[Run] = []
         with suppress(CannotRunEager):
             filled = self._run(unsteady=True)
         keys = ((i, k, name) for i, x in enumerate(expected) for k in x.records for name in x.of(k))
@@ -110,6 +111,10 @@ class OtherRuns(Oracle):
             index, aspect, name = key
             got, wanted, other = (_at(x, key) for x in (actual, expected, filled))
             repeats = elements.is_alike(value_at(again, key), value_at(expected, key), 1)
+            if not repeats:
+                # Its own atomics are a part of its noise.
+                ordered = ordered or [self._run(in_fixed_order=True) for _ in range(2)]
+                repeats = elements.is_alike(value_at(ordered[0], key), value_at(ordered[1], key), 1)
             if not repeats and aspect != "state":
                 raise CannotRunEager(f"{name} differs between two runs of eager")
             # A clock, or a cache that code does without when it is compiled.

@@ -97,6 +97,12 @@ def uncompiled(value: Any) -> Any:
     return value.__self__ if is_call and isinstance(value.__self__, torch.nn.Module) else value
 
 
+def replays_cuda_graphs(value: Any) -> bool:
+    """Whether torch.compile made this, in a mode such as reduce-overhead."""
+    is_compiled = uncompiled(value) is not value and hasattr(value, "get_compiler_config")
+    return is_compiled and bool((value.get_compiler_config() or {}).get("triton.cudagraphs"))
+
+
 def _is_wrapper_file(file: str) -> bool:
     return file.startswith((TORCH, os.path.dirname(__file__)))
 

@@ -19,13 +19,14 @@ from orchestrator.worker.judge.kernels import layouts
 from orchestrator.worker.judge.kernels.arguments import Argument, Arguments
 from orchestrator.worker.judge.kernels.check import ALLOCATED, OVERRUN, refill
 from orchestrator.worker.judge.reference import seed_of
+from orchestrator.worker.judge.repeats import SCRIPTS_LUCK
 from orchestrator.worker.literals import call, literal
 from orchestrator.worker.portable.guarded_memory import GuardedMemory, placed, surroundings
 from orchestrator.worker.programs import spelling
 from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.scripts.assertions import Assertions, Names
 from orchestrator.worker.scripts.layout import block, docstring, import_block, indented, with_main
-from orchestrator.worker.scripts.reproducer import time_limit
+from orchestrator.worker.scripts.reproducer import in_rounds, time_limit
 
 DATA = "data.pt"
 LOADER = f'''def load(name):
@@ -70,7 +71,8 @@ class KernelScript:
         self.wrong = next(iter(self.failure.mismatches), None)
         self.overrun = self.wrong.name if self.wrong and self.wrong.aspect == OVERRUN else None
         steps = self.arguments.steps(self.varied)
-        self.steps = steps[: self.wrong.call + 1] if self.wrong else steps
+        end = self.wrong.call + 1 if self.wrong else len(steps)
+        self.steps = (steps[end:] if self.varied.rounds > 1 else []) + steps[:end]
         self.makers = [f"earlier_inputs_{n}" for n in range(1, len(self.steps))] + ["get_inputs"]
         self.functions = list(map(self._maker, self.makers, self.steps))
         self.main = self._main()
@@ -162,7 +164,10 @@ class KernelScript:
         if len(self.makers) > 1:
             first = ["first = None"] if varied.same_memory else []
             body = [*first, f"for make in [{', '.join(self.makers)}]:", *indented(body)]
-        return [*lines, *checks.before_calls, *body, *checks.at_the_end]
+        body += checks.at_the_end
+        if varied.rounds > 1:
+            body = in_rounds(SCRIPTS_LUCK * varied.rounds, body)
+        return [*lines, *checks.before_calls, *body]
 
     def _checks(self) -> Assertions:
         kernel, reference = self.sides.weights

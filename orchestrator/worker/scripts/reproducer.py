@@ -22,6 +22,7 @@ from orchestrator.worker.scripts.layout import block, docstring, import_block, i
 from orchestrator.worker.scripts.overruns import measuring_lines
 
 LONGEST_WAIT, START_UP_SECONDS = 60, 15
+NEW_STEP = "torch.compiler.cudagraph_mark_step_begin()"
 
 
 @dataclass(frozen=True)
@@ -135,8 +136,10 @@ class Writer:
         lines += checks.under_autocast(compiling) if example else compiling
         lines += self._time_limit(0) if in_run else []
         lines += checks.before_calls
-        lines += self._original_calls(checks) if is_original else self._calls(checks)
-        return lines + checks.at_the_end + self.script.after_calls
+        calls = self._original_calls(checks) if is_original else self._calls(checks)
+        if rounds := self.failure.rounds:
+            calls = in_rounds(rounds.count, calls)
+        return lines + calls + self.script.after_calls
 
     def _measuring(self) -> list[str]:
         model, example = self.model, self._example().values()
@@ -168,19 +171,26 @@ class Writer:
         later, made = checks.after_each_call, self.model.inputs
         star = "**" if self.model.by_name else "*"
         if self.model.calls == 1 and "inputs" not in "".join(marks + later + checks.at_the_end):
-            return self._both(checks, f"eager({star}{made})", f"compiled({star}{made})") + later
+            both = self._both(checks, f"eager({star}{made})", f"compiled({star}{made})")
+            return both + later + checks.at_the_end
         body = (
             marks
             + self._both(checks, f"eager({star}eager_inputs)", f"compiled({star}inputs)")
             + later
         )
         if self.model.calls == 1:
-            return [f"eager_inputs, inputs = {made}, {made}", *body]
+            return [f"eager_inputs, inputs = {made}, {made}", *body, *checks.at_the_end]
         calls = self.model.sequence.replace("list(get_calls())", "get_calls()")
         pairs = f"zip({calls}, {calls})"
         if self.failure.mismatches and self.model.last + 1 < self.model.calls:
             pairs = f"list({pairs})[:{self.model.last + 1}]"
-        return [f"for eager_inputs, inputs in {pairs}:", *indented(body)]
+        return self._for_each("eager_inputs, inputs", pairs, body, checks)
+
+    def _for_each(self, names: str, pairs: str, body: list[str], checks: Assertions) -> list[str]:
+        if not (self.failure.rounds and checks.at_the_end):
+            return [f"for {names} in {pairs}:", *indented(body), *checks.at_the_end]
+        body = [*body, f"if place == {self.failure.rounds.place}:", *indented(checks.at_the_end)]
+        return [f"for place, ({names}) in enumerate({pairs}):", *indented(body)]
 
     def _original_calls(self, checks: Assertions) -> list[str]:
         run, index = self.failure.run, self.failure.call
@@ -196,13 +206,14 @@ class Writer:
         body += (
             self._both(checks, "eager_call.on(eager)", "call.on(compiled)") + checks.after_each_call
         )
-        return [f"for eager_call, call in zip({calls}, {calls}):", *indented(body)]
+        return self._for_each("eager_call, call", f"zip({calls}, {calls})", body, checks)
 
     def _both(self, checks: Assertions, expected: str, actual: str) -> list[str]:
         seeds = []
         if self.eager_stream:
             seeds = [f"torch.manual_seed({seed_of(self.failure.run, self.failure.call)})"]
-        return [*seeds, *checks.eager_call(expected), *seeds, *checks.compiled_call(actual)]
+        step = [NEW_STEP] if self.compiler.reuses_outputs() else []
+        return [*seeds, *checks.eager_call(expected), *seeds, *step, *checks.compiled_call(actual)]
 
     def _checks(self) -> Assertions:
         def names(output: str, model: str, prefix: str, maker: Compiler | None) -> Names:
@@ -243,6 +254,10 @@ def _imports_apart(own: ast.Module) -> tuple[set[str], list[ast.stmt]]:
             # A library reads its variables as it is imported, so later imports stay below these.
             can_move &= not any(x in ast.unparse(node) for x in ("environ", "sys.path"))
     return imports, lines
+
+
+def in_rounds(count: int, lines: list[str]) -> list[str]:
+    return [f"for _ in range({count}):  # it is not wrong in every round", *indented(lines)]
 
 
 def time_limit(trial: Trial, allowance: int = START_UP_SECONDS) -> str:

@@ -145,7 +145,9 @@ class KernelCheck:
             return Checked(varied, Verdict.OUT_OF_DOMAIN)
         if watched.found and not watched.found.keys() <= self._usual(varied):
             return Checked(varied, Verdict.OUT_OF_DOMAIN)
-        checked = self._hold_to(reference, varied)
+        for _ in range(varied.rounds):
+            if (checked := self._hold_to(reference, varied)).verdict is not Verdict.PASSES:
+                break
         checked.expected, checked.most_elements = reference.observations, watched.most_elements
         return checked
 

@@ -80,6 +80,7 @@ def _record(examination: Examination, runs: KernelRuns, found: Found) -> None:
     checked, run = found.checked, examination.journal.position[0]
     assert checked.failure
     prefix = wording.described(checked.varied, runs.arguments)
+    prefix = f"now and then, {prefix}" if checked.varied.rounds > 1 else prefix
     if not checked.failure.mismatches:
         raise Failed(replace(checked.failure, message=prefix + checked.failure.message))
     if not examination.found:

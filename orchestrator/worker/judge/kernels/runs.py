@@ -12,8 +12,10 @@ from orchestrator.worker.judge.kernels.backward import with_backward
 from orchestrator.worker.judge.kernels.check import Checked, KernelCheck, Verdict
 from orchestrator.worker.judge.kernels.sizes import SizeFinder
 from orchestrator.worker.judge.oracle import Run
+from orchestrator.worker.judge.repeats import MOST_CALLS
 from orchestrator.worker.judge.verdict import some_of
 
+RECHECKS = 2
 USUAL_ELEMENTS = 2**13  # of a tensor, in the runs that are not about large sizes
 
 
@@ -63,7 +65,7 @@ class KernelRuns:
         self.journal.note_kernel_inputs(self.with_histories(varied))
         checked = self.check.check(varied)
         if checked.verdict is Verdict.FAILS:
-            raise Found(checked)
+            raise Found(self._made_sure(checked))
         if varied.values and checked.verdict is Verdict.PASSES:
             self.expected.append(checked.expected)
         self.done[varied.key] = replace(checked, expected=[])
@@ -94,6 +96,16 @@ class KernelRuns:
             replace(x, backward=varied.backward, earlier=0, garbage_inputs=False) for x in earlier
         )
         return varied, *(replace(varied, before=x) for x in plain if not varied.same_memory)
+
+    def _made_sure(self, failed: Checked) -> Checked:
+        """A race may let the same input pass. Each step of a reduction then needs many calls."""
+        if not (failed.failure and failed.failure.mismatches):
+            return failed
+        again = (self.check.check(failed.varied) for _ in range(RECHECKS))
+        if all(x.verdict is Verdict.FAILS for x in again):
+            return failed
+        repeated = self.check.check(replace(failed.varied, rounds=MOST_CALLS))
+        return repeated if repeated.verdict is Verdict.FAILS else failed
 
     def _cut_down(self) -> KernelInput:
         """By halving, which keeps a size a multiple of the kernel's block for longest."""
