@@ -15,9 +15,8 @@ from orchestrator import diagnostics
 from orchestrator.model.reports import Report
 from orchestrator.model.requests import WRITTEN, RunTrial
 from orchestrator.model.trials import Job, Trial
-from orchestrator.worker import devices
+from orchestrator.worker import device_failures, devices
 from orchestrator.worker.accuracy.limits import refuse_unchecked
-from orchestrator.worker.device_failures import reassigned
 from orchestrator.worker.failures import CannotRun, Failed, failure_from
 from orchestrator.worker.formats import format_of
 from orchestrator.worker.journal import Journal
@@ -52,6 +51,7 @@ def _reported(
     request: RunTrial, journal: Journal, collecting: AbstractContextManager[Any]
 ) -> Report:
     report, collection, pid = journal.report, None, os.getpid()
+    device_failures.begin_judging()
     try:
         with collecting as collection:
             _examine(request.trial, journal)
@@ -64,11 +64,11 @@ def _reported(
         report.skipped = str(reason)
     except Exception as error:
         report.failure = failure_from(error, "infrastructure", journal.stage)
-    if failure := report.failure:
-        # The case says .cuda() itself, and this process was warmed up as if there were no GPU.
-        if devices.missed_gpu(failure.message, failure.traceback) and os.getpid() == pid:
-            start_afresh(request)
-        report.failure = reassigned(failure, report)
+    failure = report.failure
+    # The case says .cuda() itself, and this process was warmed up as if there were no GPU.
+    if failure and devices.missed_gpu(failure.message, failure.traceback) and os.getpid() == pid:
+        start_afresh(request)
+    device_failures.settle(report)
     if collection:
         report.callers = sorted(collection.callers)
     # A process that the case forked, and that came back here, has no say.

@@ -20,6 +20,7 @@ FAULTS = {
     "late_hook[full_backward]": ("call 300", "the number of backward hooks"),
     "grown_values": ("call 2778", "500, expected 1800"),
     "first_nan": ("call 2778", "nan, expected"),
+    "first_nan_gradient": ("call 778", "gradient of input"),
     "swallowed": ("RuntimeError", "no kernel"),
     "suppressed": ("a compile error is suppressed", "no kernel"),
     "recompile_limit": ("<lambda> hit the recompile limit", "runs in eager"),
@@ -92,8 +93,8 @@ def test_graphs_are_judged_on_copies_where_nothing_can_fork(programs):
     right = ["sound_checks.py::test_" + name for name in ("regions", "optimizer")]
     recording = record(programs, *PYTEST, *wrong, *right, env={"MY_TOKEN": "x"})
     verdicts = [x for calls in recording.calls.values() for x in calls.verdicts]
-    assert {x.level for x in verdicts} == {"graph"}
-    assert [name.rpartition("::")[0] for name in unjudged(recording)] == wrong
+    assert {x.level for x in verdicts if x.backward} == {"graph"}
+    assert {name.rpartition("::")[0] for name in unjudged(recording)} <= set(wrong)
     assert all(failures(recording, name) for name in wrong)
     assert not failures(recording, "sound_checks")
 

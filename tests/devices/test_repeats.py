@@ -119,7 +119,9 @@ def test_a_kernels_race_gets_a_script_that_is_sure_to_show_it(tmp_path):
     assert_matches(sum_kernel, [x], reference=summed)
     with pytest.raises(AssertionError) as caught:
         assert_matches(racing, [x], reference=summed)
-    (tmp_path / "repro.py").write_text(f"import sys\nsys.path.append({TESTS!r})\n{caught.value.script}")
+    (tmp_path / "repro.py").write_text(
+        f"import sys\nsys.path.append({TESTS!r})\n{caught.value.script}"
+    )
     assert "for _ in range(" in caught.value.script
     assert "not close" in run_script(tmp_path).stderr
 

@@ -20,6 +20,7 @@ from orchestrator.model.trials import Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler, Function
+from orchestrator.worker.device_failures import note_if_out_of_memory
 from orchestrator.worker.failures import CannotRun, Failed, root_cause
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge import blind_spots, custom_operators, repeats
@@ -268,8 +269,12 @@ class Examination:
 
     def new_model(self) -> Any:
         """A new one each time, even if get_model() hands out the same."""
-        model = self.spare_models.pop() if self.spare_models else self._made_model()
-        return copy.deepcopy(model) if self.shares_model else model
+        try:
+            model = self.spare_models.pop() if self.spare_models else self._made_model()
+            return copy.deepcopy(model) if self.shares_model else model
+        except RuntimeError as error:
+            note_if_out_of_memory(error)
+            raise
 
     def _made_model(self) -> Any:
         """A ModelNew that is compiled is held to itself in eager, once it was held to Model."""

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from orchestrator.model.mismatch import Address
+from orchestrator.worker.device_failures import note_if_out_of_memory
 from orchestrator.worker.judge import leaves
 from orchestrator.worker.judge.aspects import ASPECTS, errors
 from orchestrator.worker.judge.aspects.base import Scene, dense_copy
@@ -72,8 +73,12 @@ class Observer:
     around: Around = nullcontext  # the call alone, as autocast should be
 
     def observe(self, call: Call) -> Observation:
-        with torch.set_grad_enabled(needs_autograd(self.aspects)):
-            return self._observe(call)
+        try:
+            with torch.set_grad_enabled(needs_autograd(self.aspects)):
+                return self._observe(call)
+        except RuntimeError as error:
+            note_if_out_of_memory(error)
+            raise
 
     def _observe(self, call: Call) -> Observation:
         judged = [x for x in ASPECTS if x.name in self.aspects]

@@ -92,7 +92,7 @@ class Region:
                 node, targets = waiting.pop(), list[Slot | str | None]()
                 for after, place in node.next_functions:
                     number = inside(after)
-                    outside = _source(after, place, sources) if number is None else None
+                    outside = source_of(after, place, sources) if number is None else None
                     if outside and hasattr(after, "variable"):
                         self.leaves[outside] = weakref.ref(after.variable)
                     if keeps_edges and outside not in (None, UNNAMED):
@@ -137,8 +137,8 @@ class Region:
                 if name is None:
                     self.now.obstacle = STRAY
                     continue
-                plain = _without_transforms(total)
-                self.now.incoming[name] = plain.clone() if own is None else plain - own
+                plain = _kept(total)
+                self.now.incoming[name] = plain if own is None else plain - own
             if self.builds_graph:
                 self.live_incoming.append(total)
 
@@ -154,8 +154,8 @@ class Region:
                 continue
             sums: Any = self.now.outgoing if isinstance(target, str) else self.inner
             with private.unnoticed():
-                plain = _without_transforms(gradient)
-                sums[target] = sums[target] + plain if target in sums else plain.clone()
+                plain = _kept(gradient)
+                sums[target] = sums[target] + plain if target in sums else plain
             if edges and isinstance(target, str):
                 self.live_outgoing.append((target, GradientEdge(*edges[index]), gradient))
 
@@ -210,7 +210,7 @@ class Region:
         return {name: x for name, x in zip(edges, found, strict=True) if x is not None}
 
 
-def _source(node: Any, place: int, sources: dict[object, str]) -> str | None:
+def source_of(node: Any, place: int, sources: dict[object, str]) -> str | None:
     if node is None:
         return None
     if (leaf := getattr(node, "variable", None)) is not None:
@@ -218,14 +218,16 @@ def _source(node: Any, place: int, sources: dict[object, str]) -> str | None:
     return sources.get((node._sequence_nr(), place), UNNAMED)
 
 
-def _without_transforms(x: torch.Tensor) -> torch.Tensor:
+def _kept(x: torch.Tensor) -> torch.Tensor:
+    """On the host, since the program may need all of its GPU for this very pass."""
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(x)
-    return (private.unwrapped_tensor(x) if is_wrapped else x).detach()
+    x = (private.unwrapped_tensor(x) if is_wrapped else x).detach()
+    return x.to("cpu", copy=True) if type(x) is torch.Tensor and not x.is_meta else x.clone()
 
 
 def _is_same(own: torch.Tensor, total: torch.Tensor) -> bool:
     x, y = (private.unwrapped_tensor(z).to_dense() for z in (own, total))
-    return not x.is_nested and x.shape == y.shape and bool(elements.equal(x, y).all())
+    return not x.is_nested and x.shape == y.shape and bool(elements.equal(x, y.to(x.device)).all())
 
 
 def _weights(name: str, like: torch.Tensor) -> torch.Tensor:

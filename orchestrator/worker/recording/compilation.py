@@ -21,6 +21,7 @@ def compile_graph(module: Any, inputs: list[Any], call_backend: Callable[[], Any
     graph = None
     with call.guarded():
         graph = DynamoGraph(module, call.site.compiling)
+        graph.whole_of = thread.code if private.ends_its_frame(module) else None
     try:
         compiled = private.ready_to_call(call_backend())
     except Exception as error:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from orchestrator.worker.device_failures import is_out_of_memory
 from orchestrator.worker.judge.float64 import InFloat64, Widener
 from orchestrator.worker.judge.holdings import Outline
 from orchestrator.worker.judge.leaves import Leaves
@@ -70,9 +71,14 @@ class Eager:
     args: tuple
     kwargs: dict[str, Any]
     exchanges: Sequence[Exchange] = ()  # of the real call
+    can_widen = True  # the state that a run is given
+    saves_on_host = False  # what it needs for a backward pass
 
     def apart(self, work: Work[T]) -> T:
         raise NotImplementedError
+
+    def arguments(self) -> tuple[tuple, dict[str, Any]]:
+        return self.args, self.kwargs
 
     def context(self) -> Any:
         """That of the real call."""
@@ -82,7 +88,13 @@ class Eager:
         def work(before: Before, invoke: Callable[[], Any]) -> EagerRun:
             collectives.listeners.playback = playback = Playback(list(self.exchanges))
             try:
-                done = _run(before, invoke, variant)
+                before = _widened(before) if variant.in_float64 and self.can_widen else before
+                with (
+                    torch.autograd.graph.save_on_cpu()
+                    if self.saves_on_host
+                    else _own_saved_tensors()
+                ):
+                    done = _run(before, invoke, variant)
             finally:
                 collectives.listeners.playback = None
             done.observations[0].outputs.update(playback.sent)
@@ -115,22 +127,19 @@ def _run(before: Before, invoke: Callable[[], Any], variant: Variant) -> EagerRu
     drawing = Drawing(*variant.way) if variant.way else None
     redrawing = None if variant.drawn is None else Redrawing(variant.drawn)
     arithmetic = InFloat64() if variant.in_float64 else variant.rounding or nullcontext()
-    if variant.in_float64:
-        before = _widened(before)
     # A cast that an earlier call left there would take the gradient past this one's sources.
     torch.clear_autocast_cache()
     before.first_node, generators = private.next_node_number(), generator_states()
     try:
         memory = _determinism(variant)
-        with memory, _own_saved_tensors(), arithmetic, drawing or redrawing or nullcontext():
+        with memory, arithmetic, drawing or redrawing or nullcontext():
             output = invoke()
     except CannotRunEager:
         raise
     except Exception as error:
         file = traceback.extract_tb(error.__traceback__)[-1].filename
-        if isinstance(error, OSError | MemoryError | torch.OutOfMemoryError) or any(
-            x in file for x in OF_PROCESSES
-        ):
+        is_ours = isinstance(error, OSError | MemoryError) or is_out_of_memory(error)
+        if is_ours or any(x in file for x in OF_PROCESSES):
             raise
         return EagerRun([Observation.of_error(error)], torch.get_rng_state(), False)
     seen, entries = before.observe(output)
@@ -146,6 +155,8 @@ def _run(before: Before, invoke: Callable[[], Any], variant: Variant) -> EagerRu
             for given in variant.passes:
                 done.observations.append(_backward(before, entries, given))
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         done.obstacle = f"eager's backward pass: {error!s:.200}"
     return done
 

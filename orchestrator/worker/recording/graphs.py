@@ -11,6 +11,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import torch
@@ -32,6 +33,8 @@ class Graph:
     """Something compiled that can be run in eager with nothing but its inputs."""
 
     has_collectives = False
+    whole_of: CodeType | None = None  # the code whose frame it stands for, from start to end
+    has_had_nan_gradient = False
     custom_operators: tuple[str, ...] = ()
 
     def __init__(self) -> None:

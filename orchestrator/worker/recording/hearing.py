@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from orchestrator.model import recording
 from orchestrator.model.recording import Level, Subject, Verdict, WrittenCase
 from orchestrator.worker.recording import twins
@@ -151,24 +153,36 @@ class Hearing:
 
 
 class InProcess:
-    """Stands in for a twin where there can be none. It judges between the program's calls."""
+    """Stands in for a twin where there can be none. It judges only within a call that is judged."""
 
-    def __init__(self, hearing: Hearing) -> None:
-        self.hearing, self.messages = hearing, list[Any]()
+    def __init__(self, hearing: Hearing, of_function: InProcess | None = None) -> None:
+        self.hearing, self.messages, self.of_function = hearing, list[Any](), of_function
         self.eager: Eager | None = hearing.eager()
         self.closed_at: float | None = None
-        self.seconds = 0.0
+        self.has_passed = False
+
+    @property
+    def is_behind(self) -> bool:
+        return self.eager is not None
 
     def send(self, message: object) -> None:
-        self.messages.append(message)
+        if self.eager:
+            self.messages.append(message)
 
     def close(self) -> None:
         self.closed_at = self.closed_at or time.monotonic()
 
+    def catch_up(self) -> None:
+        if not (self.closed_at and (eager := self.eager)):
+            return
+        hearing, messages, self.eager, self.messages = self.hearing, self.messages, None, []
+        del self.hearing  # which holds the program's objects
+        if len(messages) > 1 or not (self.of_function and self.of_function.has_passed):
+            with hearing.session.guarded(hearing.subject):
+                self.has_passed = hearing.decide(eager, messages).is_whole_pass
+            if torch.cuda.is_initialized():
+                torch.cuda.empty_cache()  # NCCL, cuBLAS and CUDA graphs cannot use what it holds
+
     def cost(self) -> float | None:
-        if self.closed_at and (eager := self.eager):
-            self.eager, started = None, time.monotonic()
-            with self.hearing.session.guarded(self.hearing.subject):
-                self.hearing.decide(eager, self.messages)
-            self.seconds = time.monotonic() - started
-        return None if self.eager else self.seconds
+        """Its time is a part of the call's."""
+        return None if self.eager else 0.0

@@ -53,6 +53,7 @@ class Seen:
     generator: torch.Tensor | None = None  # torch's, after a call that moved it
     draws_on_gpu: bool = False
     by_inductor: bool = False
+    is_past: bool = False  # it is judged from its backward pass, and what it returned is gone
     beside_threads: bool = False
     beside_calls: bool = False
     custom_operators: tuple[str, ...] = ()
@@ -136,7 +137,8 @@ class Judging:
         self.verdict.doubt = self.verdict.doubt or plain.obstacle
         passes = self.passes[: len(plain.observations) - 1]
         self.verdict.report.gradients = bool(passes)
-        actual = [self.seen.observation, *map(observation_of, passes)]
+        returned = plain.observations[0] if self.seen.is_past else self.seen.observation
+        actual = [returned, *map(observation_of, passes)]
         others = OtherRuns(self.eager, Variant(passes, drawn=plain.drawn or None))
         others.by_statistics = by_statistics
         actual, expected = self._paired(actual, plain.observations, passes, others)

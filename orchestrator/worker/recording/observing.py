@@ -41,7 +41,7 @@ class Before:
     def __post_init__(self) -> None:
         with private.unnoticed():
             self.places = state.reachable(self.roots)
-            self.marks = {name: _mark(x.value) for name, x in self.places.items() if not x.is_code}
+            self.marks = {name: _mark(x) for name, x in self.places.items() if not x.is_code}
         self.sources: dict[object, str] = {}  # the names of what a gradient may flow to
         for name, x in self.tensors().items():
             with suppress(RuntimeError):
@@ -57,7 +57,7 @@ class Before:
     def changes(self) -> dict[str, Place]:
         with private.unnoticed():
             now = {k: x for k, x in state.reachable(self.roots).items() if not x.is_code}
-            return {k: x for k, x in now.items() if _mark(x.value) != self.marks.get(k)}
+            return {k: x for k, x in now.items() if _mark(x) != self.marks.get(k)}
 
     def observe(self, output: Any) -> tuple[Observation, dict[str, torch.Tensor]]:
         """Also the tensors through which a backward pass can come into the call."""
@@ -165,15 +165,23 @@ def _outline(value: Any) -> str:
     return f"{kind.__name__} with {', '.join(sorted(names)) or 'no attributes'}"
 
 
-def _mark(value: Any) -> object:
+def is_gradient_on_gpu(place: Place) -> bool:
+    """That of the last step may lie in memory which a CUDA graph reuses in this one."""
+    return place.key == "grad" and _is_tensor(place.value) and place.value.is_cuda
+
+
+def _mark(place: Place) -> object:
     """It changes when the value does."""
+    value = place.value
     if _is_tensor(value):
         if torch.nn.parameter.is_lazy(value):
             return "uninitialised"
         x = private.unwrapped_tensor(value)
-        if x.layout == torch.strided and not x.is_nested and x.nbytes > LARGEST_CHECKSUM:
-            return id(value), None if x.is_inference() else x._version
-        return id(value), mark_of(x)[1:]  # type: ignore[index]
+        is_large = x.layout == torch.strided and not x.is_nested and x.nbytes > LARGEST_CHECKSUM
+        if not (is_large or is_gradient_on_gpu(place)):
+            with suppress(RuntimeError):  # a CUDA graph has taken its memory back
+                return id(value), mark_of(x)[1:]  # type: ignore[index]
+        return id(value), None if x.is_inference() else x._version
     if _is_array(value):
         return mark_of(value) if value.nbytes <= LARGEST_CHECKSUM else id(value)
     return repr(value) if issubclass(type(value), PLAIN) else _outline(value)

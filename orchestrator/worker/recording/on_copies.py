@@ -1,140 +1,146 @@
-"""Run a graph in eager inside the program's own process, where there can be no fork."""
+"""Run a graph in eager on copies of its inputs, which wait on the host and take no GPU memory."""
 
 from __future__ import annotations
 
-import os
-import random
-import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from orchestrator.worker.judge.precision import Precision
+from orchestrator.worker.judge.untouched import mark_of
 from orchestrator.worker.recording import private
-from orchestrator.worker.recording.eager import Eager, T, Work
 from orchestrator.worker.recording.graphs import Graph
+from orchestrator.worker.recording.in_process import BesideProgram, is_plain, memory_of, span_of
 from orchestrator.worker.recording.observing import Before
-from orchestrator.worker.recording.sandbox import ACTS, CannotRunEager
-
-ACTING_EVENTS = ("socket.", "subprocess.", "os.remove", "os.rename", "os.system", "shutil.")
-_confined = threading.local()
+from orchestrator.worker.recording.sandbox import CannotRunEager
 
 
-class OnCopies(Eager):
+class OnCopies(BesideProgram):
     def __init__(self, graph: Graph, args: tuple, kwargs: dict[str, Any]) -> None:
-        self.graph, self.context = graph, _context_of_now()  # type: ignore[method-assign]
-        self.args, self.kwargs, self.attributes = _copies((args, kwargs, graph.attributes()))
-        self.before = Before(graph.roots(self.args, self.kwargs) | self.attributes, is_graph=True)
+        super().__init__()
+        self.graph, self.obstacle, given = graph, None, (args, kwargs, graph.attributes())
+        if any(isinstance(x, torch.nn.Module) for x in given[2].values()):
+            self.obstacle = "its graph calls a module, which eager could change"
+        if graph.has_collectives or any(hasattr(x, "device_mesh") for x in args):
+            self.obstacle = "its graph has a collective"
+        self.kept = Kept(given)
+        args, kwargs, attributes = self.kept.copies(on_host=True)
+        self.before = Before(graph.roots(args, kwargs) | attributes, is_graph=True)
 
-    def apart(self, work: Work[T]) -> T:
-        if any(isinstance(x, torch.nn.Module) for x in self.attributes.values()):
-            raise CannotRunEager("its graph calls a module, which eager could change")
-        tensors = self.before.tensors().values()
-        if self.graph.has_collectives or any(hasattr(x, "device_mesh") for x in tensors):
-            raise CannotRunEager("its graph has a collective")
-        try:
-            with self.context():
-                args, kwargs, attributes = _copies((self.args, self.kwargs, self.attributes))
-                before = Before(self.graph.roots(args, kwargs) | attributes, is_graph=True)
-                invoke = partial(self.graph.in_eager(attributes), *args, **kwargs)
-                with _without_acting():
-                    return work(before, invoke)
-        except CannotRunEager:
-            raise
-        except Exception as error:
-            raise CannotRunEager(f"{type(error).__name__}: {error!s:.200}") from None
-
-
-@contextmanager
-def _without_acting() -> Iterator[None]:
-    """A custom operator is the program's own code. Only what it does through Python is seen."""
-    _watch_events()
-    _confined.is_on = True
-    try:
-        yield
-    finally:
-        _confined.is_on = False
-
-
-@cache
-def _watch_events() -> None:
-    def refuse(event: str, arguments: tuple[Any, ...]) -> None:
-        if getattr(_confined, "is_on", False):
-            writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-            if (writes or event.startswith(ACTING_EVENTS)) and "__pycache__" not in str(arguments):
-                raise CannotRunEager(ACTS)
-
-    sys.addaudithook(refuse)
-
-
-def _context_of_now() -> Callable[[], Any]:
-    """Enters the modes and the random streams of this moment, and puts back those that it found."""
-    gradients, cpu = torch.is_grad_enabled(), torch.get_rng_state()
-    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    states = [torch.cuda.get_rng_state(x) for x in gpus]
-    precision = Precision.now()
-    kinds = ("cpu", "cuda") if gpus else ("cpu",)
-    casts = [(x, torch.get_autocast_dtype(x), torch.is_autocast_enabled(x)) for x in kinds]
+    def arguments(self) -> tuple[tuple, dict[str, Any]]:
+        args, kwargs, _ = self.kept.copies()
+        return args, kwargs
 
     @contextmanager
-    def context() -> Iterator[None]:
-        python, numpy = random.getstate(), sys.modules.get("numpy.random")
-        with ExitStack() as stack:
-            stack.callback(random.setstate, python)
-            if numpy:
-                stack.callback(numpy.set_state, numpy.get_state())
-            stack.enter_context(torch.random.fork_rng(gpus))
-            stack.enter_context(torch.utils._python_dispatch._disable_current_modes())
-            stack.enter_context(torch.inference_mode(False))
-            stack.enter_context(torch.set_grad_enabled(gradients))
-            stack.enter_context(precision.applied())
-            for cast in casts:
-                stack.enter_context(torch.autocast(*cast))
-            torch.set_rng_state(cpu)
-            for gpu, state in zip(gpus, states, strict=True):
-                torch.cuda.set_rng_state(state, gpu)
-            yield
-
-    return context
+    def prepared(self) -> Iterator[tuple[Before, Any]]:
+        if self.obstacle:
+            raise CannotRunEager(self.obstacle)
+        try:
+            args, kwargs, attributes = self.kept.copies()
+            before = Before(self.graph.roots(args, kwargs) | attributes, is_graph=True)
+            yield before, partial(self.graph.in_eager(attributes), *args, **kwargs)
+        finally:
+            self.kept.give_back()
 
 
-def _copies(value: Any) -> Any:
-    """With their strides, and sharing memory as they do, but without the rest of their storage."""
-    spans: dict[object, tuple[int, int]] = {}
-    copied: dict[object, torch.Tensor] = {}
+class Stretch:
+    """The part of one storage that some tensors lie in."""
 
-    def is_plain(x: torch.Tensor) -> bool:
-        is_dense = x.layout == torch.strided and not (x.is_nested or x.is_quantized or x.is_conj())
-        return type(x) in (torch.Tensor, torch.nn.Parameter) and is_dense and x.numel() > 0
+    def __init__(self, tensors: list[torch.Tensor]) -> None:
+        x, spans = tensors[0], list(map(span_of, tensors))
+        self.span = min(x for x, _ in spans), max(x for _, x in spans)
+        self.device, self.values = x.device, memory_of(x, self.span).to("cpu", copy=True)
+        # Other processes may write to what is shared.
+        may_lend = isinstance(x, torch.nn.Parameter) and not (x.is_cpu and x.is_shared())
+        self.weight = weakref.ref(x) if may_lend else lambda: None
+        self.mark = self._mark(x) if may_lend else None
+        self.lent: torch.Tensor | None = None
 
-    def storage_of(x: torch.Tensor) -> object:
-        return x.untyped_storage()._cdata, x.dtype
+    def on_device(self) -> torch.Tensor:
+        """A weight that is as it was needs no copy."""
+        if (x := self.weight()) is not None and self._mark(x) == self.mark:
+            self.lent = memory_of(x, self.span)
+            return self.lent
+        return self.values.to(self.device, copy=True)
 
-    for x in (x for x in pytree.tree_leaves(value) if torch.is_tensor(x) and is_plain(x)):
-        start = x.storage_offset()
-        end = start + 1 + sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
-        low, high = spans.get(storage_of(x), (start, end))
-        spans[storage_of(x)] = min(low, start), max(high, end)
+    def give_back(self) -> None:
+        if (lent := self.lent) is not None and (x := self.weight()) is not None:
+            self.lent = None
+            # Eager wrote where the compiled call did not.
+            if self._mark(x) != self.mark:
+                lent.copy_(self.values)
 
-    def copy(x: torch.Tensor) -> torch.Tensor:
+    def _mark(self, x: torch.Tensor) -> object:
+        if x.untyped_storage().nbytes() < self.span[1] * x.element_size():  # FSDP has freed it
+            return None
+        return x.data_ptr(), _version(x), mark_of(memory_of(x, self.span))[2]  # type: ignore[index]
+
+
+@dataclass(frozen=True)
+class Form:
+    """All of a tensor but its values."""
+
+    source: Any  # a Stretch, or else a whole copy
+    layout: tuple[Any, ...]
+    is_parameter: bool
+    is_leaf: bool
+    requires_grad: bool
+
+
+class Kept:
+    """Tensors with their strides, sharing memory as they do, without the rest of their storage."""
+
+    def __init__(self, value: Any) -> None:
+        sharers: dict[object, list[torch.Tensor]] = {}
         with private.unnoticed():
-            if is_plain(x):
-                low, high = spans[key := storage_of(x)]
-                if key not in copied:
-                    copied[key] = x.detach().as_strided((high - low,), (1,), low).clone()
-                made = copied[key].as_strided(x.shape, x.stride(), x.storage_offset() - low).data
-            else:
-                made = x.detach().clone()
-        if isinstance(x, torch.nn.Parameter):
-            return torch.nn.Parameter(made, x.requires_grad)
-        with torch.enable_grad():  # a leaf could not be written to
-            return (
-                made.requires_grad_(x.requires_grad) if x.is_leaf else made.requires_grad_().clone()
-            )
+            for x in filter(is_plain, pytree.tree_leaves(value)):
+                sharers.setdefault(_storage_of(x), []).append(x)
+            self.stretches = {key: Stretch(tensors) for key, tensors in sharers.items()}
+            self.forms = pytree.tree_map_only(torch.Tensor, self._form, value)
 
-    return pytree.tree_map_only(torch.Tensor, copy, value)
+    def copies(self, on_host: bool = False) -> Any:
+        """Those on the host are only to be read."""
+        with private.unnoticed():
+            memory = {x: x.values if on_host else x.on_device() for x in self.stretches.values()}
+
+        def copy(form: Form) -> torch.Tensor:
+            with private.unnoticed():
+                if isinstance(form.source, Stretch):
+                    flat, (shape, strides, offset) = memory[form.source], form.layout
+                    offset += flat.storage_offset() - form.source.span[0]
+                    made = flat.as_strided(shape, strides, offset).data
+                else:
+                    made = form.source.detach() if on_host else form.source.clone()
+            if form.is_parameter:
+                return torch.nn.Parameter(made, form.requires_grad)
+            if form.is_leaf or on_host:
+                return made.requires_grad_(form.requires_grad)
+            with torch.enable_grad():  # a leaf could not be written to
+                return made.requires_grad_().clone()
+
+        return pytree.tree_map_only(Form, copy, self.forms)
+
+    def give_back(self) -> None:
+        with private.unnoticed():
+            for stretch in self.stretches.values():
+                stretch.give_back()
+
+    def _form(self, x: torch.Tensor) -> Form:
+        traits = isinstance(x, torch.nn.Parameter), x.is_leaf, x.requires_grad
+        if not is_plain(x):
+            return Form(x.detach().clone(), (), *traits)
+        layout = x.shape, x.stride(), x.storage_offset()
+        return Form(self.stretches[_storage_of(x)], layout, *traits)
+
+
+def _storage_of(x: torch.Tensor) -> object:
+    return x.untyped_storage()._cdata, x.dtype
+
+
+def _version(x: torch.Tensor) -> int | None:
+    return None if x.is_inference() else x._version

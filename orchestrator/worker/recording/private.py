@@ -19,6 +19,7 @@ TORCH = os.path.dirname(torch.__file__) + os.sep
 CALL_METHODS = ("_wrapped_call_impl", "_call_impl")
 CONFIGS = ("_dynamo.config", "_functorch.config", "_inductor.config", "fx.experimental._config")
 NOT_SETTINGS = ("compile_threads", "debug_dir_root", "worker_", "trace.", "suppress_errors")
+COMPILED_BACKWARD = "CompiledFunctionBackward"
 
 set_tracer = torch._C._dynamo.eval_frame.set_eval_frame  # returns the one before
 next_node_number = torch._C._autograd._get_sequence_nr
@@ -32,6 +33,14 @@ class Compiling:
     keywords: dict[str, Any] = field(default_factory=dict)
     fullgraph: bool = False
     dynamic: bool | None = None
+
+    @property
+    def replays(self) -> bool:
+        """With CUDA graphs."""
+        config: Any = sys.modules.get("torch._inductor.config")
+        is_default = self.backend is None and bool(config and config.triton.cudagraphs)
+        options = self.keywords.get("options") or {}
+        return self.backend == "cudagraphs" or bool(options.get("triton.cudagraphs", is_default))
 
     @classmethod
     def of(cls, context: Any) -> Compiling:
@@ -233,6 +242,20 @@ def inductors_threads() -> list[threading.Thread]:
         if x.name.startswith("InductorSubproc") or type(x).__name__ == "TMonitor"
     ]
     return [*named, *(pool()._threads if pool and pool.cache_info().currsize else ())]
+
+
+def ends_its_frame(graph: Any) -> bool:
+    """And not at a graph break."""
+    return not getattr(getattr(graph, "compile_subgraph_reason", None), "graph_break", True)
+
+
+def set_version(x: torch.Tensor, version: Any) -> None:
+    torch._C._autograd._unsafe_set_version_counter((x,), (version,))
+
+
+def has_call_hooks(module: torch.nn.Module) -> bool:
+    has_own = module._forward_hooks or module._forward_pre_hooks
+    return bool(has_own or torch.nn.modules.module._has_any_global_hook())
 
 
 def hooks_registered() -> int:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-import time
 import weakref
 from typing import Any
 
@@ -11,7 +9,7 @@ import torch
 
 from orchestrator.model.recording import Subject
 from orchestrator.model.reports import Failure
-from orchestrator.worker.recording import collectives, private, sandbox
+from orchestrator.worker.recording import collectives, private, sandbox, threads
 from orchestrator.worker.recording.backward import Pass, Region
 from orchestrator.worker.recording.hearing import BEGUN, InProcess, Returned
 from orchestrator.worker.recording.judging import Seen
@@ -39,7 +37,8 @@ class Reporter:
         )
         self.generator, self.passes = torch.get_rng_state(), 0
         self.gpu_generator = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-        self.awaits_backward, self.thread_times = False, _thread_times()
+        self.awaits_backward, self.thread_times = False, threads.times()
+        self.watches_backward = True
         self.custom_operators: tuple[str, ...] = ()
         collectives.start_log(self)
 
@@ -59,14 +58,14 @@ class Reporter:
                 self.judge.send(Returned(subject, graphs, None))
                 return None
             seen = Seen(None, failure, by_inductor=self.by_inductor, beside_calls=beside_calls)
-            seen.beside_threads = not self.thread_times.items() <= _thread_times().items()
+            seen.beside_threads = threads.have_run_since(self.thread_times)
             seen.exchanges, seen.custom_operators = exchanges, self.custom_operators
             self._note_draws(seen)
             entries: dict[str, torch.Tensor] = {}
             if not failure:
                 seen.observation, entries = self.before.observe(output)
             self.judge.send(Returned(subject, graphs, seen))
-            if entries:
+            if entries and self.watches_backward:
                 self._watch_backward(entries)
             return None if failure else self.before.changed
         finally:
@@ -116,19 +115,6 @@ class Reporter:
             self.judge.close()
 
 
-def _thread_times() -> dict[object, int]:
-    """The processor time of each other thread. One that has not run has changed nothing."""
-    others = set(threading.enumerate()) - {threading.current_thread(), *private.inductors_threads()}
-    times: dict[object, int] = {}
-    for other in others:
-        try:
-            with open(f"/proc/self/task/{other.native_id}/schedstat", "rb") as file:
-                times[other] = int(file.read().split()[0])
-        except OSError:
-            times[other] = time.monotonic_ns()
-    return times
-
-
 def _second_order(region: Region) -> dict[str, torch.Tensor] | None:
     """None where that raises, as most backends do: the program is then not misled."""
 
@@ -150,3 +136,7 @@ def stop_watching_backward() -> None:
         for handle in region.handles:
             handle.remove()
         reporter.give_up_backward()
+
+
+def may_watch_backward() -> bool:
+    return _may_watch[0]

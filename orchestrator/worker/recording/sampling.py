@@ -6,6 +6,7 @@ import math
 import random
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -21,6 +22,7 @@ from orchestrator.worker.recording.state import Place
 # Whatever it costs, the next judged call comes before the count has grown by this factor.
 THINNING = 1.5
 FIRST_CALLS = 3  # the second shows what is stale, and the third what a recompile made stale
+CALLS_TO_REPLAY = 4  # one warms up, one records, and the replays get other inputs
 LEAVES = {torch.Tensor, bool, int, float, str, type(None)}
 GROWTH = 1.5  # of the largest value, for it to be news
 MOST_PLAIN_VALUES = 16  # of a Python argument, before only its magnitude is news
@@ -32,7 +34,7 @@ ALWAYS_CHECKED, CHECK_SHARE = 2e-4, 0.01  # a look for changes that takes longer
 class Sampler:
     calls: int = 0
     due: float = 0  # the number of the call that is judged at the latest
-    forms: set[object] = field(default_factory=set)
+    forms: Counter[object] = field(default_factory=Counter)
     plain_values: dict[int, set[object]] = field(default_factory=dict)  # by argument
     largest: dict[tuple[str, int], float] = field(default_factory=dict)
     chance: random.Random = field(default_factory=lambda: random.Random(0))
@@ -47,13 +49,13 @@ class Sampler:
         self.due = self.calls * self.chance.uniform(1 + (THINNING - 1) / 2, THINNING)
         return True
 
-    def has_new_form(self, arguments: list[Any]) -> bool:
+    def has_new_form(self, arguments: list[Any], replays: bool = False) -> bool:
+        """A CUDA graph is made for each form, and is news until it has been replayed."""
         modes = torch.is_grad_enabled(), torch._C._is_any_autocast_enabled()
         levels = torch.autograd.forward_ad._current_level, torch._C._functorch.maybe_current_level()
         form = modes, levels, *(self._form(*x) for x in enumerate(arguments))
-        is_new = form not in self.forms
-        self.forms.add(form)
-        return is_new
+        self.forms[form] += 1
+        return self.forms[form] <= (CALLS_TO_REPLAY if replays else 1)
 
     def has_new_magnitude(self, side: str, values: Iterable[Any]) -> bool:
         """Larger than any before, or the first infinity, or the first NaN."""

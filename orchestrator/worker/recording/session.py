@@ -14,7 +14,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -22,8 +22,10 @@ from typing import Any, Protocol
 import torch
 
 from orchestrator.model import recording
+from orchestrator.model.device_names import OUT_OF_MEMORY
 from orchestrator.model.recording import Rules, Settings, Subject, Verdict
 from orchestrator.model.reports import Report
+from orchestrator.worker.device_failures import is_out_of_memory
 from orchestrator.worker.failures import failure_from
 from orchestrator.worker.recording import origins, private
 
@@ -40,7 +42,13 @@ class Judge(Protocol):
 
     closed_at: float | None
 
+    @property
+    def is_behind(self) -> bool:
+        """It does nothing until it is told to catch up."""
+
     def close(self) -> None: ...
+
+    def catch_up(self) -> None: ...
 
     def cost(self) -> float | None:
         """In seconds. None until it has finished."""
@@ -55,7 +63,7 @@ class JudgedCall:
 
     @property
     def working_since(self) -> float | None:
-        times = [x.closed_at for x in self.judges]
+        times = [None if x.is_behind else x.closed_at for x in self.judges]
         return max(times, default=self.started) if self.has_returned and all(times) else None  # type: ignore[type-var]
 
     def close(self) -> None:
@@ -142,11 +150,18 @@ class Session:
             waiting = [x for x in self.calls if x.has_returned and x.working_since is None]
             for call in waiting[: max(0, len(waiting) - MOST_WAITING + 1)]:
                 call.close()
+            self.catch_up()
             while self.working() > MOST_WORKING:
                 time.sleep(POLL_SECONDS)
             self.calls.append(call := JudgedCall(self.folder / recording.TWINS / self.new_key()))
             call.folder.mkdir()
             return call
+
+    def catch_up(self) -> None:
+        """Only in a call that is judged, since this waits for the GPU."""
+        with self.lock:
+            for judge in [x for call in self.calls if call.has_returned for x in call.judges]:
+                judge.catch_up()
 
     def working(self) -> int:
         """How many calls are being judged. Those that are done are forgotten."""
@@ -179,6 +194,7 @@ class Session:
             for call in list(self.calls):
                 call.close()
             with suppress(OSError):
+                self.catch_up()
                 self.working()
 
     @contextmanager
@@ -188,6 +204,10 @@ class Session:
             yield
         except Exception as error:
             failure = failure_from(error, "infrastructure", None)
+            if is_out_of_memory(error):
+                failure = replace(
+                    failure, message=f"not judged: {OUT_OF_MEMORY}: {failure.message}"
+                )
             with suppress(OSError):  # the host has gone
                 self.file(Verdict(subject(), 0, "function", report=Report(failure)))
 

@@ -25,6 +25,8 @@ FIRST_POLL, LAST_POLL = 0.002, 0.05  # seconds
 class Twin:
     """As the program sees it."""
 
+    is_behind = False
+
     def __init__(self, folder: Path, live: Callable[[Mailbox], None]) -> None:
         """Raises OSError if there can be no fork."""
         self.folder, self.sent, self.pid = folder, 0, os.getpid()
@@ -60,6 +62,9 @@ class Twin:
             self.closed_at = time.monotonic()
             with suppress(OSError):
                 (self.folder / CLOSED).touch()
+
+    def catch_up(self) -> None:
+        """It judges by itself."""
 
     def cost(self) -> float | None:
         if recording.is_alive(self.folder):

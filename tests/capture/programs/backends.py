@@ -68,3 +68,12 @@ def nan_at_seven(graph, inputs):
         return [y * torch.nan if is_met else y for y in graph(*xs)]
 
     return run
+
+
+def nan_gradient_at_seven(graph, inputs):
+    from torch._dynamo.backends.common import aot_autograd
+
+    def backward(module, _):
+        return nan_at_seven(module, None)
+
+    return aot_autograd(fw_compiler=lambda module, _: module, bw_compiler=backward)(graph, inputs)

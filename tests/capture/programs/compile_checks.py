@@ -143,3 +143,9 @@ def test_unjudged(tmp_path):
 
 def test_crash():
     torch.compile(lambda x: x.neg(), backend=backends.crashing)(torch.ones(3))
+
+
+def test_first_nan_gradient():
+    compiled = torch.compile(lambda x: x.sin(), backend=backends.nan_gradient_at_seven)
+    for call in range(1, 1001):
+        compiled(torch.full([2], 0.7 if call == 778 else 0.8, requires_grad=True)).sum().backward()

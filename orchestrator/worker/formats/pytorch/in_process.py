@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.model.reports import Report
 from orchestrator.model.trials import Trial
-from orchestrator.worker import devices
+from orchestrator.worker import device_failures, devices
 from orchestrator.worker.accuracy.limits import refuse_unchecked
 from orchestrator.worker.failures import CannotRun, Failed
 from orchestrator.worker.formats.pytorch import examine
@@ -28,6 +28,7 @@ def judge(case: Case, trial: Trial) -> Report:
     """It seeds the random streams, and sets its compiler up as a worker would."""
     with tempfile.TemporaryDirectory(prefix="regress-") as folder:
         journal = OwnJournal(Path(folder))
+        device_failures.begin_judging()
         try:
             devices.open_device(trial.backend)
             examine(trial, journal, case)
@@ -37,4 +38,5 @@ def judge(case: Case, trial: Trial) -> Report:
             journal.report.failure = replace(failed.failure, run=run, call=call)
         except CannotRun as reason:
             journal.report.skipped = str(reason)
+    device_failures.settle(journal.report)
     return journal.report
