@@ -75,21 +75,26 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports", "--no-cache", env={"PYTHONPATH": "."})
 
 
-@nox.session(default=False, python=False)
+@nox.session(default=False, reuse_venv=True, venv_backend="venv")
 def gpu(session: nox.Session) -> None:
-    """Run suites/gpu on an NVIDIA GPU. `-- --interpreter PYTHON` uses that one's torch."""
+    """Check an NVIDIA GPU machine. `-- --interpreter PYTHON` uses that one's torch."""
     parser = argparse.ArgumentParser(prog="nox -s gpu --", allow_abbrev=False)
     parser.add_argument("--interpreter", help="an existing Python, in place of a new environment")
     options, flags = parser.parse_known_args(session.posargs)
     pipeline = Path("suites/gpu/pipeline.toml")
+    tables, python = tomlkit.parse(pipeline.read_text()), f"{session.bin}/python"
     if options.interpreter:
-        found = shutil.which(options.interpreter) or session.error(f"no {options.interpreter} here")
-        tables = tomlkit.parse(pipeline.read_text())
-        tables["environments"] = {"torch": {"interpreter": str(Path(found).absolute())}}
-        pipeline = pipeline.with_name("pipeline.local.toml")
-        pipeline.write_text(tomlkit.dumps(tables))
+        python = shutil.which(options.interpreter) or session.error(
+            f"no {options.interpreter} here"
+        )
+    else:
+        install(session, "releases", *tables["environments"]["torch"]["requires"].unwrap())
+    tables["environments"] = {"torch": {"interpreter": str(Path(python).absolute())}}
+    pipeline = pipeline.with_name("pipeline.local.toml")
+    pipeline.write_text(tomlkit.dumps(tables))
     command = ["-m", "orchestrator", "run", "-f", str(pipeline), "--artifacts", "artifacts/gpu"]
     session.run(sys.executable, *command, "--no-cache", *flags, external=True)
+    session.run(python, "-m", "pytest", "tests/devices/test_on_gpu.py", external=True)
     hunt = ["hunt", "-f", str(pipeline), "--artifacts", "artifacts/gpu-hunt", "--minutes", "2"]
     # A bug that it finds is news of the compiler, and no fault of regress.
     command = ["-m", "orchestrator", *hunt, "--backend", "cuda"]

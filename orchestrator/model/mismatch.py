@@ -32,6 +32,16 @@ class Bound:
 
 
 @dataclass(frozen=True)
+class Rounds:
+    """For what shows only as a run's calls are made over and over."""
+
+    count: int  # that a script should make
+    end: tuple[int, int]  # the run and the call with which each ends
+    place: int = 0  # of the call that goes wrong
+    told: str = ""
+
+
+@dataclass(frozen=True)
 class Mismatch:
     aspect: str
     name: str
@@ -44,4 +54,5 @@ class Mismatch:
     outputs: tuple[Address, ...] = ()  # of all tensors of its call, as are `inputs`
     inputs: tuple[Address, ...] = ()
     first: tuple[complex, complex] | None = None  # wrong element: as it is, and as it should be
+    rounds: Rounds | None = None
     when: str = ""  # how a kernel's input was varied, as the start of a message

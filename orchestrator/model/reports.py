@@ -14,7 +14,7 @@ from orchestrator.model.measures import (
     Measure,
     Overrun,
 )
-from orchestrator.model.mismatch import Mismatch
+from orchestrator.model.mismatch import Mismatch, Rounds
 from orchestrator.model.trials import Variation
 
 Kind = Literal[
@@ -60,14 +60,6 @@ class Statistics:
 
 
 @dataclass(frozen=True)
-class Rounds:
-    """For a failure that shows only as the calls up to its own are made over and over."""
-
-    count: int  # that a script should make
-    place: int  # of the call that goes wrong, in a round
-
-
-@dataclass(frozen=True)
 class Failure:
     signature: Signature
     message: str
@@ -81,7 +73,7 @@ class Failure:
     reducible: bool = True  # False if something is missing, as it would be from any smaller graph
     overruns: tuple[Overrun, ...] = ()  # the broken budgets
     in_case: bool = False  # it came while the case was loaded or run in eager, before any compiler
-    rounds: Rounds | None = None
+    rounds: Rounds | None = None  # its run and call are then the last of a round
     origin: str = ""  # where it was raised. It moves between releases, so nothing is compared by it
 
     @property

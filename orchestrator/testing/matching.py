@@ -41,6 +41,7 @@ def answer(question: Question) -> MismatchError | None:
             trial = replace(trial, training=True)
         stack.enter_context(left_as_it_was(trial.backend, question.settings.get("threads")))
         case = given.case(training=trial.training, device=trial.backend.device)
+        stack.enter_context(case.keeping_its_default_device())
         report = judge(case, trial)
         _refuse_what_was_not_judged(report, question)
         if report.failure:

@@ -93,6 +93,11 @@ TESTS = {
             return state, len(LOG), len(model.seen)
         assert train(lambda x: torch.compile(x, backend="eager")) == train(lambda x: x)
     """,
+    "default_device": """
+        x = torch.randn(40, 3)
+        with torch.device("meta"):
+            torch.compile(lambda x: x.tanh(), backend=backends.swapped)(x)
+    """,
     "breaks": """
         numbers = itertools.count()
         draw = torch.compiler.disable(lambda: next(numbers))
@@ -179,6 +184,7 @@ def test_the_program_is_never_forked_and_notices_nothing(recording):
         ("stale_global", "call 2, off by"),
         ("late_hook", "call 31, off by"),
         ("lost_write", "call 1, off by"),
+        ("default_device", "call 1, off by"),
         ("stale_replay", "call 203, off by"),
         ("no_room", "not judged: the GPU ran out of memory"),
     ],

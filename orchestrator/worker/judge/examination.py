@@ -11,11 +11,10 @@ from typing import Any
 
 import torch
 
-from orchestrator.model.built_in import BUILT_IN
 from orchestrator.model.device_names import is_cpu
 from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.model.mismatch import ON_EAGER_STREAM, Mismatch
-from orchestrator.model.reports import Failure, Rounds
+from orchestrator.model.reports import Failure
 from orchestrator.model.trials import Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
@@ -38,16 +37,15 @@ from orchestrator.worker.judge.observe import (
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.precision import Precision
 from orchestrator.worker.judge.reference import Made, Reference, seed_call
+from orchestrator.worker.judge.repeats import Repeats
 from orchestrator.worker.judge.same_draws import draws_as_eager
 from orchestrator.worker.judge.verdict import wrong_result
 from orchestrator.worker.portable.case import NO_AUTOGRAD, Call, Case
 from orchestrator.worker.portable.pairing import Renamed
 from orchestrator.worker.portable.unseen import RESIZED, SIGNED, UNSEEN_RUNS
-from orchestrator.worker.portable.variation import tensors_in
 
 IMPORTING = "import_compiler"
 NO_KERNEL = 'the case defines no ModelNew, so the compiler "eager" would hold it to itself'
-NO_REPLAY = "no two calls have the same shapes, so a replay of stale inputs would have passed"
 PROVES_NOTHING = (
     "the result in eager is {} in every run, so no compiler could fail. Give the case inputs and "
     "weights with a real result, or set trivial_reference = true if this is what it tests"
@@ -80,6 +78,7 @@ class Examination:
         waived = {"survival": False} if self.compiler.reuses_outputs() else {}
         self.aspects = judged_aspects(self.compiler.promises(), waived | trial.backend.promises)
         self.may_replay = "survival" not in self.aspects or not is_cpu(trial.backend.device)
+        self.may_vary = repeats.may_vary(trial, self.case, self.may_replay)
         if not gradients:
             self.aspects.discard("gradients")
         self.judge_by: Compiler | None = None
@@ -99,8 +98,6 @@ class Examination:
         self.compiled: dict[bool, tuple[Function, Any, Compiler]] = {}
         self.found: list[Mismatch] = []
         self.outputs: list[str] = []  # of the first wrong call
-        self.rounds: Rounds | None = None  # if that call is wrong only as it is repeated
-        self.round_end = (0, 0)
         self.has_ended = False  # an error came after a wrong result
         self.first: Reference | None = None  # of run 0. The others would each keep a model alive
         self.expected: list[Run] = []  # what eager gave, for each reference
@@ -135,11 +132,12 @@ class Examination:
         if self.tries_unseen and not any(map(blind_spots.differ, ends)):
             self.caveat("no second input gave another result, so a constant would have passed")
         if self.found:
-            self.journal.position = self.found[0].run, self.found[0].call
+            first = self.found[0]
+            self.journal.position = first.rounds.end if first.rounds else (first.run, first.call)
+            if first.rounds and self.is_kernel:
+                self.journal.note_kernel_inputs(repeats.for_kernel("gradients" in self.aspects))
             wrong = wrong_result(self.found, self.outputs, self.case.has_sequence).failure
-            if self.rounds:
-                self.journal.position = self.round_end
-            return replace(wrong, message="".join([wrong.message, *self.hints]), rounds=self.rounds)
+            return replace(wrong, message="".join([wrong.message, *self.hints]))
         self.journal.position = (0, 0)
         result = blind_spots.proves_nothing(seen)
         if result and not (self.has_effects or self.trial.trivial_reference):
@@ -236,8 +234,8 @@ class Examination:
             # Its calls cannot be repeated without eager's. A cache may be full before their end.
             with suppress(Exception):
                 eager = self._eager_run(*eager.runs * repeats.REPLAYING_ROUNDS)
-        if self.may_replay and not self.has_one_call and not _has_equal_shapes(eager):
-            self.caveat(NO_REPLAY)
+        if self.may_replay and not self.has_one_call and not repeats.has_equal_shapes(eager):
+            self.caveat(repeats.NO_REPLAY)
         if self.trial.raises and not any(seen.raised for seen in eager.observations):
             raise Failed.because("parse", "reference", "raises = true, but eager raises nothing")
         return eager
@@ -305,7 +303,7 @@ class Examination:
         weights = Renamed(model, self.case.pairs) if self.is_kernel else model
         observer = Observer(function, weights, self.aspects, around=self.case.casting)
         actual: Run = []
-        found_before = len(self.found)
+        places, was_wrong = [place for place, _ in calls], bool(self.found)
         try:
             for journal.position, call in calls:
                 actual.append(self._call(compiler, observer, call, expected[len(actual)]))
@@ -314,81 +312,43 @@ class Examination:
             journal.enter("judge")
             oracle.on_one_stream = eager_stream
             comparison = Comparison(actual, expected, self.trial.tolerance, oracle, self.is_kernel)
-            self._weigh(comparison, oracle, [place for place, _ in calls], eager_stream)
-        if not (comparison.random or found_before or oracle.changes_state):
+            self._weigh(comparison, oracle, places, eager_stream)
 
-            def one_round() -> Run:
-                again: Run = []
-                with journal.step("load", "parse"):
-                    fresh = eager.calls()  # the first are still alive, so these lie elsewhere
-                for journal.position, call in fresh:
-                    again.append(self._call(compiler, observer, call, expected[len(again)]))
-                return again
+        def one_round() -> Run:
+            again: Run = []
+            with journal.step("load", "parse"):
+                fresh = eager.calls()  # the first are still alive, so these lie elsewhere
+            for journal.position, call in fresh:
+                again.append(self._call(compiler, observer, call, expected[len(again)]))
+            return again
 
-            self._repeat(one_round, comparison, oracle, [place for place, _ in calls], eager_stream)
+        is_due = self.may_vary and (self.found or eager is self.first or self.trial.job.is_probe)
+        if is_due and not (was_wrong or comparison.random or oracle.changes_state):
+            self._repeat(Repeats(comparison, oracle, places), one_round, eager_stream)
         # One that interprets the graph draws from torch's generator, and can be held to each value.
         may_share = not (compiler.has_eager_stream or self.judge_by)
         if comparison.random and may_share and self._draws_as(oracle, observer):
             oracle.on_one_stream = True
             comparison = Comparison(actual, expected, self.trial.tolerance, oracle, self.is_kernel)
-            self._weigh(comparison, oracle, [place for place, _ in calls], eager_stream=True)
+            self._weigh(comparison, oracle, places, eager_stream=True)
         return comparison.random
 
-    def _repeat(
-        self,
-        one_round: Callable[[], Run],
-        first: Comparison,
-        oracle: Reference,
-        places: list,
-        eager_stream: bool,
-    ) -> None:
-        """Atomics move a right result within its noise. A race or a stale replay goes beyond."""
-        if not self._may_vary or not (
-            self.found or oracle is self.first or self.trial.job.is_probe
-        ):
-            return None
-        made = repeats.Repeats(first.actual, first.expected)
-        most = (repeats.CALLS_ONCE_WRONG if self.found else repeats.MOST_CALLS) // len(places)
+    def _repeat(self, made: Repeats, one_round: Callable[[], Run], eager_stream: bool) -> None:
         try:
-            made.make(one_round, repeats.REPLAYING_ROUNDS - 1 if self.may_replay else 0, most)
+            made.make(one_round, self.may_replay, is_wrong=bool(self.found))
         except Failed as failed:
-            if self.found:
-                return None
-            self.journal.position, rounds = (
-                places[-1],
-                Rounds(repeats.SCRIPTS_LUCK * made.rounds, 0),
-            )
-            raise Failed(replace(failed.failure, rounds=rounds)) from failed.__cause__
+            if not self.found:
+                self.journal.position = made.places[-1]
+                raise Failed(
+                    replace(failed.failure, rounds=made.for_script())
+                ) from failed.__cause__
         self.journal.enter("judge")
         if made.differing and not self.found:
-            worst = Comparison(
-                made.as_run(), first.expected, first.tolerance, oracle, self.is_kernel
-            )
-            if not (mismatches := worst.mismatches()):
-                return self.note(repeats.HARMLESS)
-            with self.journal.step("reference", "parse"):
-                if oracle.drifts(made.rounds, worst.doubted):
-                    return None
-            self._keep(worst, mismatches, places, eager_stream)
-        wrong = places.index((self.found[0].run, self.found[0].call)) if self.found else None
-        if wrong is not None and wrong in made.differing:
-            self._needs_rounds(Rounds(repeats.SCRIPTS_LUCK * repeats.MOST_CALLS, wrong), places[-1])
-            self.hints.append(f"; {made.told(wrong)}")
-        return None
-
-    @property
-    def _may_vary(self) -> bool:
-        """A built-in compiler does the same each time on one thread of the CPU."""
-        backend = self.trial.backend
-        is_own = backend.compiler not in BUILT_IN or backend.torch_backend or self.case.has_kernel
-        may_vary = is_own or self.may_replay or torch.get_num_threads() > 1
-        return bool(may_vary) and not (self.trial.fault or self.trial.raises)
-
-    def _needs_rounds(self, rounds: Rounds, end: tuple[int, int]) -> None:
-        self.rounds, self.round_end = rounds, end
-        if self.is_kernel:
-            again = KernelInput(backward="gradients" in self.aspects, rounds=repeats.MOST_CALLS)
-            self.journal.note_kernel_inputs((again, replace(again, earlier=1)))
+            self._keep(*made.beyond_noise(), made.places, eager_stream)
+        if self.found:
+            self.found[0] = made.marked(self.found[0], self.has_one_call)
+        elif made.differing:
+            self.note(repeats.HARMLESS)
 
     def _draws_as(self, oracle: Reference, compiled: Observer) -> bool:
         def once(observer: Observer) -> Callable[[], Observation]:
@@ -449,11 +409,7 @@ class Examination:
             self.caveat(text)
         if not (self.found or oracle.runs[0] or eager_stream):
             self.report.statistics = comparison.statistics.get(0, [])
-        if mismatches and not self.found:
-            first = places.index(places[mismatches[0].call])
-            if first < mismatches[0].call:
-                self._needs_rounds(Rounds(repeats.REPLAYING_ROUNDS, first), places[-1])
-                self.hints.append("; it is right until its calls are made again")
+        mismatches = [repeats.if_late(x, places) for x in mismatches]
         self._keep(comparison, mismatches, places, eager_stream)
 
     def _keep(
@@ -497,9 +453,3 @@ class Examination:
     def caveat(self, text: str) -> None:
         if text not in self.report.caveats:
             self.report.caveats.append(text)
-
-
-def _has_equal_shapes(eager: Reference) -> bool:
-    calls = dict(eager.taken).values()
-    shapes = [tuple(x.shape for x in tensors_in(call)) for call in calls]
-    return len(set(shapes)) < len(shapes)

@@ -102,10 +102,11 @@ class Reference(Oracle):
     def drifts(self, rounds: int, keys: list[Key]) -> bool:
         """Whether eager too comes out otherwise when its calls are repeated, by a hidden state."""
         made = self.make()
-        with in_fixed_order():
+        with suppress(Exception), in_fixed_order():
             first = self._observe(made, self.calls())
             later = (self._observe(made, self.calls()) for _ in range(rounds))
             return not all(_is_alike(run, first, key) for run in later for key in keys)
+        return True
 
     def rounded(self) -> Iterator[Run]:
         yield self._again

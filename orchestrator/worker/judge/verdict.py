@@ -37,10 +37,11 @@ def wrong_result(found: Sequence[Mismatch], outputs: list[str], in_sequence: boo
     aspect, *more = {x.aspect.removesuffix(ON_EAGER_STREAM) for x in found}
     if aspect in ALONE and not more:
         message += f"; only {ALONE[aspect]}: promises = {{ {aspect} = false }} turns this check off"
+    message += f"; {first.rounds.told}" if first.rounds else ""
     details = (f"{_where(x, in_sequence)}{x.name}: {x.text}" for x in found[1:MOST_DETAILED])
     failure = Failure(Signature("compute", "run", first.aspect), message, "\n".join(details))
     output = outputs.index(first.name) if first.name in outputs else None
-    return Failed(replace(failure, output=output, mismatches=tuple(found)))
+    return Failed(replace(failure, output=output, mismatches=tuple(found), rounds=first.rounds))
 
 
 def some_of(names: Collection[str]) -> str:

@@ -10,7 +10,7 @@ import random
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -22,11 +22,11 @@ from torch.utils import _pytree as pytree
 
 if TYPE_CHECKING or __package__:
     from orchestrator.worker.portable.pairing import copy_weights, paired
-    from orchestrator.worker.portable.placement import Mover, synchronize
+    from orchestrator.worker.portable.placement import Mover, cpu_by_default, synchronize
     from orchestrator.worker.portable.variation import move_constants, weights_of
 else:
     from pairing import copy_weights, paired
-    from placement import Mover, synchronize
+    from placement import Mover, cpu_by_default, synchronize
     from variation import move_constants, weights_of
 
 MOST_CALLS = 1000
@@ -81,6 +81,7 @@ class Case:
     rebuilt: bool = False  # leave get_artifact() aside
     # For each weight of Model, its name in ModelNew. It is known once both have been made.
     pairs: dict[str, str] = field(default_factory=dict)
+    default_device: torch.device | None = None  # that it has set, while the judge's is the CPU
     _sequences: dict[int, list[Call]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -125,10 +126,24 @@ class Case:
     def defines(self, name: str) -> bool:
         return hasattr(self.definitions, name)
 
-    def casting(self) -> AbstractContextManager[Any]:
-        if self.autocast is None:
-            return nullcontext()
-        return torch.autocast(torch.device(self.device).type, getattr(torch, self.autocast))
+    @contextmanager
+    def casting(self) -> Iterator[None]:
+        kind, dtype = (
+            torch.device(self.device).type,
+            self.autocast and getattr(torch, self.autocast),
+        )
+        with (
+            self.default_device or nullcontext(),
+            torch.autocast(kind, dtype) if dtype else nullcontext(),
+        ):
+            yield
+
+    @contextmanager
+    def keeping_its_default_device(self) -> Iterator[None]:
+        """To itself: what else makes tensors in this block makes them on the CPU."""
+        with cpu_by_default() as found:
+            self.default_device = found or self.default_device
+            yield
 
     def model(self) -> Any:
         """The one under test: ModelNew with the weights of Model, or else the only one."""
@@ -165,7 +180,8 @@ class Case:
         arguments = _as_call(self._ask("get_init_inputs") if has_arguments else [])
         taken = list(inspect.signature(kind).parameters)
         named = self._named_by(kind, but=taken[: len(arguments.args)])
-        return kind(*arguments.args, **{**named, **arguments.kwargs})
+        with self.default_device or nullcontext():
+            return kind(*arguments.args, **{**named, **arguments.kwargs})
 
     def _prepared(self, model: Any) -> Any:
         if not isinstance(model, torch.nn.Module):
@@ -318,7 +334,8 @@ class Case:
         output = None
         for count in range(MOST_CALLS + 1):
             try:
-                call = self._call(sequence.send(output))
+                with self.default_device or nullcontext():
+                    call = self._call(sequence.send(output))
             except StopIteration:
                 if count == 0:
                     raise ValueError("get_calls() yielded no call") from None
@@ -378,7 +395,8 @@ class Case:
 
     def _ask(self, name: str, **extra: Any) -> Any:
         function = getattr(self.definitions, name)
-        return function(**{**self._named_by(function), **extra})
+        with self.default_device or nullcontext():
+            return function(**{**self._named_by(function), **extra})
 
     def _named_by(self, function: Any, but: list[str] | None = None) -> dict[str, Any]:
         names = _parameters(function).keys() - set(but or ())

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -99,6 +101,14 @@ def _is_plain(x: torch.Tensor) -> bool:
 
 def _reading(x: torch.Tensor) -> object:
     return x.dtype, x.is_conj(), x.is_neg()
+
+
+@contextmanager
+def cpu_by_default() -> Iterator[torch.device | None]:
+    """Gives the default device that it found, if that is another."""
+    found = torch.get_default_device()
+    with nullcontext() if found.type == "cpu" else torch.device("cpu"):
+        yield None if found.type == "cpu" else found
 
 
 def synchronize() -> None:

@@ -15,6 +15,7 @@ import torch
 
 from orchestrator.model import recording
 from orchestrator.model.recording import Level, Subject, Verdict, WrittenCase
+from orchestrator.worker.portable.placement import cpu_by_default
 from orchestrator.worker.recording import twins
 from orchestrator.worker.recording.backward import Pass
 from orchestrator.worker.recording.eager import Eager
@@ -178,7 +179,7 @@ class InProcess:
         hearing, messages, self.eager, self.messages = self.hearing, self.messages, None, []
         del self.hearing  # which holds the program's objects
         if len(messages) > 1 or not (self.of_function and self.of_function.has_passed):
-            with hearing.session.guarded(hearing.subject):
+            with hearing.session.guarded(hearing.subject), cpu_by_default():
                 self.has_passed = hearing.decide(eager, messages).is_whole_pass
             if torch.cuda.is_initialized():
                 torch.cuda.empty_cache()  # NCCL, cuBLAS and CUDA graphs cannot use what it holds

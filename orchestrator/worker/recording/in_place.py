@@ -77,6 +77,7 @@ class Snapshot:
     def __init__(self, places: dict[str, Place], earlier: Snapshot | None = None) -> None:
         self.tensors: dict[int, Values] = {}
         self.setters: list[Callable[[], None]] = []
+        known = earlier.tensors if earlier else {}
         with private.unnoticed():
             for place in places.values():
                 self.setters += [partial(_refill, x, _items(x)) for x in _containers(place.value)]
@@ -85,7 +86,7 @@ class Snapshot:
                 x = place.value
                 if is_plain(x) and id(x) not in self.tensors and not is_gradient_on_gpu(place):
                     with suppress(RuntimeError):  # a CUDA graph has taken its memory back
-                        self.tensors[id(x)] = Values.of(x, earlier and earlier.tensors.get(id(x)))
+                        self.tensors[id(x)] = Values.of(x, known.get(id(x)))
 
     def put_back(self) -> None:
         with private.unnoticed(), torch.inference_mode():

@@ -98,6 +98,7 @@ def _modes_of_now() -> Callable[[], Any]:
     states = [torch.cuda.get_rng_state(x) for x in gpus]
     precision, python, numpy = Precision.now(), random.getstate(), sys.modules.get("numpy.random")
     drawn = numpy and numpy.get_state()
+    device = torch.get_default_device()
     kinds = ("cpu", "cuda") if gpus else ("cpu",)
     casts = [(x, torch.get_autocast_dtype(x), torch.is_autocast_enabled(x)) for x in kinds]
 
@@ -115,6 +116,8 @@ def _modes_of_now() -> Callable[[], Any]:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.set_grad_enabled(gradients))
             stack.enter_context(precision.applied())
+            if device != torch.get_default_device():
+                stack.enter_context(device)
             for cast in casts:
                 stack.enter_context(torch.autocast(*cast))
             torch.set_rng_state(cpu)

@@ -32,21 +32,17 @@ def watch(outputs: Any, found: Callable[[PassOf], None]) -> None:
         def as_pass(sources: dict[object, str]) -> Pass:
             done, edges = Pass(), torch._C._current_autograd_node().next_functions
             done.incoming = {x: y for i, x in names.items() if (y := incoming[i]) is not None}
-            for edge, gradient in zip(edges, outgoing, strict=False):
-                if gradient is not None and (name := source_of(*edge, sources)):
+            for (after, place), gradient in zip(edges, outgoing, strict=False):
+                if gradient is not None and (name := source_of(after, place, sources)):
                     done.outgoing[name] = gradient
             done.unasked = set(sources.values()) - done.outgoing.keys()
             done.obstacle = UNNAMED if UNNAMED in done.outgoing else None
             return done
 
-        # The call is let go of here, and need not wait for the end of the program's graph.
-        if (
-            waiting
-            and (tell := waiting.pop())
-            and not _are_finite(outgoing)
-            and _are_finite(incoming)
-        ):
-            tell(as_pass)
+        while waiting:  # the call is let go of here, before the program's graph is
+            tell = waiting.pop()
+            if not _are_finite(outgoing) and _are_finite(incoming):
+                tell(as_pass)
 
     with private.uncounted_hooks():
         node.register_hook(private.untraced(look))
@@ -54,7 +50,8 @@ def watch(outputs: Any, found: Callable[[PassOf], None]) -> None:
 
 def _are_finite(gradients: Gradients) -> bool:
     with private.unnoticed():
-        plain = [x for x in gradients if type(x) is torch.Tensor and x.is_cpu and not x.is_sparse]
+        plain: list[Any] = [x for x in gradients if type(x) is torch.Tensor]
+        plain = [x for x in plain if x.is_cpu and not x.is_sparse]
         try:
             return not plain or bool(torch.stack(torch._foreach_norm(plain)).isfinite().all())
         except RuntimeError:  # under vmap, or of a dtype without a norm

@@ -116,9 +116,11 @@ class Kept:
                     made = flat.as_strided(shape, strides, offset).data
                 else:
                     made = form.source.detach() if on_host else form.source.clone()
+            if on_host:
+                return made
             if form.is_parameter:
                 return torch.nn.Parameter(made, form.requires_grad)
-            if form.is_leaf or on_host:
+            if form.is_leaf:
                 return made.requires_grad_(form.requires_grad)
             with torch.enable_grad():  # a leaf could not be written to
                 return made.requires_grad_().clone()

@@ -121,6 +121,10 @@ def is_tracing() -> bool:
     return torch.compiler.is_exporting() or torch._guards.TracingContext.try_get() is not None
 
 
+def is_in_transform() -> bool:
+    return torch._C._functorch.maybe_current_level() is not None
+
+
 def ready_to_call(compiled: Any) -> Any:
     """Dynamo would do this for a backend that gives back the lazy module, if it could see that."""
     lazy = torch.fx._lazy_graph_module._LazyGraphModule

@@ -159,6 +159,8 @@ class Session:
 
     def catch_up(self) -> None:
         """Only in a call that is judged, since this waits for the GPU."""
+        if private.is_in_transform():  # which would take in the runs of another call
+            return
         with self.lock:
             for judge in [x for call in self.calls if call.has_returned for x in call.judges]:
                 judge.catch_up()

@@ -1,4 +1,4 @@
-"""Wide enough for cuDNN to use TF32, if it were allowed to."""
+"""Wide enough for cuDNN to use TF32, which it may by default."""
 
 import torch
 from torch import nn

@@ -19,10 +19,11 @@ subject = PyTorchSubject
 def examine(trial: Trial, journal: Journal, case: Case | None = None) -> None:
     examination = Examination(trial, journal, case)
     was_held = trial.fault or trial.job.is_probe  # by the test that this one was made from
-    if examination.case.has_kernel and not (examination.is_kernel or was_held):
-        _hold_kernel_to_reference(examination)
-    with against_fresh_export(examination, _examine):
-        _examine(examination)
+    with examination.case.keeping_its_default_device():
+        if examination.case.has_kernel and not (examination.is_kernel or was_held):
+            _hold_kernel_to_reference(examination)
+        with against_fresh_export(examination, _examine):
+            _examine(examination)
     recording.hold_to_budgets(trial, journal.report)
 
 

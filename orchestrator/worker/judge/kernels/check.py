@@ -72,7 +72,8 @@ class KernelCheck:
     def __init__(self, case: Case, aspects: Collection[str], tolerance: Tolerance) -> None:
         self.case, self.aspects, self.tolerance = case, set(aspects), tolerance
         self.arguments = Arguments(case.calls()[0])
-        self.guards_outputs = True
+        # The guard waits for the GPU, which is forbidden while a CUDA graph is recorded.
+        self.guards_outputs = "survival" in self.aspects
         self.is_stateful = False
         self.references: dict[tuple[str, ...], Any] = {}  # by their moved weights
         self.kernels: dict[tuple[str, ...], Any] = {}
