@@ -124,7 +124,8 @@ def _with_own_records(seen: Observation) -> Observation:
 def _is_same(x: Any, y: Any) -> bool:
     if not torch.is_tensor(y) or y.is_meta:
         return True
-    return torch.is_tensor(x) and x.shape == y.shape and bool(elements.equal(x, y).all())
+    is_alike = torch.is_tensor(x) and (x.shape, x.dtype) == (y.shape, y.dtype)
+    return is_alike and bool(elements.equal(x, y).all())
 
 
 def _error(actual: Any, expected: Any) -> float:

@@ -65,7 +65,9 @@ def dense_copy(value: Any) -> Any:
     if value.is_nested:
         value = value.detach().to_padded_tensor(0)
     dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
-    return torch.empty(dense.shape, dtype=dense.dtype, device="cpu").copy_(dense)
+    plain = torch.empty(dense.shape, dtype=dense.dtype, device="cpu")
+    plain.copy_(dense)  # whose result a subclass would wrap
+    return plain
 
 
 def recorded(leaves: Leaves, record: Callable[[torch.Tensor], Any] = dense_copy) -> Leaves:
