@@ -96,7 +96,7 @@ TESTS = {
     "default_device": """
         x = torch.randn(40, 3)
         with torch.device("meta"):
-            torch.compile(lambda x: x.tanh(), backend=backends.swapped)(x)
+            torch.compile(lambda x: torch.tanh(x), backend=backends.swapped)(x)
     """,
     "breaks": """
         numbers = itertools.count()
