@@ -41,11 +41,13 @@ class InPlace(BesideProgram):
         self.start = Snapshot(before.places) if is_apt else None
         self.end: Snapshot | None = None
         self.obstacle: str | None = BREAKS
+        self.has_changes = False
 
-    def returned_whole(self) -> None:
+    def ended_whole(self) -> None:
         """Just after the real call."""
         if self.start:
-            self.obstacle, changed = CANNOT_UNDO, self.before.changed
+            self.obstacle, changed = CANNOT_UNDO, self.before.changes()
+            self.has_changes = bool(changed)
             values = (x.value for x in self.before.places.values())
             has_iterator = any(issubclass(type(x), Iterator) for x in values)
             if not (has_iterator or (changed and threads.may_look_at_state())):
@@ -56,7 +58,7 @@ class InPlace(BesideProgram):
     def context(self) -> Iterator[None]:
         if not (self.start and self.end):
             raise CannotRunEager(self.obstacle)
-        times, has_changes = threads.times(), bool(self.before.changed)
+        times = threads.times()
         try:
             self.start.put_back()
             if self.before.changes():
@@ -65,7 +67,7 @@ class InPlace(BesideProgram):
                 yield
         finally:
             # What another thread has changed meanwhile must stay.
-            if has_changes or not threads.have_run_since(times):
+            if self.has_changes or not threads.have_run_since(times):
                 self.end.put_back()
 
     @contextmanager

@@ -28,6 +28,8 @@ class OnCopies(BesideProgram):
             self.obstacle = "its graph calls a module, which eager could change"
         if graph.has_collectives or any(hasattr(x, "device_mesh") for x in args):
             self.obstacle = "its graph has a collective"
+        if private.is_in_transform():
+            self.obstacle = "its graph runs inside a transform, which copies would lose"
         self.kept = Kept(given)
         args, kwargs, attributes = self.kept.copies(on_host=True)
         self.before = Before(graph.roots(args, kwargs) | attributes, is_graph=True)

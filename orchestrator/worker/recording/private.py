@@ -122,7 +122,9 @@ def is_tracing() -> bool:
 
 
 def is_in_transform() -> bool:
-    return torch._C._functorch.maybe_current_level() is not None
+    """Of torch.func, or of forward-mode derivatives."""
+    is_dual = torch.autograd.forward_ad._current_level >= 0
+    return is_dual or torch._C._functorch.maybe_current_level() is not None
 
 
 def ready_to_call(compiled: Any) -> Any:

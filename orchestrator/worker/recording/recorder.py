@@ -75,14 +75,14 @@ class Site:
         thread.call = call
         return call.run_and_tell(call.end, compiled, args, kwargs)
 
-    def is_all_in(self, graph: Graph) -> bool:
-        """Whether a call that ran this graph alone ran no Python that Dynamo has not traced."""
+    def starts_in(self, code: CodeType | None) -> bool:
+        """Whether a call runs no Python of the program's before and after that frame."""
         entries, module = [self.plain], self.target
         is_plain_module = inspect.getattr_static(type(module), "__call__", None) is MODULE_CALL
         if is_plain_module and not private.has_call_hooks(module):
             entries.append(module.forward)
         codes = (getattr(x, "__code__", None) for x in entries)
-        return not graph.has_collectives and graph.whole_of in filter(None, codes)
+        return code in filter(None, codes)
 
     def in_eager(self, *args: Any, **kwargs: Any) -> Any:
         thread.is_eager = True
@@ -160,10 +160,11 @@ class Call:
                     site.rewinder.learn(self.function.before, changed)
                     site.changes.settle()
                     self.series.remember(self.moment, self.has_new_graph)
-                if self.in_place and changed is not None:
-                    site.was_whole = len(self.ran) == 1 and site.is_all_in(self.ran[0])
-                    if site.was_whole:
-                        self.in_place.returned_whole()
+                if self.in_place and (changed is not None or failure):
+                    is_whole = self._was_whole(failure)
+                    site.was_whole = is_whole or bool(failure)
+                    if is_whole:
+                        self.in_place.ended_whole()
                 self.function.let_go()
             elif failure and failure.kind != "run":
                 self.session.file(Verdict(subject, self.number, "function", report=Report(failure)))
@@ -175,6 +176,14 @@ class Call:
                 self.session.catch_up()
                 self.session.working()
                 self.session.spent += time.perf_counter() - started
+
+    def _was_whole(self, failure: Failure | None) -> bool:
+        """Whether Dynamo has traced all that the call did, or all up to an error in tracing."""
+        if failure:
+            is_of_tracing = failure.kind == "compile" and failure.signature.stage == "dynamo"
+            return is_of_tracing and not self.ran and self.site.starts_in(thread.code)
+        is_one = len(self.ran) == 1 and not self.ran[0].has_collectives
+        return is_one and self.site.starts_in(self.ran[0].whole_of)
 
     def run_graph(
         self, graph: Graph, compiled: Callable[..., Any], args: tuple, kwargs: dict
