@@ -24,15 +24,21 @@ add_sessions("pipeline.toml")
 
 
 IN_PARALLEL = ["--numprocesses=auto", "--dist=loadfile", "--durations=10"]
-OLDEST_AND_NEWEST_TORCH = ["2.10.0", "2.14.1"]
+# The oldest torch, the newest that an ExecuTorch pairs with, and the newest of all.
+RELEASES = {"2.10.0": [], "2.15.0": ["executorch==1.6.0", "apache-tvm"], "2.16.0": []}
 QUICK_TESTS = [
     "tests/backends/test_inductor.py",
     "tests/backends/test_private_names.py",
+    "tests/capture/test_verdicts.py",
     "tests/culprits/test_switches.py",
     "tests/culprits/test_plugin_parts.py",
     "tests/health/test_recorder.py",
     "tests/judge/test_values.py",
     "tests/judge/test_aspects.py",
+]
+OTHER_COMPILERS_TESTS = [
+    "tests/backends/test_executorch.py",
+    "tests/culprits/test_other_compilers.py",
 ]
 
 
@@ -58,11 +64,13 @@ def exhaustive(session: nox.Session) -> None:
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")
-@nox.parametrize("torch", OLDEST_AND_NEWEST_TORCH, ids=OLDEST_AND_NEWEST_TORCH)
+@nox.parametrize("torch", list(RELEASES), ids=list(RELEASES))
 def releases(session: nox.Session, torch: str) -> None:
-    """Run a quick part of the tests on the oldest and the newest supported torch."""
-    install(session, "releases", f"torch=={torch}")
-    session.run("pytest", *IN_PARALLEL, *session.posargs, *QUICK_TESTS)
+    """Run a quick part of the tests on the oldest and the newest supported releases."""
+    install(session, "releases", f"torch=={torch}", *RELEASES[torch])
+    files = QUICK_TESTS + (OTHER_COMPILERS_TESTS if RELEASES[torch] else [])
+    # Those bugs are of the pinned torch, and a later one may have mended them.
+    session.run("pytest", *IN_PARALLEL, "-k", "not public_report", *session.posargs, *files)
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="venv")

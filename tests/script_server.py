@@ -6,6 +6,7 @@ import runpy
 import sys
 import traceback
 from importlib import import_module
+from importlib.util import find_spec
 
 import torch
 
@@ -19,7 +20,8 @@ HEAVY = (
 def warm_up():
     torch.set_num_threads(1)
     for name in HEAVY:
-        import_module(name)
+        if find_spec(name.partition(".")[0]):  # `nox -s releases` may install torch alone
+            import_module(name)
     model, inputs = torch.nn.Linear(2, 2), (torch.ones(1, 2),)
     with torch.no_grad(), torch._inductor.config.patch(fx_graph_cache=False):
         torch.export.export(model, inputs).run_decompositions({})

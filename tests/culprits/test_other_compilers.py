@@ -8,12 +8,13 @@ pytest.importorskip("tvm")
 
 @pytest.mark.exhaustive
 def test_a_bug_in_xnnpack_names_its_rule_and_one_in_a_kernel_the_kernel(warm):
-    warm.case("gelu", 'nn.functional.gelu(x, approximate="tanh")', "[torch.tensor([-3.0])]")
+    pool = "nn.functional.avg_pool2d(x, 2, 2, 1, False, False, 4)"
+    warm.case("pool", pool, "[torch.ones(1, 1, 2, 2)]")
     warm.case("remainder", "x % 2", "[torch.tensor([-1])]")
     warm.pipeline(backends='[backends.b]\ncompiler = "executorch"')
     run = warm.run()
-    assert run.column("culprit") == {"s/gelu@b": ["GeluConfig"], "s/remainder@b": None}
-    assert "handed to XNNPACK" in run["s/gelu@b"]["blame"]["diff"]
+    assert run.column("culprit") == {"s/pool@b": ["AvgPoolingConfig"], "s/remainder@b": None}
+    assert "handed to XNNPACK" in run["s/pool@b"]["blame"]["diff"]
     (kernel,) = run["s/remainder@b"]["blame"]["parts"]
     assert kernel["name"] == "the kernel of aten::remainder" and "yaml:" in kernel["where"]
 
