@@ -25,7 +25,19 @@ def replaced_data(x: torch.Tensor) -> torch.Tensor:
     return before
 
 
+def sparse_gradient(rows: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
+    with torch.enable_grad():
+        y = F.linear(F.embedding(rows, weights[0], sparse=True), *weights[1:])
+    y.backward(ones(2, 2))
+    return weights[0].grad.to_dense()
+
+
 BUGS = {
+    "sparse_gradient": Case(
+        sparse_gradient,
+        tensor([1, 2]),
+        *(x.requires_grad_() for x in (count(3, 4), ones(2, 4), ones(2))),
+    ),
     "attention_softmax_dim": Case(
         lambda q, k, v: q.bmm(k.transpose(1, 2)).softmax(1).bmm(v),
         count(2, 2, 2),
