@@ -33,6 +33,11 @@ CASES = {
     "auto_contrast": ("aot", ACCURACY),
     "hashed_features": ("aot", ACCURACY),
     "stream_state": ("aot", ACCURACY),
+    # The search was not tuned on these.
+    "slot_attention": ("dynamo", ACCURACY),
+    "depth_zoom": ("dynamo", ACCURACY),
+    "span_picker": ("aot", ACCURACY),
+    "audio_dequantizer": ("aot", ACCURACY),
 }
 SOUND = """import torch
 class Model(torch.nn.Module):

@@ -53,7 +53,8 @@ def _reduce_case(arguments: argparse.Namespace) -> int:
     else:
         pipeline = narrowed(_pipeline(arguments), [arguments.path], arguments.backend)
         with Artifacts.open(folder) as artifacts:
-            results = execute(pipeline, Options(jobs=arguments.jobs), artifacts, Terminal(folder))
+            options = Options(jobs=arguments.jobs, only_reduces=True)
+            results = execute(pipeline, options, artifacts, Terminal(folder))
     for result in results.results:
         if result.bundle and result.reduction:
             zipped = result.private_bundle or folder / result.bundle

@@ -9,19 +9,29 @@ from dataclasses import replace
 
 from orchestrator.budgets.measuring import Measuring
 from orchestrator.machines.executor import Executor
+from orchestrator.model.built_in import BUILT_IN
 from orchestrator.model.evidence import Attempt, Evidence
 from orchestrator.model.reports import Report
+from orchestrator.model.requests import BUILDS
 from orchestrator.model.tests import Test, trial_digest
 from orchestrator.model.trials import Job
 from orchestrator.spec.pipeline import Pipeline
 
+SecondRun = Callable[[Attempt], Attempt]
 ONLY_WHEN_WATCHED = (
     "it failed while its system calls were watched for the cache, and passed twice without: {}"
 )
 
 
 class Judge:
-    def __init__(self, pipeline: Pipeline, executor: Executor, width: Callable[[str], int]) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        executor: Executor,
+        width: Callable[[str], int],
+        only_reduces: bool,
+    ) -> None:
+        self.only_reduces, self.builds = only_reduces, str(executor.scratch / BUILDS)
         self.measuring, self.width = Measuring(pipeline, executor.attempt), width
         # A test and its planted bugs share one run without them.
         self.clean: dict[str, Report | None] = {}
@@ -35,13 +45,15 @@ class Judge:
         if self.clean and (key := _clean_key(test)) in self.clean:
             self.clean[key] = evidence.attempts[0].report
 
-    def first_run(self, test: Test, for_cache: bool) -> Evidence:
+    def first_run(self, test: Test, for_cache: bool, again: SecondRun) -> Evidence:
         if test.injection:
             return self._with_planted_bug(test)
         key = _clean_key(test) if self.clean else ""
         with self.clean_locks[key] if key in self.clean else threading.Lock():
             test = replace(test, trial=test.trial.on_cores(self.width(test.backend)))
-            evidence = self._watched(test) if for_cache else Evidence([self._run(test, Job.JUDGE)])
+            evidence = (
+                self._watched(test, again) if for_cache else Evidence([self._run(test, Job.JUDGE)])
+            )
             self.remember(test, evidence)
         return evidence
 
@@ -49,14 +61,14 @@ class Judge:
         is_wrong = first.failure and first.failure.kind == "compute"
         return self._run(test, Job.CONFIRM_VALUES if is_wrong else Job.CONFIRM)
 
-    def _watched(self, test: Test) -> Evidence:
+    def _watched(self, test: Test, again: SecondRun) -> Evidence:
         """Watching pauses system calls, so what goes wrong under it may be the watcher's doing."""
         first = self._run(test, Job.JUDGE_FOR_CACHE)
         if first.report.disturbed:
             return self._in_place_of(first, self._run(test, Job.JUDGE))
         if first.failure is None or first.failure.overruns or first.failure.is_of_health:
             return Evidence([first])
-        second = self.second_run(test, first)
+        second = again(first)
         if second.failure:
             is_same = second.failure.signature == first.failure.signature
             return Evidence([first, second]) if is_same else self._in_place_of(first, second)
@@ -89,7 +101,17 @@ class Judge:
         return Evidence([replace(attempt, shown_by=attempt.shown_by or test.trial)], clean=clean)
 
     def _run(self, test: Test, job: Job) -> Attempt:
-        return test.with_trial(job=job).attempt(self.measuring.attempt)
+        test, backend = test.with_trial(job=job), test.trial.backend
+        # A script will bear a failure out, so only a pass needs the compiler's own builds.
+        if (
+            self.only_reduces
+            and backend.compiler in BUILT_IN
+            and BUILT_IN[backend.compiler].joins_builds
+        ):
+            cheap = replace(test, trial=test.trial.on_cores(backend.cores, self.builds))
+            if (attempt := cheap.attempt(self.measuring.attempt)).failure:
+                return attempt
+        return test.attempt(self.measuring.attempt)
 
 
 def _clean_key(test: Test) -> str:

@@ -36,6 +36,7 @@ class GateOptions:
     baseline: Baseline | None = None
     cache: bool = True
     reduce: bool = True
+    only_reduces: bool = False  # a failure is expected, and its verified script is the answer
     publisher: Callable[[Pipeline, Artifacts], Publisher] = Publisher
 
 
@@ -48,12 +49,13 @@ def open_gate(
     limits = {name: backend.jobs for name, backend in file.backends.items() if backend.jobs}
     # In a cluster, "cuda" is another GPU on each worker.
     scheduler = Scheduler(jobs, limits, () if options.scheduler else pools_of(file.backends))
+    may_cache = options.cache and not (options.scheduler or options.only_reduces)
     with closing(executor), interruptible(scheduler, executor):
         yield Gate(
             executor,
             scheduler,
-            Cache(pipeline, executor.scratch, options.cache and not options.scheduler),
-            Judge(pipeline, executor, scheduler.width),
+            Cache(pipeline, executor.scratch, may_cache),
+            Judge(pipeline, executor, scheduler.width, options.only_reduces),
             Referee(file, options.baseline, options.reduce),
             Reductions(file.reduction),
             options.publisher(pipeline, artifacts),

@@ -58,6 +58,9 @@ class Queue:
         # No server starts for tests that all came from the cache.
         for group in _grouped(to_judge, lambda waiting: warm_up_for(waiting.test)).values():
             self._later((PREPARING,), partial(self._warm_up, group), [x.test for x in group])
+            if gate.judge.only_reduces:
+                prepare = partial(gate.executor.warm_up, group[0].test, for_scripts=True)
+                self._later((PREPARING,), prepare, [])
 
     def _warm_up(self, group: list[Waiting]) -> None:
         first = group[0].test

@@ -81,7 +81,7 @@ class Cluster:
     def list_items(self, environment: str, source: str, options: dict[str, Any]) -> list[str]:
         return self._ask(Machine.list_items, environment, source, options)
 
-    def warm_up(self, test: Test) -> None:
+    def warm_up(self, test: Test, for_scripts: bool = False) -> None:
         """Each worker warms a server when the first test for it arrives."""
 
     def attempt(self, test: Test) -> Attempt:

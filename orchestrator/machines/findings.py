@@ -65,6 +65,13 @@ def first_verified(findings: list[Finding], run_script: Callable[[Path], Exit]) 
     return replace(findings[0], verify_seconds=seconds)
 
 
+def needs_no_new_start(folder: Path) -> bool:
+    """Only a user's code can mind what was imported before it, and a crash may mind anything."""
+    record = pickle.loads((folder / RECORD).read_bytes())
+    is_steady = record.failure.kind in ("compute", "compile", "run") and not record.intermittent
+    return bool(record.is_plain_graph and is_steady)
+
+
 def blamed(found: Finding, smallest: Finding, scratch: Path, ended: Exit | None) -> Finding:
     """With what the search for a culprit left, which began at the smallest finding."""
     notes = _last_words(ended) if ended and ended.status else []

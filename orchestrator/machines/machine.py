@@ -18,14 +18,14 @@ from orchestrator.environments import facts
 from orchestrator.environments.builds import Builder
 from orchestrator.environments.facts import Environment
 from orchestrator.environments.variables import redact
-from orchestrator.machines.findings import blamed, findings_in, first_verified
+from orchestrator.machines.findings import blamed, findings_in, first_verified, needs_no_new_start
 from orchestrator.machines.memory import memory_is_short
 from orchestrator.machines.racing import with_rival
 from orchestrator.machines.redaction import attempt_from
 from orchestrator.machines.servers import Cancelled, Server
 from orchestrator.machines.turns import Turns
 from orchestrator.model.built_in import BUILT_IN
-from orchestrator.model.device_names import OUT_OF_MEMORY, gpu_of
+from orchestrator.model.device_names import OUT_OF_MEMORY, gpu_of, is_cpu
 from orchestrator.model.errors import InfrastructureError, UsageError
 from orchestrator.model.evidence import Attempt, Finding, ReductionOrder
 from orchestrator.model.reports import Exit
@@ -49,6 +49,8 @@ from orchestrator.model.trials import Trial
 from orchestrator.spec.pipeline import Pipeline
 
 START_UP_SECONDS = 120  # what a fresh interpreter may take beyond its test's limit
+WAITS_BEFORE_NEWS = 10  # of a tenth of a second
+SCRIPT_IS_READY = "{}: {}/repro.py is verified, and goes into the zip once the culprit is found"
 
 
 class Machine:
@@ -83,8 +85,12 @@ class Machine:
             raise error(redact(f'the source "{source}" cannot be listed: {listing.error}'))
         return list(listing.items)
 
-    def warm_up(self, test: Test) -> None:
-        server = self._server_of(test)
+    def warm_up(self, test: Test, for_scripts: bool = False) -> None:
+        server = (
+            self._server(test.environment, warm_up_for_scripts(test.trial))
+            if for_scripts
+            else self._server_of(test)
+        )
         with self.turns.together():
             server.start()
 
@@ -159,9 +165,11 @@ class Machine:
         raise InfrastructureError(f"no reproducer was written: {redact(ended.log[-2000:])}")
 
     def run_script(self, environment: str, folder: Path, trial: Trial) -> Exit:
-        """Runs the folder's repro.py in a new interpreter."""
-        request = RunScript(str(folder), trial.timeout + START_UP_SECONDS, trial.memory)
-        return self._server(environment, WarmUp(None)).ask(lambda: request, lambda: None)
+        """Runs the folder's repro.py in a new interpreter, which may have its imports behind it."""
+        warm_up = warm_up_for_scripts(trial) if needs_no_new_start(folder) else WarmUp(None)
+        limits = trial.timeout + START_UP_SECONDS, trial.memory
+        request = RunScript(str(folder), *limits, in_fork=bool(warm_up.preload))
+        return self._server(environment, warm_up).ask(lambda: request, lambda: None)
 
     def make_stubs(self, environment: str, request: Callable[[str], MakeStubs]) -> Stubs:
         """`request` is given a scratch folder."""
@@ -238,13 +246,19 @@ class Machine:
         def offer_cores() -> None:
             (scratch / WIDTH).write_text(str(width()))
 
-        ended = None
+        def wait_for_culprit() -> None:
+            offer_cores()
+            # As a rule the culprit follows at once, but its proof compiles the whole model.
+            if verified.done() and next(waits) == WAITS_BEFORE_NEWS and verified.result().verified:
+                self.announce(SCRIPT_IS_READY.format(test.id, verified.result().folder))
+
+        ended, waits, is_serial = None, itertools.count(), width() == 1
         with ThreadPoolExecutor(1) as pool:
             verified = pool.submit(self._verified, test, findings)
-            if width() == 1:
+            if is_serial:
                 verified.result()
             with suppress(Cancelled):
-                ended = self._server_of(test).ask(lambda: request, offer_cores)
+                ended = self._server_of(test).ask(lambda: request, wait_for_culprit)
         return blamed(verified.result(), findings[0], scratch, ended)
 
     def _verified(self, test: Test, findings: list[Finding]) -> Finding:
@@ -262,3 +276,13 @@ def warm_up_for(test: Test) -> WarmUp:
     compiler = backend.compiler if backend.compiler in BUILT_IN else FUNCTION
     # Loading the operator database changes torch's global settings, so it gets its own server.
     return WarmUp(compiler, (case.location,) if case.operator else (), device=backend.device)
+
+
+def warm_up_for_scripts(trial: Trial) -> WarmUp:
+    backend = trial.backend
+    is_usual = backend.isolation == "fork" and is_cpu(backend.device) and not backend.torch_backend
+    compiler = BUILT_IN.get(backend.compiler)
+    is_whole = compiler and tuple(stage.name for stage in backend.stages) == compiler.stages
+    return WarmUp(
+        None, preload=compiler.script_imports if compiler and is_usual and is_whole else ()
+    )

@@ -23,6 +23,8 @@ class BuiltIn:
     options: dict[str, dict[str, Any]] = field(default_factory=dict)  # each stage's, with types
     hunted: tuple[tuple[Stage, ...], ...] = ()  # other lists of stages, for some of a hunt's cases
     cannot_end: tuple[str, ...] = ()  # the stages after which nothing can run
+    script_imports: tuple[str, ...] = ()  # slow, and made by each of its scripts as it compiles
+    joins_builds: bool = False  # it honours a backend's `shared_builds`
     no_telemetry: dict[str, str] = field(default_factory=dict)  # a package, and its variable
 
     @property
@@ -42,6 +44,8 @@ BUILT_IN = {
         ("dynamo", "aot", "inductor"),
         keys=("fullgraph", "dynamic", "torch_backend"),
         used_by={"options": ("inductor", "backend")},
+        script_imports=("torch._dynamo", "torch._inductor.compile_fx"),
+        joins_builds=True,
     ),
     "aoti": BuiltIn(
         "inductor.aoti:AotInductor",

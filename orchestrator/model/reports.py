@@ -105,6 +105,18 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where in the model a node of a graph comes from."""
+
+    lines: tuple[tuple[str, str], ...]  # files and lines of the stack, the innermost first
+    module: str  # the path of the innermost
+    function: str  # the name of torch's that was called
+
+
+Lead = frozenset[Origin]  # nodes that may be enough to show a failure
+
+
+@dataclass(frozen=True)
 class Tally:
     """How much of a captured function was held to eager."""
 
@@ -146,6 +158,7 @@ class Report:
     layers: list[LayerError] = field(default_factory=list)
     keep_in_float: list[str] | None = None  # modules seen to bring the model within its limits
     parts: list[Part] = field(default_factory=list)  # if the backend is traced
+    leads: list[Lead] = field(default_factory=list)  # the likeliest first
     stage_seconds: dict[str, float] = field(default_factory=dict)
     reads: list[str] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)  # why `reads` may not be all that it read

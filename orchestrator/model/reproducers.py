@@ -38,6 +38,7 @@ class Reproducer:
     source: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
     graph: tuple[Node, ...] = ()
+    is_plain_graph: bool = False  # its script has none of the case's code
     minimal: bool = False
     searched: bool = False  # False if no reduction was asked for
     finished: bool = False  # the search ended by itself, and not by its budget

@@ -13,6 +13,7 @@ FUNCTION = "function"  # what a server for compilers of the users' own warms up
 # Names inside a job's scratch folder.
 WRITTEN = "written"  # what diagnostics.write kept
 DUMPS = "dumps"  # files that the pipeline asked for, published whatever the outcome
+BUILDS = "builds"  # beside the jobs' folders: kernels that were built together
 WIDTH = "width"  # how many probes a reduction may run at once; the host rewrites it
 REPRODUCERS = "reproducers"  # one numbered folder per step of a reduction
 RECORD = "record.pickle"  # the Reproducer that describes such a folder
@@ -66,6 +67,7 @@ class RunScript:
     scratch: str
     timeout: float
     memory: int | None = None
+    in_fork: bool = False  # or else in a fork of a server that has imported, and done nothing else
 
 
 @dataclass(frozen=True)

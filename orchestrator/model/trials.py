@@ -73,6 +73,7 @@ class Backend:
     provider: str | None = None
     disable: tuple[str, ...] = ()
     cores: int = 1  # that are idle, and that this compile may keep busy
+    shared_builds: str = ""  # a folder for a reduction's probes, which may build in cheaper ways
     traced: bool = False  # report the parts that touch the graph
     stop: int | None = None  # run only this many stages, to learn which one is at fault
 
@@ -195,7 +196,16 @@ class Trial:
         is_reported = not (self.job.is_probe or self.job is Job.ASSERT)
         return not self.fault and (bool(self.anchors) or is_reported)
 
-    def on_cores(self, cores: int) -> Trial:
-        """A limit on memory or on compile time is meant for one tool at a time."""
-        is_limited = self.memory or self.budgets.compile_seconds or self.race
-        return self if is_limited else replace(self, backend=replace(self.backend, cores=cores))
+    @property
+    def wants_leads(self) -> bool:
+        """Whether a reduction may start from this run. A planted bug has no first run."""
+        is_planted = self.job is Job.CONFIRM and self.fault is not None
+        # The fork that looks for them would count against a limit on memory.
+        return (is_planted or self.job in (Job.JUDGE, Job.JUDGE_FOR_CACHE)) and not self.memory
+
+    def on_cores(self, cores: int, shared_builds: str = "") -> Trial:
+        """A limit on memory or on compile time is meant for the usual builds, one at a time."""
+        if self.memory or self.budgets.compile_seconds or self.race:
+            return self
+        backend = replace(self.backend, cores=cores, shared_builds=shared_builds)
+        return replace(self, backend=backend)

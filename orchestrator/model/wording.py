@@ -52,8 +52,6 @@ class Wording:
     native_causes: tuple[str, ...] = ()
     # Attributes in which an exception holds the one that it wraps.
     wrapped_in: tuple[str, ...] = ()
-    # Kernels that are named after their operators.
-    kernel_names: tuple[str, ...] = ()
     # What a script prints for a `check` failure that no stage's check gave.
     fallbacks: tuple[str, ...] = ()
     # The name of a root cause's class, and the name that a script prints in its place.

@@ -72,6 +72,12 @@ class Terminal:
         if quiet > HEARTBEAT_SECONDS and not self.console.is_interactive:
             self.announce("; ".join([f"{self.done} of {self.total} done", *list(self.activities)]))
 
+    def awaits_reduction(self, result: Result) -> None:
+        """The verdict, as soon as it is known. The reproducer may take minutes."""
+        if result.blocking:
+            said = f"{result.error_kind or result.kind}  {one_line(result.message or '', 100)}"
+            self._print(Text.assemble(("FAILING ", "red"), f"{result.id}  {said}"))
+
     def finished(self, result: Result) -> None:
         self.done += 1
         has_loss = bool(figures.losses(result) or health.findings(result))

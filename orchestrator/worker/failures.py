@@ -62,7 +62,7 @@ def failure_from(error: BaseException, kind: Kind, stage: str | None) -> Failure
 
 
 def root_cause(error: BaseException) -> BaseException:
-    return _causes(error)[-1]
+    return causes(error)[-1]
 
 
 def normalise(message: str) -> str:
@@ -88,7 +88,7 @@ def _raiser(error: BaseException, stage: str | None) -> str:
     return f" in do_{stage}" if is_stage else f" in {frames[-1].name}"
 
 
-def _causes(error: BaseException) -> list[BaseException]:
+def causes(error: BaseException) -> list[BaseException]:
     """The error, and all that it wraps."""
     chain = [error]
     for _ in range(LONGEST_CHAIN):
@@ -102,7 +102,7 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 def _origin(error: BaseException) -> str:
     """The pass that a wrapping error names, and the place of an error that has no words."""
-    *wrappers, root = _causes(error)
+    *wrappers, root = causes(error)
     passes = [found[1] for x in wrappers if (found := FAILED_PASS.search(str(x)))]
     told = [f"in {name}" for name in passes[-1:]]
     frames = list(traceback.walk_tb(root.__traceback__))

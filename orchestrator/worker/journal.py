@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import pdb
 import pickle
 import re
@@ -54,7 +55,9 @@ class Journal:
             spent = self.report.stage_seconds
             spent[self.stage] = spent.get(self.stage, 0.0) + now - self.entered
         self.stage, self.entered, self.in_case = stage, now, in_case
-        save(self.stage_file, (stage, now, (*self.position, in_case)))
+        # In place, since a new file for each stage took a quarter of a small test's time.
+        with open(os.open(self.stage_file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.write(pickle.dumps((stage, now, (*self.position, in_case)), protocol=4))
 
     @contextmanager
     def step(self, stage: str, kind: Kind) -> Iterator[None]:
@@ -119,8 +122,10 @@ def save(path: Path, value: object) -> None:
 
 def current_stage(folder: Path) -> tuple[str | None, float, tuple[int, int, bool]]:
     """The stage that a child is in, since when, and its run, its call and `in_case`."""
-    path = folder / "stage"
-    return pickle.loads(path.read_bytes()) if path.exists() else (None, 0.0, (0, 0, False))
+    # A child that is still running may be writing it.
+    with suppress(OSError, EOFError, ValueError, pickle.UnpicklingError):
+        return pickle.loads((folder / "stage").read_bytes())
+    return None, 0.0, (0, 0, False)
 
 
 def read_report(folder: Path, ended: Exit, trial: Trial) -> Report:

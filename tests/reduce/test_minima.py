@@ -76,11 +76,6 @@ def two_bugs(program):
         raise ValueError("another bug")
     return toy.buggy(program, "compile", ["tanh", "relu"])
 
-def in_a_kernel(program):
-    if "aten.relu" in str(program.graph):
-        cpp_fused_relu_view_6 = int("no kernel")
-    return program.module()
-
 def sometimes(program):
     import pathlib
     count = pathlib.Path("count")
@@ -108,13 +103,6 @@ def _compilers(warm):
 def test_a_fused_pattern_that_hides_when_its_middle_is_an_output(reduced):
     result = reduced("torch.relu(x.sin().cos() * 2).tanh() + x.relu()", compiler="pairs:fused")
     assert names(result) == ["mul", "relu"]
-
-
-def test_the_name_of_a_failing_kernel_is_the_first_guess(reduced):
-    result = reduced(chain(12, {3: "relu", 10: "relu"}), compiler="pairs:in_a_kernel")
-    assert "relu" not in result["message"]
-    assert (names(result), result["input_elements"]) == (["relu"], 1)
-    assert result["probes"] == 2 + MORE_RUNS
 
 
 def test_a_weight_stays_a_parameter(reduced):
@@ -194,6 +182,22 @@ def test_only_the_calls_that_a_bug_needs_are_replayed(reduced):
         2,
         True,
     )
+
+
+def test_a_script_exports_with_the_sizes_that_vary_between_its_calls(reduced):
+    calls = """
+        def get_calls():
+            yield [torch.tensor([0, 1, 2]), torch.ones(3)]
+            yield [torch.tensor([3]), torch.ones(1)]
+    """
+    result = reduced(
+        "def forward(self, x, y):\n    return self.cache.index_put_([x], y).cos()",
+        init='self.register_buffer("cache", torch.zeros(4))',
+        more=calls,
+        compiler="pairs:forgetful",
+        verify=True,
+    )
+    assert (names(result), result["minimal"], result["verified"]) == (["index_put_"], True, True)
 
 
 def test_an_aliasing_bug_is_reduced_and_its_script_shows_it(reduced):

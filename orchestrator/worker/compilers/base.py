@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from orchestrator import diagnostics
 from orchestrator.model import health, picture
-from orchestrator.model.reports import Kind
+from orchestrator.model.reports import Kind, Lead
 from orchestrator.model.requests import DUMPS
 from orchestrator.model.trials import Backend, Checks, Fault, Promise, Stage
 from orchestrator.worker.compilers import built
@@ -52,6 +52,7 @@ class Compiler:
     promised: frozenset[Promise] = frozenset()
     has_eager_stream: ClassVar[bool] = False
     compiles_on_first_call: ClassVar[bool] = False
+    locates: ClassVar[bool] = False  # it has the two methods for that
     runs_as_it_is: ClassVar[bool] = False  # so only a case with a reference of its own can fail
     late_imports: ClassVar[tuple[str, ...]] = ()  # that its first compile would pay for
     takes_arrays: ClassVar[bool] = False  # of NumPy, in place of tensors
@@ -135,9 +136,21 @@ class Compiler:
             culprit = self.stages[stop - 1] if shown else culprit
         return culprit.name
 
+    def for_other_weights(self) -> Compiler:
+        """One to compile the same model again, without checks."""
+        return type(self)(self.backend.unchecked())
+
     def quicker_backend(self) -> Backend | None:
         """One that leaves out the slowest work, and still has the bugs of all that comes before."""
         return None
+
+    def locate_wrong_value(self, call: Callable[[], object]) -> list[Lead]:
+        """`call` runs the compiled model once more. This process is a fork, and ends after it."""
+        return []
+
+    def locate_error(self, error: Exception) -> list[Lead]:
+        """Likewise in a fork."""
+        return []
 
     def known_parts(self) -> Collection[str]:
         """Every name that `disable` takes."""

@@ -1,12 +1,18 @@
-"""Where a part of a compiler is written."""
+"""Where a part of a compiler is written, and where in the model a node of a graph is."""
 
 from __future__ import annotations
 
 import inspect
 import os
+import re
 import sys
 from functools import partial
 from typing import Any
+
+from orchestrator.model.reports import Origin
+
+MODEL = re.compile(r"L\['\w+'\]\.?")  # how Dynamo's paths of modules begin
+FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 def place_of(code: Any) -> str:
@@ -28,6 +34,19 @@ def place(file: str, line: int) -> str:
     folders = (os.path.join(os.path.abspath(folder), "") for folder in sys.path)
     root = max((x for x in folders if file.startswith(x)), key=len, default="")
     return f"{file.removeprefix(root)}:{line}"
+
+
+def origin_of(node: Any) -> Origin:
+    """A node of a backward graph has the origin of its forward node."""
+    meta = node.meta
+    modules = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
+    calls = meta.get("source_fn_stack") or meta.get("fwd_source_fn_stack") or [("", "")]
+    paths = ["", *(path for path, _ in modules.values())]
+    return Origin(
+        tuple(FRAME.findall(meta.get("stack_trace") or "")[::-1]),
+        MODEL.sub("", paths[-1]),
+        str(getattr(calls[-1][1], "__name__", calls[-1][1])),
+    )
 
 
 def _first_line(kind: type) -> int:

@@ -81,7 +81,7 @@ def _with_moved(examination: Examination, names: tuple[str, ...]) -> Iterator[No
     journal = examination.journal
     journal.enter("varied")
     examination.case, examination.journal = replace(examination.case, moved=names), journal.aside()
-    examination.compiler = type(examination.compiler)(examination.trial.backend.unchecked())
+    examination.compiler = examination.compiler.for_other_weights()
     examination.spare_models, examination.compiled = [], {}
     try:
         with diagnostics.collect_when(diagnostics.never, nested=True):

@@ -1,8 +1,10 @@
-"""Replace this process by a new interpreter."""
+"""Replace this process by a new interpreter, or make it look like one."""
 
 from __future__ import annotations
 
+import atexit
 import os
+import runpy
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -20,3 +22,15 @@ def start_afresh(request: RunTrial) -> NoReturn:
 
 def execute(*arguments: str) -> NoReturn:
     os.execv(sys.executable, [sys.executable, *arguments])
+
+
+def run_here(script: str) -> None:
+    """As `python -B SCRIPT` would, so with nothing of regress to lean on."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "orchestrator"]:
+        del sys.modules[name]
+    sys.argv, sys.dont_write_bytecode = [script], True
+    sys.path.insert(0, os.getcwd())
+    try:
+        runpy.run_path(os.path.abspath(script), run_name="__main__")
+    finally:
+        atexit._run_exitfuncs()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Protocol
 
-from orchestrator.model.blame import DETOUR, PASS, Part
+from orchestrator.model.blame import DETOUR, PASS, SUBSYSTEM, Part
 
 Names = tuple[str, ...]
 MOST_ONE_BY_ONE = 6  # more parts of one breadth are first tried together, and then in halves
@@ -59,6 +59,10 @@ class CulpritSearch:
     def _by_breadth(self, parts: list[Part]) -> Iterator[Names | None]:
         for breadth, group in groupby(parts, lambda x: x.breadth):
             alike = [x for x in group if not self._is_cleared(x)]
+            # Without a subsystem there are new kernels to build, and most bugs lie in none.
+            are_many = breadth == SUBSYSTEM and len(alike) > 1
+            if are_many and self.experiments.outcome(self._without(alike)).unchanged:
+                continue
             yield self._one_of(alike)
             for part in alike if len(alike) <= MOST_ONE_BY_ONE else ():
                 yield self._together([part], breadth)

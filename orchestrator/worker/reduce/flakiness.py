@@ -18,9 +18,10 @@ def turns_out_intermittent(prober: Prober, write: Callable[[Path], Trial], secon
     is_dear = MORE_RUNS * seconds > MOST_SHARE * (request.seconds or 0)
     if prober.intermittent or is_dear or prober.signature.kind in ("timeout", "check"):
         return False
-    for number in range(MORE_RUNS):
-        report = prober.ask(f"again {number}", write).report
-        if not (report.failure or report.skipped):
-            prober.expect_misses()
-            return True
-    return False
+    # Luck can only have misled a search in which some candidate passed.
+    if all(answer.report.failure for answer in prober.answers.values()):
+        return False
+    answers = prober.ask_all([(f"again {number}", write) for number in range(MORE_RUNS)])
+    if is_missed := any(not (x.report.failure or x.report.skipped) for x in answers):
+        prober.expect_misses()
+    return is_missed

@@ -14,7 +14,7 @@ from orchestrator.worker.reduce import slowdown
 from orchestrator.worker.reduce.constants import needed_constants
 from orchestrator.worker.reduce.flakiness import turns_out_intermittent
 from orchestrator.worker.reduce.identity import identity
-from orchestrator.worker.reduce.passes import shrink
+from orchestrator.worker.reduce.passes import leads, shrink
 from orchestrator.worker.reduce.passes.drawn_values import draw_values
 from orchestrator.worker.reduce.passes.guesses import guess
 from orchestrator.worker.reduce.probes import Answer, OutOfTime
@@ -98,16 +98,19 @@ class GraphPhase:
                     return
                 continue
             # Once one graph has let us down, the next has to show the bug before it is guessed at.
-            if number == 0 and self._shrunk_quickly(search):
+            if number and not search.confirm():
+                continue
+            is_located = leads.follow(search, self.request.report.leads)
+            if number == 0 and self._shrunk_quickly(search, is_located):
                 return
-            if number == 0 or search.confirm():
+            if not is_located:
                 guess(search, self.request)
             if search.confirm():
                 shrink(search)
                 self.constants = needed_constants(search)
                 return
 
-    def _shrunk_quickly(self, search: Search) -> bool:
+    def _shrunk_quickly(self, search: Search, is_located: bool) -> bool:
         """On the compiler's quicker backend, if the real one then shows the bug in what is left."""
         quicker = self.subject.quicker_backend()
         if quicker is None or self.prober.intermittent:
@@ -116,7 +119,8 @@ class GraphPhase:
         self.prober.use(quicker)
         try:
             if trying.confirm():
-                guess(trying, self.request)
+                if not is_located:
+                    guess(trying, self.request)
                 shrink(trying)
                 self.constants = needed_constants(trying)
         finally:

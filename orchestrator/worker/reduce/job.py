@@ -39,6 +39,8 @@ def run(request: Reduce) -> None:
         graphs.conclude(finished)
     if (left := graphs.left_for_source()) is not None:
         clean.run(left)
+    else:
+        progress.update(is_plain_graph=True)
 
 
 def _publish_unreduced(progress: Progress) -> bool:

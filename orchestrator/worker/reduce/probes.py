@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 
 from orchestrator.model.reports import Failure, Report, Signature
 from orchestrator.model.reproducers import INTERMITTENT_TRIES
-from orchestrator.model.requests import WIDTH, Reduce, RunTrial
+from orchestrator.model.requests import BUILDS, WIDTH, Reduce, RunTrial
 from orchestrator.model.trials import Backend, Trial
 from orchestrator.worker import devices, trial
 from orchestrator.worker.compilers.checks import only_the_broken_check
@@ -53,7 +54,8 @@ class Prober:
     def __init__(self, request: Reduce, signature: Signature, deadline: float) -> None:
         self.request, self.signature, self.deadline = request, signature, deadline
         self.scratch = Path(request.scratch)
-        self.answers: dict[str, Answer] = {}
+        self.real_answers: dict[str, Answer] = {}
+        self.answers = self.real_answers
         self.others: dict[Signature, Failure] = {}
         self.stand_in: Backend | None = None  # takes the place of each probe's own backend
         self.intermittent = request.intermittent
@@ -63,7 +65,11 @@ class Prober:
         self.folders = itertools.count()
         self.slowest: float | None = None  # of the probes that got through the hanging stage
 
-    def first_showing(self, questions: Iterable[Question | None]) -> tuple[int, Answer] | None:
+    def first_showing(
+        self,
+        questions: Iterable[Question | None],
+        is_enough: Callable[[Answer], bool] = attrgetter("shows"),
+    ) -> tuple[int, Answer] | None:
         """The first in order, however many run at once, so that a reduction can be repeated."""
         # Lazily, since making a candidate runs it in eager, and most are never needed.
         waiting = ((i, question) for i, question in enumerate(questions) if question)
@@ -71,10 +77,13 @@ class Prober:
         try:
             while True:
                 while queue and (answer := self.answers.get(queue[0].key)):
-                    if answer.shows:
+                    if is_enough(answer):
                         return queue[0].index, answer
                     queue.pop(0)
-                if self._has_room(queue) and (taken := next(waiting, None)):
+                is_settled = any(
+                    is_enough(self.answers[x.key]) for x in queue if x.key in self.answers
+                )
+                if not is_settled and self._has_room(queue) and (taken := next(waiting, None)):
                     queue.append(pending := Pending(taken[0], *taken[1]))
                     if pending.key not in {*self.answers, *(x.key for x in queue[:-1])}:
                         self._start(pending)
@@ -88,18 +97,24 @@ class Prober:
                 pending.child.kill()
                 shutil.rmtree(pending.folder, ignore_errors=True)
 
+    def ask_all(self, questions: Sequence[Question]) -> list[Answer]:
+        """Side by side, as far as there are cores."""
+        self.first_showing(questions, is_enough=lambda answer: False)
+        return [self.answers[key] for key, _ in questions]
+
     def ask(self, key: str, write: Callable[[Path], Trial]) -> Answer:
         self.first_showing([(key, write)])
         return self.answers[key]
 
     def use(self, stand_in: Backend | None) -> None:
         """What was learnt on one backend says nothing of another."""
-        self.stand_in, self.answers = stand_in, {}
+        self.stand_in, self.answers = stand_in, {} if stand_in else self.real_answers
 
     def expect_misses(self) -> None:
         """From now on a candidate gets several tries, so those that passed once are asked again."""
         self.intermittent = True
-        self.answers = {key: x for key, x in self.answers.items() if x.report.failure}
+        for key in [key for key, x in self.answers.items() if not x.report.failure]:
+            del self.answers[key]
 
     @contextmanager
     def until(self, deadline: float) -> Iterator[None]:
@@ -136,8 +151,6 @@ class Prober:
             trial.run_request(request, journal)
 
     def _has_room(self, queue: list[Pending]) -> bool:
-        if any(self.answers[x.key].shows for x in queue if x.key in self.answers):
-            return False
         return sum(bool(pending.child) for pending in queue) < self._width()
 
     def _width(self) -> int:
@@ -156,7 +169,8 @@ class Prober:
             probe = pending.write(folder / "case")
             probe = replace(probe, backend=self.stand_in or probe.backend)
             # The first in order may be the only one, and is the one that all others wait for.
-            self.examine(probe.on_cores(1 if pending.index else self._width()), folder)
+            cores = 1 if pending.index else self._width()
+            self.examine(probe.on_cores(cores, str(self.scratch.with_name(BUILDS))), folder)
 
         self.count += 1
         pending.tries += 1

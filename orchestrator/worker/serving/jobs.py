@@ -26,7 +26,7 @@ from orchestrator.model.requests import (
 from orchestrator.model.trials import Job
 from orchestrator.worker.journal import VARIATION, Journal, read_report, save
 from orchestrator.worker.processes.children import Child, pause
-from orchestrator.worker.processes.interpreters import execute, start_afresh
+from orchestrator.worker.processes.interpreters import execute, run_here, start_afresh
 from orchestrator.worker.watching import reads
 from orchestrator.worker.watching.watcher import Watcher
 
@@ -132,7 +132,7 @@ def _work(request: Request) -> None:
             job.run(request)
         case RunScript():
             os.chdir(scratch)
-            execute("-B", "repro.py")
+            run_here("repro.py") if request.in_fork else execute("-B", "repro.py")
         case ListItems():
             _enter_project(request.root)
             save(scratch / "listing", _list_items(request))

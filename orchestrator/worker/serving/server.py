@@ -69,9 +69,17 @@ def _warm_up_while_host_lives(request: WarmUp, control: socket.socket) -> None:
 
 def _warm_up(request: WarmUp) -> None:
     devices.count_gpus_without_driver()
-    if request.compiler is None:
-        return
     gc.disable()
+    if request.compiler is None:
+        _import_what_exists(request.preload)
+    else:
+        _warm_up_compiler(request.compiler, request)
+    # Frozen objects are never visited by the collector, so children do not copy their pages.
+    gc.freeze()
+    gc.enable()
+
+
+def _warm_up_compiler(compiler: str, request: WarmUp) -> None:
     import torch
 
     # A child hangs if its parent ever ran an operator on several threads.
@@ -80,18 +88,15 @@ def _warm_up(request: WarmUp) -> None:
         devices.hide_gpus()
         with devices.driver_blindfolded():
             _import_all(request)
-            compilers.warm_up(request.compiler)
-            formats.warm_up(request.compiler)
+            compilers.warm_up(compiler)
+            formats.warm_up(compiler)
             _load_sources(request)
     else:
         _import_all(request)
-        _import_compiler(request.compiler)
+        _import_what_exists((*TRACING, *compilers.compiler_class(compiler).late_imports))
     if devices.cuda_is_initialised():
         raise RuntimeError("an import initialised CUDA, which forked tests could then not use")
     reads.note_loaded_code()
-    # Frozen objects are never visited by the collector, so children do not copy their pages.
-    gc.freeze()
-    gc.enable()
 
 
 def _import_all(request: WarmUp) -> None:
@@ -99,8 +104,8 @@ def _import_all(request: WarmUp) -> None:
         importlib.import_module(name)
 
 
-def _import_compiler(compiler: str) -> None:
-    for name in (*TRACING, *compilers.compiler_class(compiler).late_imports):
+def _import_what_exists(names: tuple[str, ...]) -> None:
+    for name in names:
         # These only save time, so one that another release of torch lacks is no loss.
         with suppress(ImportError):
             importlib.import_module(name)

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import pkgutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from orchestrator.model.device_names import is_cpu
+from orchestrator.model.reports import Lead
 from orchestrator.model.trials import Backend, Fault
 from orchestrator.worker.compilers.base import Compiler, Function
-from orchestrator.worker.compilers.inductor import private, private_tracing, switches
+from orchestrator.worker.compilers.inductor import (
+    private,
+    private_locating,
+    private_tracing,
+    switches,
+)
 from orchestrator.worker.compilers.inductor.health import CaseHealth, write_limit
+from orchestrator.worker.compilers.inductor.private_joining import JOINER
+from orchestrator.worker.compilers.inductor.wrong_values import Locator
 from orchestrator.worker.compilers.live import LiveScript
 from orchestrator.worker.compilers.names import hook_not_called, missing_name, require, unknown
 from orchestrator.worker.compilers.planting import Planting
@@ -26,6 +34,11 @@ from orchestrator.worker.portable.case import Case
 
 PUBLIC_BACKENDS = {"dynamo": "eager", "aot": "aot_eager", "inductor": "inductor"}
 NOTHING_COMPILED = "nothing was compiled"
+
+
+class Graphs(NamedTuple):
+    cache: str  # a folder
+    recorder: Any  # that saw them made
 
 
 class InductorPlanting(Planting):
@@ -54,14 +67,17 @@ class Inductor(HasInductorParts):
     promised = frozenset(
         {"mutation", "buffers", "aliasing", "strides", "gradients", "state", "types"}
     )
-    has_eager_stream = compiles_on_first_call = True
+    has_eager_stream = compiles_on_first_call = locates = True
     late_imports = private.LATE_IMPORTS
     planting_class = InductorPlanting
     suppressing = False
+    locator: Locator | None = None
 
     def __init__(self, backend: Backend, fault: Fault | None = None) -> None:
         super().__init__(backend, fault)
         self.health = CaseHealth()
+        self.graphs: Graphs | None = None  # of its last compile
+        self.inherited: Graphs | None = None
 
     @classmethod
     def warm_up(cls, model: Any, inputs: tuple[Any, ...], exported: Any) -> None:
@@ -71,11 +87,28 @@ class Inductor(HasInductorParts):
             torch.compile(model)(*inputs)
         private.reset()
 
+    def for_other_weights(self) -> Compiler:
+        """Weights are inputs of a graph that is not frozen, so Inductor's cache may serve it."""
+        other = type(self)(self.backend.unchecked())
+        if not (self.backend.options.get("freezing") or private.freezes()):
+            other.inherited = self.graphs
+        return other
+
     def quicker_backend(self) -> Backend | None:
         """Every pass, but eager's kernels in place of generated ones, so no C++ is compiled."""
         if self.backend.torch_backend or "fallback_by_default" not in private.known_options():
             return None
-        return replace(self.backend, options=self.backend.options | {"fallback_by_default": True})
+        # A probe's graph is never met again, and its key for the cache takes a tenth of its time.
+        options = {"fallback_by_default": True, "fx_graph_cache": False}
+        return replace(self.backend, options=self.backend.options | options)
+
+    def locate_wrong_value(self, call: Callable[[], object]) -> list[Lead]:
+        self.locator = Locator(self.builds)
+        return self.locator.leads(call)
+
+    def locate_error(self, error: Exception) -> list[Lead]:
+        code = ["", *self.recorder.artifacts["inductor"]][-1]
+        return private_locating.in_error(self.builds, error, code)
 
     def reuses_outputs(self) -> bool:
         """A CUDA graph writes to the same memory each time that it is replayed."""
@@ -130,6 +163,7 @@ class Inductor(HasInductorParts):
         self.suppressing = self.suppressing or private.suppresses_errors()
         self.suppressed_error: Exception | None = None
         self.runs = 0
+        self.builds: list[private_locating.Build] = []
         # The copy that compiles again for eager's random stream tells nothing new.
         self.health = CaseHealth(is_on=False) if eager_stream else self.health.for_next_compile()
         self.switch_and_trace(journal)
@@ -139,11 +173,19 @@ class Inductor(HasInductorParts):
         self.recorder = script.variables["recorder"]
         self.recorder.enter = journal.enter
 
-        cache = tempfile.mkdtemp(prefix="graphs", dir=journal.folder)
+        if self.inherited:
+            cache = self.inherited.cache
+            for stage, made in self.inherited.recorder.artifacts.items():
+                self.recorder.artifacts[stage] += made
+        else:
+            cache = tempfile.mkdtemp(prefix="graphs", dir=journal.folder)
+        self.graphs = Graphs(cache, self.recorder)
 
         def run(*args: Any, **kwargs: Any) -> Any:
             # For each call, since a reference backend takes turns with this one.
             private.keep_graphs_in(cache)
+            private_locating.BUILDS.kept = self.builds
+            JOINER.use(self.backend.shared_builds, self.backend.cores)
             self.switch_and_trace(journal)
             journal.enter("dynamo")
             return compiled(*args, **kwargs)
@@ -237,8 +279,12 @@ class Inductor(HasInductorParts):
                 self.suppressed_error = error  # Dynamo may catch it and fall back to eager
                 raise
 
+            traced = [module, *self.recorder.artifacts["dynamo"]][-1]
+
             def run(*arguments: Any) -> Any:
                 self.recorder.enter("run")
+                if self.locator:
+                    self.locator.on_graph(traced, arguments)
                 return compiled(*arguments)
 
             return run

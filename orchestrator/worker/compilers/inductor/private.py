@@ -108,6 +108,10 @@ def uses_cuda_graphs() -> bool:
     return bool(torch._inductor.config.triton.cudagraphs)
 
 
+def freezes() -> bool:
+    return bool(getattr(torch._inductor.config, "freezing", True))
+
+
 def suppresses_errors() -> bool:
     return bool(torch._dynamo.config.suppress_errors)
 

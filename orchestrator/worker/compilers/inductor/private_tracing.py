@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +14,7 @@ from torch._inductor import lowering
 from torch.fx.experimental import proxy_tensor
 
 from orchestrator.model.blame import DETOUR, PASS, PRODUCT, RULE, SUBSYSTEM, Part
+from orchestrator.worker.compilers.inductor import private_hooks
 from orchestrator.worker.compilers.inductor import private_switches as private
 from orchestrator.worker.compilers.inductor.listings import call_text, essential_lines, listing
 from orchestrator.worker.compilers.inductor.switches import DECOMPOSITION, LOWERING
@@ -53,13 +52,16 @@ class PartHooks:
             "torch._dynamo.output_graph:OutputGraph.create_proxy": self.capture,
         }
         for reference, hook in hooks.items():
-            self._hook(reference, hook)
+            private_hooks.install(reference, hook, self._is_on)
         for name, switch in private.SWITCHES.items():
-            self._hook(switch.hook, functools.partial(self.run_switch, name, switch))
+            hook = functools.partial(self.run_switch, name, switch)
+            private_hooks.install(switch.hook, hook, self._is_on)
         for operator in private.early_decomposed():
             for key in operator.py_kernels.keys() & private.EARLY_KEYS:
                 hook = functools.partial(self.decompose_early, operator)
-                operator.py_kernels[key] = self._around(operator.py_kernels[key], hook)
+                operator.py_kernels[key] = private_hooks.around(
+                    operator.py_kernels[key], hook, self._is_on
+                )
             operator._dispatch_cache.clear()  # or it would go on calling the unhooked kernel
 
     def run_pass(self, run: Function, observer: Any, function: Function) -> Any:
@@ -117,7 +119,7 @@ class PartHooks:
 
     def capture(self, run: Function, *arguments: Any, **keywords: Any) -> Any:
         """Nothing of Dynamo can be switched off, but its caller here is what handles a call."""
-        frame: Any = sys._getframe(2)  # past the wrapper that `_around` made
+        frame: Any = sys._getframe(2)  # past the wrapper that `around` made
         code = frame.f_code
         if self.ends_at_dynamo:
             name = getattr(code, "co_qualname", code.co_name)
@@ -171,21 +173,8 @@ class PartHooks:
             self.journal.touched(replace(part, before=before, after=after))
         return result
 
-    def _hook(self, reference: str, hook: Function) -> None:
-        with suppress(AttributeError, ImportError):
-            owner, name = private.owner_of(reference)
-            found = inspect.getattr_static(owner, name)
-            if isinstance(found, classmethod | staticmethod):
-                setattr(owner, name, type(found)(self._around(found.__func__, hook)))
-            else:
-                setattr(owner, name, self._around(found, hook))
-
-    def _around(self, function: Function, hook: Function) -> Function:
-        @functools.wraps(function)
-        def hooked(*args: Any, **kwargs: Any) -> Any:
-            return hook(function, *args, **kwargs) if self.journal else function(*args, **kwargs)
-
-        return hooked
+    def _is_on(self) -> bool:
+        return self.journal is not None
 
 
 def _loop_text(functions: list[Any]) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from orchestrator.worker.compilers.places import origin_of
 from orchestrator.worker.formats.pytorch import higher_order
 from orchestrator.worker.portable.placement import Mover
 from orchestrator.worker.programs.evaluate import function_of
@@ -21,7 +22,6 @@ from orchestrator.worker.programs.program import Body, Leaf, Op, Program, Ref, R
 from orchestrator.worker.watching import reads
 
 ASSERTIONS = re.compile(r"_assert|sym_constrain_range|_log_api_usage|_set_grad_enabled")
-FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 @dataclass
@@ -95,19 +95,17 @@ class Reader:
 
     def _origin(self, node: Any) -> tuple[str | None, str | None]:
         """The innermost line that is the user's own, or else not torch's, and the module's path."""
-        frames = FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
+        origin = origin_of(node)
         installed, torchs = (
             tuple(reads.installed_folders()),
             os.path.dirname(torch.__file__) + os.sep,
         )
-        frames = [x for x in frames if not x[0].startswith((torchs, "<"))]
+        frames = [x for x in origin.lines if not x[0].startswith((torchs, "<"))]
         path, line = next(
             (x for x in frames if not x[0].startswith(installed)), (*frames, ("", ""))[0]
         )
         base = next((folder for folder in installed if path.startswith(folder)), self.root)
-        modules = [name for name, _ in (node.meta.get("nn_module_stack") or {}).values()]
-        module = modules[-1].removeprefix("L['self']").lstrip(".") if modules else ""
-        return f"{os.path.relpath(path, base)}:{line}" if path else None, module or None
+        return f"{os.path.relpath(path, base)}:{line}" if path else None, origin.module or None
 
 
 def _target(node: Any) -> str:

@@ -34,7 +34,7 @@ from orchestrator.worker.literals import literal
 from orchestrator.worker.portable.case import module_name
 from orchestrator.worker.programs.code import effects
 from orchestrator.worker.programs.code.code import Code
-from orchestrator.worker.programs.program import Flow, Program
+from orchestrator.worker.programs.program import Flow, Leaf, Program
 from orchestrator.worker.programs.subject import Subject
 from orchestrator.worker.scripts import layout
 from orchestrator.worker.scripts.inlining import CannotInline
@@ -196,6 +196,8 @@ class PyTorchSubject(Subject):
         return Model("\n".join(lines), imports, traits, self.gradients)
 
     def _reduced(self, program: Program) -> Model:
+        if not self.bundler.compiler.compiles_on_first_call:
+            program = _with_varying_sizes(program)
         source = Source(program, self.privacy)
         mutates = any(op.mutates or "norm" in op.short_name for op in program.ops)
         inputs = source.inputs
@@ -227,6 +229,19 @@ class PyTorchSubject(Subject):
             return True
         inputs = [flow[0][name] for name, leaf in program.leaves.items() if leaf.role == "input"]
         return not all(map(is_array, [*inputs, *(x.within(flow[0]) for x in program.outputs)]))
+
+
+def _with_varying_sizes(program: Program) -> Program:
+    """Where none is declared, the gate exports with the sizes that vary from call to call."""
+
+    def varying(leaf: Leaf) -> frozenset[int]:
+        sizes = zip(*(x.shape for x in leaf.values), strict=False)
+        return frozenset(axis for axis, each in enumerate(sizes) if len(set(each)) > 1)
+
+    leaves = program.leaves.values()
+    if program.calls == 1 or any(leaf.dynamic for leaf in leaves):
+        return program
+    return program.with_leaves(replace(leaf, dynamic=varying(leaf)) for leaf in leaves)
 
 
 def _has_own_operators(program: Program) -> bool:

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from orchestrator.model.requests import Reduce
-from orchestrator.worker.failures import WORDING
 from orchestrator.worker.programs.program import Op, Program, Ref, mapped
 from orchestrator.worker.reduce.passes import shapes
 from orchestrator.worker.reduce.search import Search
@@ -72,8 +71,7 @@ def _named_by_the_error(search: Search, ops: list[Op], log: str) -> list[Op]:
     failure = search.failure
     if failure.kind == "compute":
         return []
-    kernels = [name for x in WORDING.kernel_names for name in re.findall(x, failure.traceback)]
-    text = " ".join([failure.message, failure.signature.cause, log[-2000:], *kernels]).lower()
+    text = " ".join([failure.message, failure.signature.cause, log[-2000:]]).lower()
     words = {*re.findall(r"[a-z0-9]+", text), *re.findall(r"\w+", text)}
     # As plain English, these stand in many a message.
     named = [op for op in ops if op.short_name.strip("_") in words - {"to", "t", "type", "all"}]

@@ -94,8 +94,13 @@ def _least(search: Search, axis: Axis, window: Any, doubling: bool) -> None:
     # Bugs sit at the edges of powers of two, so the first step is a single one.
     middle = lost + 1
     while lost + 1 < (size := _size(search.best, axis)):
-        if not search.try_any([window(middle)]):
-            lost = middle
+        # All that it would ask if each lost the bug, so that idle cores can ask ahead.
+        middles = [middle]
+        while middles[-1] + 1 < size:
+            middles.append((middles[-1] + size + 1) // 2)
+        if not search.try_any(map(window, middles)):
+            return
+        lost = max([lost, *(x for x in middles if x < _size(search.best, axis))])
         middle = (lost + _size(search.best, axis) + 1) // 2
 
 
