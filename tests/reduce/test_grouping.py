@@ -161,3 +161,15 @@ def test_the_id_of_an_uncut_failure_still_matches_once_it_can_be_cut(warm):
         result = warm.run("--no-cache")["s/a@b"]
         assert (result["outcome"], result["reduction"]["ops_after"]) == (outcome, 1)
         assert result["bug"] != uncut
+
+
+def test_asking_ahead_changes_nothing_but_the_time(warm):
+    when = "x.shape[0] > 2 and x.shape[2] > 5 and (x > 1).any()"
+    warm.case("a", "x.sin().mul(3).relu().cos()", "[torch.randn(5, 4, 9)]")
+    options = f'options = {{ when = "{when}" }}'
+    warm.pipeline(backends=f'[backends.b]\ncompiler = "toy:buggy"\n{options}')
+    scripts = [
+        warm.run("--jobs", jobs, "--no-cache").bundle("s/a@b").read("repro.py") for jobs in (1, 4)
+    ]
+    assert scripts[0] == scripts[1]
+    assert b"(3, 1, 6" in scripts[0]

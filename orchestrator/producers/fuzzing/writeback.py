@@ -105,6 +105,9 @@ class FolderTerminal(Terminal):
         super().__init__(artifacts)
         self.writer = writer
 
+    def awaits_reduction(self, result: Result) -> None:
+        pass
+
     def finished(self, result: Result) -> None:
         if result.kind == "infrastructure" and result.id not in self.writer.tests:
             super().finished(result)

@@ -52,7 +52,6 @@ class Compiler:
     promised: frozenset[Promise] = frozenset()
     has_eager_stream: ClassVar[bool] = False
     compiles_on_first_call: ClassVar[bool] = False
-    locates: ClassVar[bool] = False  # it has the two methods for that
     runs_as_it_is: ClassVar[bool] = False  # so only a case with a reference of its own can fail
     late_imports: ClassVar[tuple[str, ...]] = ()  # that its first compile would pay for
     takes_arrays: ClassVar[bool] = False  # of NumPy, in place of tensors
@@ -70,6 +69,7 @@ class Compiler:
         self.loss: Loss | None = None
         self.file: Path | None = None  # the case's get_artifact(), once it is accepted
         self.bare: Function | None = None  # what `compile` made, without the gate's wrapping
+        self.locates = False
         self.artifacts: dict[str, Any] = {}  # by stage
 
     @classmethod
@@ -143,6 +143,9 @@ class Compiler:
     def quicker_backend(self) -> Backend | None:
         """One that leaves out the slowest work, and still has the bugs of all that comes before."""
         return None
+
+    def prepare_to_locate(self) -> None:
+        """Before `compile`. One that can look inside its builds keeps them, and sets `locates`."""
 
     def locate_wrong_value(self, call: Callable[[], object]) -> list[Lead]:
         """`call` runs the compiled model once more. This process is a fork, and ends after it."""

@@ -77,6 +77,8 @@ class Examination:
         if self.case.has_kernel:
             journal.note_kernel_inputs((KernelInput(backward=gradients),) if self.is_kernel else ())
         self.compiler.refuse_unknown_parts()
+        if trial.wants_leads:
+            self.compiler.prepare_to_locate()
         waived = {"survival": False} if self.compiler.reuses_outputs() else {}
         self.aspects = judged_aspects(self.compiler.promises(), waived | trial.backend.promises)
         self.may_replay = "survival" not in self.aspects or not is_cpu(trial.backend.device)
@@ -356,10 +358,9 @@ class Examination:
 
     def _locate(self, find: Callable[[], list[Lead]]) -> None:
         """Where a reduction should start. It is sought in a fork, so it cannot sway the verdict."""
-        trial, is_first = self.trial, not self.report.leads
         may_fork = torch.get_num_threads() == 1 and not devices.cuda_is_initialised()
-        if self.compiler.locates and trial.wants_leads and is_first and may_fork:
-            self.report.leads = result_of(find, LOCATING_SHARE * trial.timeout, None)[0] or []
+        if self.compiler.locates and may_fork and not self.report.leads:
+            self.report.leads = result_of(find, LOCATING_SHARE * self.trial.timeout, None)[0] or []
 
     def _draws_as(self, oracle: Reference, compiled: Observer) -> bool:
         def once(observer: Observer) -> Callable[[], Observation]:

@@ -151,9 +151,9 @@ class Prober:
             trial.run_request(request, journal)
 
     def _has_room(self, queue: list[Pending]) -> bool:
-        return sum(bool(pending.child) for pending in queue) < self._width()
+        return sum(bool(pending.child) for pending in queue) < self.width()
 
-    def _width(self) -> int:
+    def width(self) -> int:
         """The host rewrites the file as cores come free, so it may be met half written."""
         with suppress(OSError, ValueError):
             return min(MOST_WIDTH, int((self.scratch / WIDTH).read_text()))
@@ -169,7 +169,7 @@ class Prober:
             probe = pending.write(folder / "case")
             probe = replace(probe, backend=self.stand_in or probe.backend)
             # The first in order may be the only one, and is the one that all others wait for.
-            cores = 1 if pending.index else self._width()
+            cores = 1 if pending.index else self.width()
             self.examine(probe.on_cores(cores, str(self.scratch.with_name(BUILDS))), folder)
 
         self.count += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -20,6 +21,7 @@ Edit = Callable[[], Program | None]  # reads `search.best` when it is called, no
 Candidate = TypeVar("Candidate", Program, Code, KernelInput)
 Values = TypeVar("Values")  # what eager makes of a candidate
 MOST_KEPT_FLOWS = 16
+AHEAD_FOR_A_CORE = 3
 
 
 class SearchOf(Generic[Candidate, Values]):
@@ -64,6 +66,18 @@ class SearchOf(Generic[Candidate, Values]):
         raise NotImplementedError
 
     def _first(self, candidates: Iterable[Candidate | None], any_size: bool = False) -> int | None:
+        if (found := self._first_showing(candidates, any_size)) is None:
+            return None
+        index, self.best, flow, answer = found
+        assert answer.report.failure
+        self.failure, self.confirmed = answer.report.failure, True
+        self.flow = self._values_of(self.best) if flow is None else flow
+        self.improved(self, answer)
+        return index
+
+    def _first_showing(
+        self, candidates: Iterable[Candidate | None], any_size: bool = False
+    ) -> tuple[int, Candidate, Values | None, Answer] | None:
         offered: dict[int, Candidate] = {}
         flows: dict[int, Values] = {}
 
@@ -83,14 +97,7 @@ class SearchOf(Generic[Candidate, Values]):
             return self._question(candidate)
 
         found = self.prober.first_showing(question(*pair) for pair in enumerate(candidates))
-        if found is None:
-            return None
-        index, answer = found
-        assert answer.report.failure
-        self.best, self.failure, self.confirmed = offered[index], answer.report.failure, True
-        self.flow = flows[index] if index in flows else self._values_of(self.best)
-        self.improved(self, answer)
-        return index
+        return found and (found[0], offered[found[0]], flows.get(found[0]), found[1])
 
     def _values_of(self, candidate: Candidate) -> Any:
         """None if it is invalid."""
@@ -117,6 +124,39 @@ class Search(SearchOf[Program, Flow]):
 
     def has_nan(self, flow: Flow) -> bool:
         return _has_nan(flow or [])
+
+    def ask_ahead(self, passes: Sequence[Callable[[Search], None]]) -> None:
+        """Has idle cores answer what these would ask in turn, if each candidate lost the bug."""
+        if (width := self.prober.width()) > 1:
+            scout = Scout(self, AHEAD_FOR_A_CORE * width)
+            with suppress(SeenEnough):
+                for step in passes:
+                    step(scout)
+            self._first_showing(scout.unanswered)
+
+
+class SeenEnough(Exception):
+    pass
+
+
+class Scout(Search):
+    """Notes the candidates of a pass, and probes none."""
+
+    def __init__(self, search: Search, most: int) -> None:
+        super().__init__(search.subject, search.prober, (search.best, search.flow), search.failure)
+        self.most = most
+        self.unanswered: list[Program] = []
+
+    def ask_ahead(self, passes: Sequence[Callable[[Search], None]]) -> None:
+        pass
+
+    def _first(self, candidates: Iterable[Program | None], any_size: bool = False) -> None:
+        for candidate in (x for x in candidates if x and x.size < self.best.size):
+            self.prober.keep_time()
+            known = self.prober.answers.get(candidate.key)
+            self.unanswered += [] if known else [candidate]
+            if (known and known.shows) or len(self.unanswered) == self.most:
+                raise SeenEnough
 
 
 class CodeSearch(SearchOf[Code, EagerRun]):

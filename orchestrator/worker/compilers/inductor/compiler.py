@@ -39,6 +39,7 @@ NOTHING_COMPILED = "nothing was compiled"
 class Graphs(NamedTuple):
     cache: str  # a folder
     recorder: Any  # that saw them made
+    builds: list[private_locating.Build]
 
 
 class InductorPlanting(Planting):
@@ -67,7 +68,7 @@ class Inductor(HasInductorParts):
     promised = frozenset(
         {"mutation", "buffers", "aliasing", "strides", "gradients", "state", "types"}
     )
-    has_eager_stream = compiles_on_first_call = locates = True
+    has_eager_stream = compiles_on_first_call = True
     late_imports = private.LATE_IMPORTS
     planting_class = InductorPlanting
     suppressing = False
@@ -90,6 +91,7 @@ class Inductor(HasInductorParts):
     def for_other_weights(self) -> Compiler:
         """Weights are inputs of a graph that is not frozen, so Inductor's cache may serve it."""
         other = type(self)(self.backend.unchecked())
+        other.locates = self.locates
         if not (self.backend.options.get("freezing") or private.freezes()):
             other.inherited = self.graphs
         return other
@@ -101,6 +103,9 @@ class Inductor(HasInductorParts):
         # A probe's graph is never met again, and its key for the cache takes a tenth of its time.
         options = {"fallback_by_default": True, "fx_graph_cache": False}
         return replace(self.backend, options=self.backend.options | options)
+
+    def prepare_to_locate(self) -> None:
+        self.locates = True
 
     def locate_wrong_value(self, call: Callable[[], object]) -> list[Lead]:
         self.locator = Locator(self.builds)
@@ -174,17 +179,17 @@ class Inductor(HasInductorParts):
         self.recorder.enter = journal.enter
 
         if self.inherited:
-            cache = self.inherited.cache
+            cache, self.builds = self.inherited.cache, list(self.inherited.builds)
             for stage, made in self.inherited.recorder.artifacts.items():
                 self.recorder.artifacts[stage] += made
         else:
             cache = tempfile.mkdtemp(prefix="graphs", dir=journal.folder)
-        self.graphs = Graphs(cache, self.recorder)
+        self.graphs = Graphs(cache, self.recorder, self.builds)
 
         def run(*args: Any, **kwargs: Any) -> Any:
             # For each call, since a reference backend takes turns with this one.
             private.keep_graphs_in(cache)
-            private_locating.BUILDS.kept = self.builds
+            private_locating.BUILDS.keep_in(self.builds if self.locates else None)
             JOINER.use(self.backend.shared_builds, self.backend.cores)
             self.switch_and_trace(journal)
             journal.enter("dynamo")

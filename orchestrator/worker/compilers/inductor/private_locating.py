@@ -19,6 +19,7 @@ from orchestrator.worker.compilers.inductor import private_hooks
 from orchestrator.worker.compilers.places import origin_of
 from orchestrator.worker.failures import causes
 
+COMPILE_TO_MODULE = "torch._inductor.graph:GraphLowering.compile_to_module"
 BUFFER = re.compile(r"\bbuf\d+\b")
 # Lines of a generated module that name a buffer, and do not compute it.
 HOUSEKEEPING = re.compile(r"\s*(#|del |assert_|return )|.*(empty_strided|# (reuse|alias))")
@@ -55,11 +56,13 @@ class Build:
 class Builds:
     def __init__(self) -> None:
         self.kept: list[Build] | None = None
-        private_hooks.install(
-            "torch._inductor.graph:GraphLowering.compile_to_module",
-            self._keep,
-            lambda: self.kept is not None,
-        )
+        self.is_installed = False
+
+    def keep_in(self, builds: list[Build] | None) -> None:
+        self.kept = builds
+        if builds is not None and not self.is_installed:
+            self.is_installed = True
+            private_hooks.install(COMPILE_TO_MODULE, self._keep, lambda: self.kept is not None)
 
     def _keep(self, run: Callable[..., Any], graph: Any) -> Any:
         assert self.kept is not None

@@ -42,7 +42,8 @@ def shrink(search: Search) -> None:
         step(search)
     while parts() != parts_before:
         parts_before, before = parts(), search.best
-        for step in TENSOR_PASSES:
+        for number, step in enumerate(TENSOR_PASSES):
+            search.ask_ahead(TENSOR_PASSES[number:])
             step(search)
         if search.best is not before and len(before.ops) > 1:
             operators.drop_single_operators(search)

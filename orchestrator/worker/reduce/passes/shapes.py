@@ -58,11 +58,11 @@ def _all_ones(program: Program | None) -> Program | None:
     return program and program.with_leaves(x.mapped(ones) for x in program.leaves.values())
 
 
-def shrink_dimensions(search: Search) -> None:
-    done: set[Axis] = set()
+def shrink_dimensions(search: Search, done: frozenset[Axis] = frozenset()) -> None:
     while axes := [x for x in _axes(search.best) if x not in done and _size(search.best, x) > 1]:
+        search.ask_ahead([partial(shrink_dimensions, done=done)])
         axis = max(axes, key=partial(_size, search.best))
-        done.update(_shrink(search, axis) or [axis])
+        done = done.union(_shrink(search, axis) or [axis])
 
 
 def _shrink(search: Search, axis: Axis) -> tuple[Axis, ...]:
