@@ -5,12 +5,10 @@ import textwrap
 from pathlib import Path
 
 import pytest
-import torch
 from capture.recorded import PROGRAMS, failures, record, unjudged
 from support import Project
 
-from orchestrator.worker.recording.on_copies import Kept
-
+pytestmark = pytest.mark.exhaustive
 HEAD = """
 import as_on_gpu, backends, contextlib, itertools, pytest, torch, unsteady
 from torch import nn
@@ -214,18 +212,6 @@ def test_nothing_runs_in_a_call_that_is_not_judged(project, recording):
     assert (project.root / "ran_eager_in").read_text() == str(judged) and len(judged) < 30
 
 
-def test_a_weight_that_is_as_it_was_gets_no_second_copy():
-    whole, weight = torch.arange(8.0), torch.nn.Parameter(torch.ones(6)[2:])
-    kept = Kept([weight, whole[1:5], whole[2::2]])
-    same, rows, stepped = kept.copies()
-    assert same.data_ptr() == weight.data_ptr()
-    rows.zero_()
-    assert (stepped.tolist(), whole[2]) == ([0, 0, 6], 2)
-    weight.data.mul_(2)
-    assert kept.copies()[0].tolist() == [1] * 4
-
-
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_right_programs_pass_there_too(project, backend):
     arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "as_on_gpu", "sound_checks.py"

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from orchestrator.worker.recording.on_copies import Kept
 from orchestrator.worker.portable.case import Case
 
 
@@ -113,3 +114,14 @@ def test_an_exported_program_moves_with_the_devices_in_its_graph(tmp_path):
     torch.export.save(torch.export.export(Model(), (torch.ones(3),)), tmp_path / "model.pt2")
     case = Case.from_file(tmp_path / "model.pt2", device="meta")
     assert case.calls()[0].on(case.model()).is_meta
+
+
+def test_capture_makes_no_second_copy_of_a_weight_that_is_as_it_was():
+    whole, weight = torch.arange(8.0), torch.nn.Parameter(torch.ones(6)[2:])
+    kept = Kept([weight, whole[1:5], whole[2::2]])
+    same, rows, stepped = kept.copies()
+    assert same.data_ptr() == weight.data_ptr()
+    rows.zero_()
+    assert (stepped.tolist(), whole[2]) == ([0, 0, 6], 2)
+    weight.data.mul_(2)
+    assert kept.copies()[0].tolist() == [1] * 4

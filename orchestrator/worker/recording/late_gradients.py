@@ -17,16 +17,23 @@ from orchestrator.worker.recording.backward import UNNAMED, Gradients, Pass, sou
 PassOf = Callable[[dict[object, str]], Pass]
 
 
-def watch(outputs: Any, found: Callable[[PassOf], None]) -> None:
+def can_watch(outputs: Any) -> bool:
     """Only where one node is the graph's whole backward pass, as AOTAutograd makes it."""
-    nodes = {i: x.grad_fn for i, x in enumerate(outputs) if type(x) is torch.Tensor and x.grad_fn}
-    node = next(iter(nodes.values()), None)
-    if node is None or node.name() != private.COMPILED_BACKWARD:
-        return
+    found = list(_differentiable(outputs).values()) if isinstance(outputs, tuple | list) else []
+    node: Any = found[0].grad_fn if found else None
     # Asking a GPU for a value would make the program wait for it.
-    if not all(x is node and outputs[i].is_cpu for i, x in nodes.items()):
-        return
-    names, waiting = {outputs[i].output_nr: f"output {i}" for i in nodes}, [found]
+    is_one = all(x.grad_fn is node and x.is_cpu for x in found)
+    return bool(node and is_one and node.name() == private.COMPILED_BACKWARD)
+
+
+def _differentiable(outputs: Any) -> dict[int, torch.Tensor]:
+    return {i: x for i, x in enumerate(outputs) if type(x) is torch.Tensor and x.grad_fn}
+
+
+def watch(outputs: Any, found: Callable[[PassOf], None]) -> None:
+    tensors = _differentiable(outputs)
+    node: Any = next(iter(tensors.values())).grad_fn
+    names, waiting = {x.output_nr: f"output {i}" for i, x in tensors.items()}, [found]
 
     def look(outgoing: Gradients, incoming: Gradients) -> None:
         def as_pass(sources: dict[object, str]) -> Pass:

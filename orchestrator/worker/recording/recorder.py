@@ -19,6 +19,7 @@ from orchestrator.model.recording import Subject, Verdict
 from orchestrator.model.reports import Failure, Report
 from orchestrator.worker.device_failures import is_out_of_memory
 from orchestrator.worker.failures import failure_from
+from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.observe import Observation
 from orchestrator.worker.recording import late_gradients, private, sandbox, session
 from orchestrator.worker.recording.eager import Eager, InForks
@@ -170,9 +171,9 @@ class Call:
                 self.session.file(Verdict(subject, self.number, "function", report=Report(failure)))
         finally:
             if self.judged:
-                self.judged.has_returned, self.in_place = True, None
-                if self.function:
+                if self.function:  # before another thread can, and while the state is this one
                     self.function.judge.catch_up()
+                self.judged.has_returned, self.in_place = True, None
                 self.session.catch_up()
                 self.session.working()
                 self.session.spent += time.perf_counter() - started
@@ -231,7 +232,7 @@ class Call:
         self.session.spent += time.perf_counter() - started
 
     def _watch_gradients(self, graph: Graph, args: tuple, output: Any) -> None:
-        if not (isinstance(output, tuple | list) and may_watch_backward()):
+        if not (may_watch_backward() and late_gradients.can_watch(output)):
             return
         # It holds no more of this call than the graph's inputs, and those only if it can use them.
         call, rewinder, generator = copy.copy(self), self.site.rewinder, torch.get_rng_state()
@@ -264,7 +265,8 @@ class Call:
         if twin := self._twin(self._hearing_of(graph, in_forks)):
             drawn = None if torch.equal(generator, rewinder.generator) else generator
             by_inductor = self.site.compiling.backend is None
-            seen = Seen(Observation("", {}), None, drawn, by_inductor=by_inductor, is_past=True)
+            nothing = Observation("", {"values": Leaves()})
+            seen = Seen(nothing, None, drawn, by_inductor=by_inductor, is_past=True)
             twin.send(Returned(self.subject(), (graph.number,), seen))
             twin.send(as_pass(_before(graph, self.args, {}).sources))
             twin.close()

@@ -226,6 +226,13 @@ def test_own_error(compiled):
         compiled(lambda x: x @ x)(torch.ones(2, 3))
 
 
+def test_an_infinite_gradient_that_eager_has_too(compiled):
+    model = nn.Sequential(nn.BatchNorm1d(8), *block())
+    step = compiled(lambda x: model(x) + x.sqrt())
+    for call in range(400):
+        step(torch.rand(4, 8).mul(call != 390).requires_grad_()).sum().backward()
+
+
 def test_compiled_autograd(compiled):
     loss = compiled(block())(torch.randn(4, 8)).sum()
     with torch._dynamo.compiled_autograd._enable(compiled):
