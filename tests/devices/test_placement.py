@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from orchestrator.worker.recording.on_copies import Kept
 from orchestrator.worker.portable.case import Case
+from orchestrator.worker.recording.on_copies import Kept
 
 
 def moved(*inputs, **definitions):
