@@ -179,6 +179,7 @@ class Trial:
     varied_runs: bool = True
     variation: Variation = Variation()  # the one that failed, in a reduction's probes
     precision: tuple[str, ...] = ()  # the failed test's `Report.precision`, in a reduction
+    is_unsteady: bool = False  # that test's failure has `rounds`, so its probes need those too
     trivial_reference: bool = False  # it may prove nothing, as when it is all NaN
     raises: bool = False
     autocast: str | None = None

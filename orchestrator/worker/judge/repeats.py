@@ -41,7 +41,8 @@ def may_vary(trial: Trial, case: Case, may_replay: bool) -> bool:
     backend = trial.backend
     is_own = backend.compiler not in BUILT_IN or backend.torch_backend or case.has_kernel
     may = is_own or may_replay or torch.get_num_threads() > 1
-    return bool(may) and not (trial.fault or trial.raises)
+    is_spared = trial.job.is_probe and not trial.is_unsteady
+    return bool(may) and not (trial.fault or trial.raises or is_spared)
 
 
 def has_equal_shapes(eager: Reference) -> bool:

@@ -25,6 +25,7 @@ def for_reduction(request: Reduce) -> Reduce:
         varied_runs=False,
         variation=replace(variation, rebuilt=varied.rebuilt),
         precision=request.report.precision,
+        is_unsteady=failure.rounds is not None,
         trivial_reference=True,
     )
     report = replace(request.report, failure=replace(failure, run=run))
