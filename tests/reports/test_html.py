@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 from samples import (
@@ -15,6 +16,7 @@ from samples import (
     wrong,
 )
 
+from orchestrator.model.blame import Part
 from orchestrator.model.excerpt import excerpt
 from orchestrator.model.reproducers import Node
 from orchestrator.reports import html
@@ -138,6 +140,13 @@ def test_a_card_has_the_culprit_and_both_workarounds(visit):
         page.click(f".{kind} .copy")
         page.locator(f".{kind}").get_by_text("Copied").wait_for()
         assert page.evaluate("navigator.clipboard.readText()") == text
+
+
+def test_a_card_says_whose_part_it_is_and_that_its_zip_lacks_data():
+    test = blamed("m/a@x", private_bundle=".regress/private/3f9a1c.zip")
+    test.blame = replace(test.blame, parts=(Part("fuse_softmax", owner="a rule of onnxscript"),))
+    card = html.render(run_of(test)).partition("<dl>")[2].partition("</dl>")[0]
+    assert "a rule of onnxscript" in card and "lacks your data" in card
 
 
 def test_filters_and_tests_survive_back_and_a_reload(visit):

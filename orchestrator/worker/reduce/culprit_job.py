@@ -69,6 +69,8 @@ class CulpritJob:
         if culprit := names if case is self.original else self._passing_the_original(names):
             met = (self.reduced.met if self.reduced else {}) | self.original.met | case.met
             self._record(culprit=culprit, parts=tuple(met[name] for name in culprit))
+            if not set(names) <= set(culprit):
+                self._record(diff="")  # it shows the work of parts that are not at fault
             self._record(python=self._workaround(culprit))
         else:
             said = f"without {', '.join(names)} the reduced case passes, but not the original test"
