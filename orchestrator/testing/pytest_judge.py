@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Generator
@@ -17,6 +18,7 @@ from orchestrator.testing.own_capture import OwnCapture
 JUDGED, CAVEAT = "regress_calls_judged", "regress_caveat"  # properties, which reach JUnit's file
 SWITCHES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
 MOST_CAVEATS = 20
+EMPTY_TRACE = re.compile(r"^DEBUG +torch\.__trace:\S+ *$\n?", re.MULTILINE)
 Wrapper = Generator[None, Any, None]
 
 
@@ -50,6 +52,14 @@ class PytestJudge:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_teardown(self, item: Any) -> Wrapper:
         yield from self._judging(item, "teardown")
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self) -> Wrapper:
+        """pytest logs a line with no text for each step of a compile, which buries a failure."""
+        report = (yield).get_result()
+        if report.failed:
+            sections = ((title, EMPTY_TRACE.sub("", text)) for title, text in report.sections)
+            report.sections = [(title, text) for title, text in sections if text]
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         """Under xdist, this is all that the first process learns."""
