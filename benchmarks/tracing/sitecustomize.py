@@ -1,4 +1,4 @@
-"""Logs each process that a worker starts, and each module that one of its forks imports."""
+"""Logs each fork of a server, and each program that it starts or module that it imports."""
 
 from __future__ import annotations
 
@@ -31,7 +31,9 @@ def in_fork() -> None:
         what = type(request).__name__
         what = "Confirm" if what == "RunTrial" and not request.trial.job.is_first else what
     log("fork", os.getpid(), what)
-    if LateImports not in sys.meta_path:
+    subprocess.Popen.__init__ = start_program
+    sys.meta_path[:] = [x for x in sys.meta_path if x is not LateImports]
+    if what != "RunScript":  # its imports are its own
         sys.meta_path.insert(0, LateImports)
 
 
@@ -42,4 +44,3 @@ def start_program(self: Any, command: Any, *arguments: Any, **keywords: Any) -> 
 
 
 os.register_at_fork(after_in_child=in_fork)
-subprocess.Popen.__init__ = start_program
