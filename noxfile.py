@@ -28,6 +28,7 @@ IN_PARALLEL = ["--numprocesses=auto", "--dist=loadfile", "--durations=10"]
 RELEASES = {"2.10.0": [], "2.15.0": ["executorch==1.6.0", "apache-tvm"], "2.16.0": []}
 QUICK_TESTS = [
     "tests/backends/test_inductor.py",
+    "tests/backends/test_joined_builds.py",
     "tests/backends/test_private_names.py",
     "tests/capture/test_verdicts.py",
     "tests/culprits/test_switches.py",

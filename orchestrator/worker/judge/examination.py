@@ -14,15 +14,15 @@ import torch
 from orchestrator.model.device_names import is_cpu
 from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.model.mismatch import ON_EAGER_STREAM, Mismatch
-from orchestrator.model.reports import Failure, Lead
+from orchestrator.model.reports import Failure
 from orchestrator.model.trials import Trial
-from orchestrator.worker import cases, devices
+from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.device_failures import note_if_out_of_memory
 from orchestrator.worker.failures import CannotRun, Failed, root_cause
 from orchestrator.worker.journal import Journal
-from orchestrator.worker.judge import blind_spots, custom_operators, repeats
+from orchestrator.worker.judge import blind_spots, custom_operators, locating, repeats
 from orchestrator.worker.judge.aspects.errors import RAISES
 from orchestrator.worker.judge.compare import Comparison
 from orchestrator.worker.judge.loss import lossy_twin
@@ -43,10 +43,8 @@ from orchestrator.worker.judge.verdict import wrong_result
 from orchestrator.worker.portable.case import NO_AUTOGRAD, Call, Case
 from orchestrator.worker.portable.pairing import Renamed
 from orchestrator.worker.portable.unseen import RESIZED, SIGNED, UNSEEN_RUNS
-from orchestrator.worker.processes.children import result_of
 
 IMPORTING = "import_compiler"
-LOCATING_SHARE = 0.05  # of a test's time limit
 NO_KERNEL = 'the case defines no ModelNew, so the compiler "eager" would hold it to itself'
 PROVES_NOTHING = (
     "the result in eager is {} in every run, so no compiler could fail. Give the case inputs and "
@@ -330,7 +328,7 @@ class Examination:
         if is_due and not (was_wrong or comparison.random or oracle.changes_state):
             self._repeat(Repeats(comparison, oracle, places), one_round, eager_stream)
         if self.found and not was_wrong:
-            self._locate(partial(compiler.locate_wrong_value, partial(_again, observer, eager)))
+            locating.of_wrong_value(compiler, observer, eager, self.trial, self.report)
         # One that interprets the graph draws from torch's generator, and can be held to each value.
         may_share = not (compiler.has_eager_stream or self.judge_by)
         if comparison.random and may_share and self._draws_as(oracle, observer):
@@ -356,12 +354,6 @@ class Examination:
         elif made.differing:
             self.note(repeats.HARMLESS)
 
-    def _locate(self, find: Callable[[], list[Lead]]) -> None:
-        """Where a reduction should start. It is sought in a fork, so it cannot sway the verdict."""
-        may_fork = torch.get_num_threads() == 1 and not devices.cuda_is_initialised()
-        if self.compiler.locates and may_fork and not self.report.leads:
-            self.report.leads = result_of(find, LOCATING_SHARE * self.trial.timeout, None)[0] or []
-
     def _draws_as(self, oracle: Reference, compiled: Observer) -> bool:
         def once(observer: Observer) -> Callable[[], Observation]:
             return partial(observer.observe, oracle.calls()[-1][1])
@@ -386,7 +378,7 @@ class Examination:
         except Exception as error:
             failed = compiler.failed_while_running(error, self.journal)
             if not self._answers(expected, failed.failure):
-                self._locate(partial(compiler.locate_error, error))
+                locating.of_error(compiler, error, self.trial, self.report)
                 raise failed from error
             compiler.after_error()
             return Observation.of_error(root_cause(error))
@@ -466,8 +458,3 @@ class Examination:
     def caveat(self, text: str) -> None:
         if text not in self.report.caveats:
             self.report.caveats.append(text)
-
-
-def _again(observer: Observer, eager: Reference) -> None:
-    for _, call in eager.calls():
-        observer.observe(call)

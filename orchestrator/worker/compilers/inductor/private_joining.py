@@ -25,6 +25,7 @@ INCLUDE = re.compile(r"^#include .*$", re.MULTILINE)
 # Any other could reach into the kernels that follow.
 PLAIN_DIRECTIVE = re.compile(r"#\s*pragma (omp|GCC (ivdep|unroll))|#include <torch/csrc/inductor/")
 BINDINGS = "// Python bindings to call"
+DEFINE_ARGUMENTS = 3  # the compiler, the types of a kernel's arguments, and its text
 KERNELS_FOR_A_CORE = 6  # fewer are not worth a second pass over the header
 
 
@@ -36,6 +37,10 @@ class Unbuilt:
     library: str
     command: list[str]
     build_alone: Callable[[], Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        """In a release whose modules wait in another way."""
+        return self.build_alone()(*arguments)
 
     @property
     def name(self) -> str:
@@ -64,7 +69,9 @@ class Joiner:
             private_hooks.install(f"{ASYNC_COMPILE}.cpp_pybinding", self.define, lambda: self.store)
             private_hooks.install(f"{ASYNC_COMPILE}.wait", self.wait, lambda: self.store)
 
-    def define(self, run: Callable[..., Any], *arguments: Any) -> Any:
+    def define(self, run: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        if keywords or len(arguments) != DEFINE_ARGUMENTS:
+            return run(*arguments, **keywords)
         # Inductor offers the job of a kernel only once in a process.
         if (text := repr(arguments[1:])) in self.met:
             return self.met[text]
@@ -79,7 +86,9 @@ class Joiner:
             return run(*arguments)  # as a rule, since it is built already
         return self.met[text]
 
-    def wait(self, run: Callable[..., Any], compiler: Any, scope: dict[str, Any]) -> None:
+    def wait(
+        self, run: Callable[..., Any], compiler: Any, scope: Any, *more: Any, **keywords: Any
+    ) -> None:
         kernels = {name: x for name, x in scope.items() if isinstance(x, Unbuilt)}
         new = [x for x in kernels.values() if not self._is_built(x) and x.is_plain()]
         new = [x for x in new if x.flags == new[0].flags]
@@ -87,7 +96,7 @@ class Joiner:
         # The error must be the one that Inductor raises, and the sooner the better.
         for name in sorted(kernels, key=lambda name: kernels[name].source not in errors):
             scope[name] = self._loaded(kernels[name]) or kernels[name].build_alone()
-        run(compiler, scope)
+        run(compiler, scope, *more, **keywords)
 
     def _build(self, kernels: list[Unbuilt]) -> str:
         """Returns the lines of the compiler's errors."""

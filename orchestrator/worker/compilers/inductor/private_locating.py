@@ -64,10 +64,10 @@ class Builds:
             self.is_installed = True
             private_hooks.install(COMPILE_TO_MODULE, self._keep, lambda: self.kept is not None)
 
-    def _keep(self, run: Callable[..., Any], graph: Any) -> Any:
+    def _keep(self, run: Callable[..., Any], graph: Any, *more: Any, **keywords: Any) -> Any:
         assert self.kept is not None
         self.kept.append(build := Build(graph))
-        module = run(graph)
+        module = run(graph, *more, **keywords)
         build.file = getattr(module, "__file__", "")
         return module
 
