@@ -55,7 +55,7 @@ def without_tangents(graph, inputs):
 
 
 def without_writes(graph, inputs):
-    return lambda *xs: graph(*[x.clone() for x in xs])
+    return lambda *xs: graph(*[x.clone() if torch.is_tensor(x) else x for x in xs])
 
 
 def saturating(graph, inputs):
