@@ -52,4 +52,6 @@ def test_the_builds_processes_and_imports_of_a_whole_reduction(monkeypatch):
     monkeypatch.setattr(sys, "path", [str(BENCHMARKS), *sys.path])
     from timeline import counts
 
-    assert counts("stream_state") == {}
+    found = counts("stream_state")
+    assert found.pop("late imports") <= 5
+    assert found == {"probes": 19, "C++ builds": 5, "processes": 42}
