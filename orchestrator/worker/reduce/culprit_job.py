@@ -101,12 +101,12 @@ class CulpritJob:
         return case
 
     def _passing_the_original(self, names: Names) -> Names | None:
-        if self.original.outcome(names, traced=False).passes:
-            return names
         # A later stage may have the same bug, as a lowering may in place of a decomposition.
+        # The reduced case tells that sooner than the original.
         more = self.reduced and CulpritSearch(self.reduced, names).run()
-        if more and self.original.outcome(more, traced=False).passes:
-            return more
+        for tried in filter(None, (more, names)):
+            if self.original.outcome(tried, traced=False).passes:
+                return tried
         # It has a second bug or a second way to the same, or cannot do without those parts.
         return CulpritSearch(self.original, names).run() or CulpritSearch(self.original).run()
 
