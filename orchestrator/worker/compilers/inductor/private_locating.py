@@ -73,7 +73,9 @@ class Builds:
 
 
 def copy_of(value: Any) -> Any:
-    return clone_preserve_strides(value.detach()) if torch.is_tensor(value) else value
+    """But not of a weight, since those may fill the memory and are seldom written to."""
+    is_copied = torch.is_tensor(value) and not isinstance(value, torch.nn.Parameter)
+    return clone_preserve_strides(value.detach()) if is_copied else value
 
 
 def in_error(builds: list[Build], error: BaseException, code: str) -> list[Lead]:
