@@ -103,7 +103,7 @@ class CulpritJob:
     def _passing_the_original(self, names: Names) -> Names | None:
         # A later stage may have the same bug, as a lowering may in place of a decomposition.
         # The reduced case tells that sooner than the original.
-        more = self.reduced and CulpritSearch(self.reduced, names).run()
+        more = CulpritSearch(self.reduced, names).run() if self.reduced else None
         for tried in filter(None, (more, names)):
             if self.original.outcome(tried, traced=False).passes:
                 return tried
