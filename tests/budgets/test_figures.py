@@ -9,7 +9,7 @@ BASELINE = ("--baseline", "main", "--no-reduce")
 
 
 def test_figures_are_recorded_and_nothing_is_timed_unasked(warm):
-    prepare(warm, "", "padding = 100, scratch = 50000, calls = 3")
+    prepare(warm, "", "padding = 100, scratch = 50000, calls = 40")
     measures = warm.run()[TEST]["measures"]
     assert measures["bytes"]["value"] == WEIGHTS + 100
     assert measures["memory"]["value"] == 50000

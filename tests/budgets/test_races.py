@@ -88,7 +88,7 @@ def test_a_rival_runs_in_its_own_environment(project):
 
 
 def test_a_model_that_breaks_when_called_often_is_red(warm):
-    prepare(warm, "limits = { min_speedup = 0.001 }", "calls = 3")
+    prepare(warm, "limits = { min_speedup = 0.001 }", "calls = 40")
     result = warm.run("--no-reduce")[TEST]
     assert result["outcome"] == "failed" and "out of handles" in result["message"]
 

@@ -87,9 +87,12 @@ def test_a_fall_back_to_the_cpu_fails(judged, compiler, provider, said):
 @both
 @pytest.mark.sampled(2)
 def test_int8_is_held_to_its_limits(judged, compiler):
-    within = judged(MLP, compiler, QUANTIZED[compiler], limits=Limits(min_sqnr=20))
+    # Without VNNI, ONNX Runtime's sums of full-range int8 products overflow.
+    options = {"options": {"reduce_range": True}} if compiler == "onnxruntime" else {}
+    stages = with_options(compiler, **options)
+    within = judged(MLP, compiler, stages, limits=Limits(min_sqnr=20))
     assert within.failure is None and 20 < within.measures["sqnr"].value < 60
-    beyond = judged(MLP, compiler, QUANTIZED[compiler], limits=Limits(min_sqnr=70))
+    beyond = judged(MLP, compiler, stages, limits=Limits(min_sqnr=70))
     assert "min_sqnr" in beyond.failure.message
 
 
