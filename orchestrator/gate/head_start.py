@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 
 from orchestrator.machines.servers import Cancelled
 from orchestrator.model.evidence import Attempt, Finding
@@ -23,7 +22,7 @@ class HeadStart:
     ) -> Attempt:
         """Returns the second run. The reduction goes on only if that fails as the first did."""
         self.is_confirming = True
-        self.finding = self.pool.submit(partial(reduce, self._spare_width))
+        self.finding = self.pool.submit(reduce, self._spare_width)
         second, self.is_confirming = confirm(), False
         if first.failure and second.failure and first.failure.signature == second.failure.signature:
             return second

@@ -252,7 +252,8 @@ class Machine:
             if verified.done() and next(waits) == WAITS_BEFORE_NEWS and verified.result().verified:
                 self.announce(SCRIPT_IS_READY.format(test.id, verified.result().folder))
 
-        ended, waits, is_serial = None, itertools.count(), width() == 1
+        is_serial = width() == 1  # asked first, so that a dropped head start verifies nothing
+        ended, waits = None, itertools.count()
         with ThreadPoolExecutor(1) as pool:
             verified = pool.submit(self._verified, test, findings)
             if is_serial:

@@ -67,7 +67,7 @@ class RunScript:
     scratch: str
     timeout: float
     memory: int | None = None
-    in_fork: bool = False  # or else in a fork of a server that has imported, and done nothing else
+    in_fork: bool = False  # with no new interpreter, since this server has only imported
 
 
 @dataclass(frozen=True)

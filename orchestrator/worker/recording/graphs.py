@@ -19,12 +19,12 @@ from torch.utils import _pytree as pytree
 
 from orchestrator.model.plain_values import is_plain_value
 from orchestrator.model.recording import WrittenCase
+from orchestrator.worker.compilers.places import FRAME
 from orchestrator.worker.judge.custom_operators import OF_TORCH
 from orchestrator.worker.recording import origins
 from orchestrator.worker.recording.copying.cases import CallCase
 from orchestrator.worker.recording.private import Compiling
 
-FRAME = re.compile(r'File "(.+)", line (\d+)')
 ASSIGNED = re.compile(r"\s*(\w+)(?::[^=]*)? = ")
 _numbers = itertools.count(1)
 

@@ -132,7 +132,10 @@ def _work(request: Request) -> None:
             job.run(request)
         case RunScript():
             os.chdir(scratch)
-            run_here("repro.py") if request.in_fork else execute("-B", "repro.py")
+            if request.in_fork:
+                run_here("repro.py")
+            else:
+                execute("-B", "repro.py")
         case ListItems():
             _enter_project(request.root)
             save(scratch / "listing", _list_items(request))
