@@ -1,51 +1,40 @@
-"""Take a PyTorch case through its reference and its compiler, and raise if anything is wrong."""
+"""A PyTorch case under test: its models, its compiler, what is judged and what was found."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 
 from orchestrator.model.device_names import is_cpu
 from orchestrator.model.kernel_inputs import KernelInput
-from orchestrator.model.mismatch import ON_EAGER_STREAM, Mismatch
+from orchestrator.model.mismatch import Mismatch
 from orchestrator.model.reports import Failure
 from orchestrator.model.trials import Trial
 from orchestrator.worker import cases
 from orchestrator.worker.compilers import compiler_class
 from orchestrator.worker.compilers.base import Compiler, Function
 from orchestrator.worker.device_failures import note_if_out_of_memory
-from orchestrator.worker.failures import CannotRun, Failed, root_cause
+from orchestrator.worker.failures import Failed
 from orchestrator.worker.journal import Journal
-from orchestrator.worker.judge import blind_spots, custom_operators, locating, repeats
+from orchestrator.worker.judge import blind_spots, repeats
 from orchestrator.worker.judge.aspects.errors import RAISES
-from orchestrator.worker.judge.compare import Comparison
-from orchestrator.worker.judge.loss import lossy_twin
 from orchestrator.worker.judge.observe import (
-    OWN_BACKWARD,
-    Observation,
-    Observer,
     judged_aspects,
     needs_autograd,
     wants_gradients,
 )
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.precision import Precision
-from orchestrator.worker.judge.reference import Made, Reference, seed_call
-from orchestrator.worker.judge.repeats import Repeats
-from orchestrator.worker.judge.same_draws import draws_as_eager
+from orchestrator.worker.judge.reference import Reference
 from orchestrator.worker.judge.verdict import wrong_result
-from orchestrator.worker.portable.case import NO_AUTOGRAD, Call, Case
-from orchestrator.worker.portable.pairing import Renamed
-from orchestrator.worker.portable.unseen import RESIZED, SIGNED, UNSEEN_RUNS
+from orchestrator.worker.portable.case import Case
 
 IMPORTING = "import_compiler"
-NO_KERNEL = 'the case defines no ModelNew, so the compiler "eager" would hold it to itself'
 PROVES_NOTHING = (
     "the result in eager is {} in every run, so no compiler could fail. Give the case inputs and "
     "weights with a real result, or set trivial_reference = true if this is what it tests"
@@ -107,24 +96,6 @@ class Examination:
         self.changes_state = False  # eager did
         self.has_effects = False  # eager changed its inputs or its state
 
-    def run(self) -> None:
-        """The case as it is written. A wrong result is kept for `conclude`."""
-        try:
-            with self.going_on():
-                for run in range(self.trial.runs):
-                    self.journal.position = (run, 0)
-                    with self.journal.step("reference", "parse"):
-                        eager = self._eager_run(run) if run else self._first_eager_run()
-                    self._judge(eager)
-                self.compiler.after_runs(self.journal)
-                if self.trial.variation.signed:
-                    self.judge_signed()
-                if self.trial.variation.resized:
-                    self.judge_runs((RESIZED,))
-        finally:
-            if planted := self.compiler.planted:
-                self.report.planted = planted.sites
-
     def conclude(self) -> Failure | None:
         """The wrong result, if any. Raises for a reference with which none could have been."""
         seen = [observation for run in self.expected for observation in run]
@@ -170,103 +141,6 @@ class Examination:
                 Mismatch(later.kind, "a later call", later.signature.cause, *self.journal.position)
             )
 
-    def judge_signed(self) -> None:
-        # A model that must be compiled anew meets its example first, as it does in a script.
-        runs = (0, SIGNED) if self.has_one_call and not self.compiled else (SIGNED,)
-        before = len(self.found)
-        try:
-            self.judge_runs(runs)
-        finally:
-            self.found[before:] = [x for x in self.found[before:] if x.run == SIGNED]
-
-    def judge_runs(self, runs: tuple[int, ...]) -> None:
-        """One after another, on one model."""
-        self.journal.position = (runs[-1], 0)
-        with self.journal.step("reference", "parse"):
-            eager = self._eager_run(*runs)
-        self._judge(eager)
-
-    def _judge(self, eager: Reference) -> None:
-        if not self.expected:
-            self.first = eager
-            self._say_what_both_sides_share(eager)
-        self.expected.append(eager.observations)
-        self.changes_state |= eager.changes_state
-        self.has_effects |= eager.changes_state or eager.changes_inputs
-        random = self._hold_to(eager, eager_stream=False)
-        if random and self.compiler.has_eager_stream and not self.judge_by:
-            self._hold_to(eager, eager_stream=True)
-            random = {}
-        for name, changes_form in random.items():
-            self.caveat(blind_spots.about_random(name, changes_form))
-        if eager.changes_state or self.case.has_sequence:
-            self.compiled.clear()
-
-    def _say_what_both_sides_share(self, eager: Reference) -> None:
-        def run() -> None:
-            model = self.new_model()
-            observer = Observer(model, model, self.aspects, around=self.case.casting)
-            for _, call in eager.calls():
-                observer.observe(call)
-
-        trial = self.trial
-        is_judged = self.case.has_kernel and not self.is_kernel
-        if not (is_judged or trial.job.is_probe or trial.case.kind.is_built_in):
-            for name in custom_operators.called_by(run):
-                self.caveat(custom_operators.NOT_JUDGED.format(name))
-        if self.compiler.runs_as_it_is and not (self.is_kernel or self.judge_by):
-            raise CannotRun(NO_KERNEL)
-
-    def _first_eager_run(self) -> Reference:
-        try:
-            return self._examples()
-        except RuntimeError as error:
-            if NO_AUTOGRAD not in str(error) or needs_autograd(self.aspects):
-                raise
-        self.aspects.add(OWN_BACKWARD)
-        self.journal.note_gradients()
-        return self._examples()
-
-    def _examples(self) -> Reference:
-        eager = None
-        if self.tries_unseen and self.has_one_call:
-            eager = self._with_unseen_input()
-        eager = eager or self._eager_run(0)
-        if self.may_replay and eager.changes_state:
-            # Its calls cannot be repeated without eager's. A cache may be full before their end.
-            with suppress(Exception):
-                eager = self._eager_run(*eager.runs * repeats.REPLAYING_ROUNDS)
-        if self.may_replay and not self.has_one_call and not repeats.has_equal_shapes(eager):
-            self.caveat(repeats.NO_REPLAY)
-        if self.trial.raises and not any(seen.raised for seen in eager.observations):
-            raise Failed.because("parse", "reference", "raises = true, but eager raises nothing")
-        return eager
-
-    def _with_unseen_input(self) -> Reference | None:
-        """The first that eager takes, and that changes the result without making it NaN."""
-        fallback = None
-        for unseen in UNSEEN_RUNS:
-            with suppress(Exception):
-                eager = self._eager_run(0, unseen)
-                if not blind_spots.has_new_nan(eager.observations):
-                    if blind_spots.differ(eager.observations):
-                        return eager
-                    fallback = eager
-        return fallback
-
-    def _eager_run(self, *runs: int) -> Reference:
-        def make() -> Made:
-            model = self.new_model()
-            return model, model
-
-        reference = self._reference(runs, make)
-        reference.take()
-        return reference
-
-    def _reference(self, runs: tuple[int, ...], make: Callable[[], Made]) -> Reference:
-        given: dict[str, Any] = {"around": self.case.casting, "new_model": self.new_model}
-        return Reference(self.case, runs, self.aspects, make, self.precision, **given)
-
     def new_model(self) -> Any:
         """A new one each time, even if get_model() hands out the same."""
         try:
@@ -279,177 +153,6 @@ class Examination:
     def _made_model(self) -> Any:
         """A ModelNew that is compiled is held to itself in eager, once it was held to Model."""
         return self.case.reference_model() if self.is_kernel else self.case.model()
-
-    def _hold_to(self, eager: Reference, eager_stream: bool) -> dict[str, bool]:
-        """Returns the values that are random."""
-        journal = self.journal
-        if eager_stream not in self.compiled:
-            with journal.step("load", "parse"):
-                model = self.case.model() if self.is_kernel else self.new_model()
-            compiler = self.compiler if not eager_stream else copy.copy(self.compiler)
-            journal.expected, journal.position = eager.observations[0], (eager.runs[0], 0)
-            try:
-                with self.case.casting():
-                    function = compiler.compile(self.case, model, journal, eager_stream)
-            except Failed as failed:
-                if not all(self._answers(seen, failed.failure) for seen in eager.observations):
-                    raise
-                return {}
-            self.compiled[eager_stream] = function, model, compiler
-        function, model, compiler = self.compiled[eager_stream]
-        oracle = self._quantized(eager, compiler) if compiler.reference else eager
-        oracle.lossy = lossy_twin(compiler.loss, self.case, self.trial)
-        expected = self._other_backend(eager) if self.judge_by else oracle.observations
-        with journal.step("load", "parse"):
-            calls = eager.calls()
-        weights = Renamed(model, self.case.pairs) if self.is_kernel else model
-        observer = Observer(function, weights, self.aspects, around=self.case.casting)
-        actual: Run = []
-        places, was_wrong = [place for place, _ in calls], bool(self.found)
-        try:
-            for journal.position, call in calls:
-                actual.append(self._call(compiler, observer, call, expected[len(actual)]))
-        finally:
-            # Also when a later call fails: those before it have their say first.
-            journal.enter("judge")
-            oracle.on_one_stream = eager_stream
-            comparison = Comparison(actual, expected, self.trial.tolerance, oracle, self.is_kernel)
-            self._weigh(comparison, oracle, places, eager_stream)
-
-        def one_round() -> Run:
-            again: Run = []
-            with journal.step("load", "parse"):
-                fresh = eager.calls()  # the first are still alive, so these lie elsewhere
-            for journal.position, call in fresh:
-                again.append(self._call(compiler, observer, call, expected[len(again)]))
-            return again
-
-        is_due = self.may_vary and (self.found or eager is self.first or self.trial.job.is_probe)
-        if is_due and not (was_wrong or comparison.random or oracle.changes_state):
-            self._repeat(Repeats(comparison, oracle, places), one_round, eager_stream)
-        if self.found and not was_wrong:
-            locating.of_wrong_value(compiler, observer, eager, self.trial, self.report)
-        # One that interprets the graph draws from torch's generator, and can be held to each value.
-        may_share = not (compiler.has_eager_stream or self.judge_by)
-        if comparison.random and may_share and self._draws_as(oracle, observer):
-            oracle.on_one_stream = True
-            comparison = Comparison(actual, expected, self.trial.tolerance, oracle, self.is_kernel)
-            self._weigh(comparison, oracle, places, eager_stream=True)
-        return comparison.random
-
-    def _repeat(self, made: Repeats, one_round: Callable[[], Run], eager_stream: bool) -> None:
-        try:
-            made.make(one_round, self.may_replay, is_wrong=bool(self.found))
-        except Failed as failed:
-            if not self.found:
-                self.journal.position = made.places[-1]
-                raise Failed(
-                    replace(failed.failure, rounds=made.for_script())
-                ) from failed.__cause__
-        self.journal.enter("judge")
-        if made.differing and not self.found:
-            self._keep(*made.beyond_noise(), made.places, eager_stream)
-        if self.found:
-            self.found[0] = made.marked(self.found[0], self.has_one_call)
-        elif made.differing:
-            self.note(repeats.HARMLESS)
-
-    def _draws_as(self, oracle: Reference, compiled: Observer) -> bool:
-        def once(observer: Observer) -> Callable[[], Observation]:
-            return partial(observer.observe, oracle.calls()[-1][1])
-
-        eager = Observer(*oracle.made, self.aspects, around=self.case.casting)
-        return draws_as_eager(once(compiled), once(eager))
-
-    def _call(
-        self, compiler: Compiler, observer: Observer, call: Call, expected: Observation
-    ) -> Observation:
-        if compiler.compiles_on_first_call:
-            with self.journal.step("load", "parse"):
-                for tensor, axis, _ in self.case.dynamic_dimensions(observer.model, call):
-                    compiler.mark_dynamic(tensor, axis)
-        seed_call(*self.journal.position)
-        self.journal.enter("run")
-        compiler.before_call()
-        try:
-            actual = observer.observe(call)
-        except Failed:
-            raise
-        except Exception as error:
-            failed = compiler.failed_while_running(error, self.journal)
-            if not self._answers(expected, failed.failure):
-                locating.of_error(compiler, error, self.trial, self.report)
-                raise failed from error
-            compiler.after_error()
-            return Observation.of_error(root_cause(error))
-        compiler.after_call(self.journal)
-        return actual
-
-    def _answers(self, expected: Observation, failure: Failure) -> bool:
-        """Whether this is the compiled side's form of eager's error, and no fault of its own."""
-        stage, is_alike = (
-            failure.signature.stage,
-            expected.raised.partition(":")[0] == failure.exception,
-        )
-        is_tracing = any(stage == first.name for first in self.compiler.stages[:1])
-        fits = failure.kind == "run" or (failure.kind == "compile" and (is_tracing or is_alike))
-        if not (expected.raised and fits):
-            return False
-        self.note(f"eager raises {expected.raised}; {stage} raises {failure.message:.200}")
-        return True
-
-    def _weigh(
-        self, comparison: Comparison, oracle: Reference, places: list, eager_stream: bool
-    ) -> None:
-        mismatches = comparison.mismatches()
-        with self.journal.step("reference", "parse"):
-            if key := comparison.doubted and oracle.unrepeatable(comparison.doubted):
-                message = f"{key[2]} differs between two runs of the reference"
-                raise Failed.because("parse", "reference", message)
-        if eager_stream:
-            self.note("the model is random, so its values were judged" + ON_EAGER_STREAM)
-        for text in comparison.notes:
-            self.note(text)
-        for text in (*comparison.caveats, *oracle.caveats):
-            self.caveat(text)
-        if not (self.found or oracle.runs[0] or eager_stream):
-            self.report.statistics = comparison.statistics.get(0, [])
-        mismatches = [repeats.if_late(x, places) for x in mismatches]
-        self._keep(comparison, mismatches, places, eager_stream)
-
-    def _keep(
-        self, comparison: Comparison, mismatches: list[Mismatch], places: list, eager_stream: bool
-    ) -> None:
-        if mismatches and not self.found:
-            self.report.statistics = comparison.statistics.get(mismatches[0].call, [])
-            self.outputs = list(comparison.expected[mismatches[0].call].outputs)
-        for mismatch in mismatches:
-            (run, call), aspect = places[mismatch.call], mismatch.aspect
-            aspect += ON_EAGER_STREAM if eager_stream else ""
-            self.found.append(replace(mismatch, run=run, call=call, aspect=aspect))
-
-    def _quantized(self, eager: Reference, compiler: Compiler) -> Reference:
-        def make() -> Made:
-            quantized = copy.deepcopy(compiler.reference)
-            assert quantized
-            return quantized, quantized
-
-        return self._taken(self._reference(eager.runs, make))
-
-    def _other_backend(self, eager: Reference) -> Run:
-        def make() -> Made:
-            assert self.judge_by
-            model, quiet = self.new_model(), Journal(self.journal.folder, fixed_stage="reference")
-            quiet.expected = self.journal.expected
-            with self.case.casting():
-                return self.judge_by.compile(self.case, model, quiet, False), model
-
-        return self._taken(self._reference(eager.runs, make)).observations
-
-    def _taken(self, reference: Reference) -> Reference:
-        with self.journal.step("reference", "run"):
-            reference.take()
-        return reference
 
     def note(self, text: str) -> None:
         if text not in self.report.notes:

@@ -13,6 +13,7 @@ from orchestrator.model.fingerprint import HINT
 from orchestrator.model.trials import Variation
 from orchestrator.worker.compilers.base import OpenSizes
 from orchestrator.worker.judge.examination import Examination
+from orchestrator.worker.judge.runs import judge_runs
 from orchestrator.worker.portable.case import Call
 from orchestrator.worker.portable.unseen import RESIZED, resized
 
@@ -38,7 +39,7 @@ def judge_other_sizes(examination: Examination, varied: Variation) -> None:
         if not _is_taken(examination, model, resized(example, sizes)):
             continue
         examination.spare_models = [model]
-        examination.judge_runs((RESIZED,))
+        judge_runs(examination, (RESIZED,))
         examination.spare_models = []
         if examination.found:
             _explain(examination, resized(example, sizes))

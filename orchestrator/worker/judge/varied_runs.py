@@ -13,6 +13,7 @@ from orchestrator.worker.judge.domain import Domain
 from orchestrator.worker.judge.examination import Examination
 from orchestrator.worker.judge.kernels.examining import run_kernel
 from orchestrator.worker.judge.other_sizes import judge_other_sizes
+from orchestrator.worker.judge.runs import judge_runs, judge_signed
 from orchestrator.worker.judge.verdict import some_of
 from orchestrator.worker.portable.unseen import MOVED, MOVED_AND_SIGNED
 
@@ -40,12 +41,12 @@ def run_varied(examination: Examination) -> None:
     with examination.going_on():
         if varied.signed:
             with _unless_dropped(examination):
-                examination.judge_signed()
+                judge_signed(examination)
         judge_other_sizes(examination, varied)
         if varied.moved:
             runs = (MOVED, MOVED_AND_SIGNED) if has_both and examination.has_one_call else (MOVED,)
             with _unless_dropped(examination), _with_moved(examination, varied.moved):
-                examination.judge_runs(runs)
+                judge_runs(examination, runs)
 
 
 def _chosen(examination: Examination) -> tuple[Variation, bool]:

@@ -9,6 +9,7 @@ from orchestrator.worker.formats.pytorch.staleness import against_fresh_export
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge.examination import Examination
 from orchestrator.worker.judge.kernels.examining import as_it_is
+from orchestrator.worker.judge.runs import run_as_written
 from orchestrator.worker.judge.varied_runs import run_varied
 from orchestrator.worker.measuring import recording
 from orchestrator.worker.portable.case import Case
@@ -31,7 +32,7 @@ def _examine(examination: Examination) -> None:
     trial = examination.trial
     if trial.job is not Job.PROBE:
         refuse_unknown_layers(examination)
-    examination.run()
+    run_as_written(examination)
     # Limits and figures are of the real weights, so they come before the varied runs.
     broken = broken_limits(examination)
     if not (examination.found or broken):
@@ -46,7 +47,7 @@ def _examine(examination: Examination) -> None:
 def _hold_kernel_to_reference(compiled: Examination) -> None:
     """Before it is compiled. A compiler is then held to the kernel, so each answers for itself."""
     examination = Examination(as_it_is(compiled.trial), compiled.journal, compiled.case)
-    examination.run()
+    run_as_written(examination)
     run_varied(examination)
     if wrong := examination.conclude():
         raise Failed(wrong)
