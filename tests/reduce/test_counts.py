@@ -36,7 +36,7 @@ def test_a_bug_in_one_kernel_is_found_without_a_search(warm, fault, probes):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("name", "operators", "probes"),
-    [("keyword_spotter", 1, 12), ("speech_memory", 4, 52), ("feature_pyramid", 1, 19)],
+    [("keyword_spotter", 1, 12), ("speech_memory", 4, 53), ("feature_pyramid", 1, 19)],
     ids=["in a backward kernel", "in a pattern that raises", "in a decomposition"],
 )
 def test_the_probes_of_a_real_bug(warm, name, operators, probes):
@@ -54,4 +54,4 @@ def test_the_builds_processes_and_imports_of_a_whole_reduction(monkeypatch):
 
     found = counts("stream_state")
     assert found.pop("late imports") <= 5
-    assert found == {"probes": 19, "C++ builds": 5, "processes": 42}
+    assert found == {"probes": 23, "C++ builds": 5, "processes": 46}

@@ -19,7 +19,7 @@ def turns_out_intermittent(prober: Prober, write: Callable[[Path], Trial], secon
     if prober.intermittent or is_dear or prober.signature.kind in ("timeout", "check"):
         return False
     # Luck can only have misled a search in which some candidate passed.
-    if all(answer.report.failure for answer in prober.answers.values()):
+    if not prober.has_rejected:
         return False
     answers = prober.ask_all([(f"again {number}", write) for number in range(MORE_RUNS)])
     if is_missed := any(not (x.report.failure or x.report.skipped) for x in answers):

@@ -59,6 +59,7 @@ class Prober:
         self.others: dict[Signature, Failure] = {}
         self.stand_in: Backend | None = None  # takes the place of each probe's own backend
         self.intermittent = request.intermittent
+        self.has_rejected = False  # a candidate that passed, on a backend that has the bug
         self.count = 0
         self.is_tainted = False  # as this process was when it last forked
         self.prefix = ""  # of its folders
@@ -205,6 +206,8 @@ class Prober:
             self.others.setdefault(failure.signature, failure)
         if not shows:
             shutil.rmtree(pending.folder, ignore_errors=True)
+        has_bug = not self.stand_in or any(answer.shows for answer in self.answers.values())
+        self.has_rejected |= has_bug and not failure
         if self.intermittent and not failure and pending.tries < INTERMITTENT_TRIES:
             self._start(pending)
         else:
