@@ -42,7 +42,7 @@ class WarmMachine(Machine):
     def _verified(self, test, findings):
         return super()._verified(test, findings) if self.verify else findings[0]
 
-    def run_script(self, environment, folder, trial):
+    def run_script(self, test, folder, may_fork):
         with SCRIPT_SERVER:
             ended = run_script(folder)
         return Exit(ended.returncode, ended.stderr, 0.0)

@@ -45,8 +45,8 @@ def _last_words(ended: Exit) -> list[str]:
     return [f"the reducer broke: {ended.log.strip()[-1500:]}"]
 
 
-def first_verified(findings: list[Finding], run_script: Callable[[Path], Exit]) -> Finding:
-    """If none shows the bug in a fresh process, the smallest, unverified."""
+def first_verified(findings: list[Finding], run_script: Callable[[Path, bool], Exit]) -> Finding:
+    """If none shows the bug, the smallest, unverified. `run_script` is told whether it may fork."""
     best, seconds = findings[0].record, 0.0
     whole = max(len(findings) - 2, 0), len(findings)  # as one script, then from its files
     steps = sorted({min(step, len(findings) - 1) for step in (*STEPS_BACK, *whole)})
@@ -55,7 +55,9 @@ def first_verified(findings: list[Finding], run_script: Callable[[Path], Exit]) 
             # A bug that shows half the time may have been taken for steady.
             steady_tries = SMALLEST_TRIES if finding is findings[0] else 1
             for misses in range(INTERMITTENT_TRIES if best.intermittent else steady_tries):
-                ended = run_script(finding.folder)
+                # The fork may be why it was missed, so later tries start a new interpreter.
+                may_fork = not misses and _needs_no_new_start(finding.record)
+                ended = run_script(finding.folder, may_fork)
                 seconds += ended.seconds
                 if _shows(finding.record, ended):
                     record = replace(finding.record, probes=best.probes, seconds=best.seconds)
@@ -65,9 +67,8 @@ def first_verified(findings: list[Finding], run_script: Callable[[Path], Exit]) 
     return replace(findings[0], verify_seconds=seconds)
 
 
-def needs_no_new_start(folder: Path) -> bool:
+def _needs_no_new_start(record: Reproducer) -> bool:
     """Only a user's code can mind what was imported before it, and a crash may mind anything."""
-    record = pickle.loads((folder / RECORD).read_bytes())
     is_steady = record.failure.kind in ("compute", "compile", "run") and not record.intermittent
     return bool(record.is_plain_graph and is_steady)
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from orchestrator.environments import facts
 from orchestrator.environments.builds import Builder
 from orchestrator.environments.facts import Environment
 from orchestrator.environments.variables import redact
-from orchestrator.machines.findings import blamed, findings_in, first_verified, needs_no_new_start
+from orchestrator.machines.findings import blamed, findings_in, first_verified
 from orchestrator.machines.memory import memory_is_short
 from orchestrator.machines.racing import with_rival
 from orchestrator.machines.redaction import attempt_from
@@ -164,12 +165,13 @@ class Machine:
             raise Cancelled
         raise InfrastructureError(f"no reproducer was written: {redact(ended.log[-2000:])}")
 
-    def run_script(self, environment: str, folder: Path, trial: Trial) -> Exit:
+    def run_script(self, test: Test, folder: Path, may_fork: bool) -> Exit:
         """Runs the folder's repro.py in a new interpreter, which may have its imports behind it."""
-        warm_up = warm_up_for_scripts(trial) if needs_no_new_start(folder) else WarmUp(None)
+        trial = test.trial
+        warm_up = warm_up_for_scripts(trial) if may_fork else WarmUp(None)
         limits = trial.timeout + START_UP_SECONDS, trial.memory
         request = RunScript(str(folder), *limits, in_fork=bool(warm_up.preload))
-        return self._server(environment, warm_up).ask(lambda: request, lambda: None)
+        return self._server(test.environment, warm_up).ask(lambda: request, lambda: None)
 
     def make_stubs(self, environment: str, request: Callable[[str], MakeStubs]) -> Stubs:
         """`request` is given a scratch folder."""
@@ -263,9 +265,7 @@ class Machine:
         return blamed(verified.result(), findings[0], scratch, ended)
 
     def _verified(self, test: Test, findings: list[Finding]) -> Finding:
-        return first_verified(
-            findings, lambda at: self.run_script(test.environment, at, test.trial)
-        )
+        return first_verified(findings, partial(self.run_script, test))
 
 
 def warm_up_for(test: Test) -> WarmUp:

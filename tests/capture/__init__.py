@@ -1,0 +1,1 @@
+"""A package, so that benchmarks/capture.py cannot shadow its helpers."""
