@@ -80,12 +80,12 @@ def gate(runs: int, repeats: list[int], baseline: str | None = None, keep: str =
 
 def verdict(result: dict[str, Any]) -> str:
     (change,) = (x for x in result["changes"] if x["name"] == "latency")
-    assert (change["verdict"] == "over") == result["blocking"], result
+    assert (change["verdict"] != "within") == result["blocking"], result
     return str(change["verdict"])
 
 
 def main(runs: int) -> None:
-    header("compiler", "runs", "red", "green", "undecided", "rounds")
+    header("compiler", "runs", "too slow", "within", "undecided", "rounds")
     with project("") as folder, busy_machine():
         baseline = str(folder / "baseline.json")
         gate(runs, [1], keep=baseline)
@@ -97,4 +97,4 @@ def main(runs: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 100)
+    main(int(sys.argv[1]) if sys.argv[1:] else 30)
