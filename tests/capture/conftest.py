@@ -1,8 +1,9 @@
 import shutil
 
 import pytest
-from capture.recorded import PROGRAMS
 from support import Project
+
+from capture.recorded import PROGRAMS
 
 
 @pytest.fixture

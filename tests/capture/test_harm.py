@@ -9,8 +9,9 @@ import sys
 import time
 
 import pytest
-from capture.recorded import record, unjudged
 from support import REGRESS, REPOSITORY, clean_environment
+
+from capture.recorded import record, unjudged
 
 SAVES_ON_A_SIGNAL = """
     import pathlib, signal, time

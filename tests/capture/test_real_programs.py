@@ -5,8 +5,9 @@ import sys
 import sysconfig
 
 import pytest
-from capture.recorded import failures, record, unjudged
 from support import run_reproducer
+
+from capture.recorded import failures, record, unjudged
 
 pytestmark = pytest.mark.exhaustive
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "distributed.py"]

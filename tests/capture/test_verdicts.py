@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from capture.recorded import PROGRAMS, failures, record, unjudged
 
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
