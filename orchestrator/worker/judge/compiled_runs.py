@@ -15,10 +15,7 @@ from orchestrator.worker.judge import locating, repeats
 from orchestrator.worker.judge.compare import Comparison
 from orchestrator.worker.judge.examination import Examination
 from orchestrator.worker.judge.loss import lossy_twin
-from orchestrator.worker.judge.observe import (
-    Observation,
-    Observer,
-)
+from orchestrator.worker.judge.observe import Observation, Observer
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.reference import Reference, seed_call
 from orchestrator.worker.judge.reference_runs import other_backends_run, quantized_run
@@ -56,17 +53,20 @@ def hold_to(examination: Examination, eager: Reference, eager_stream: bool) -> d
     observer = Observer(function, weights, examination.aspects, around=examination.case.casting)
     actual: Run = []
     places, was_wrong = [place for place, _ in calls], bool(examination.found)
+
+    def weighed(on_one_stream: bool) -> Comparison:
+        oracle.on_one_stream, tolerance = on_one_stream, examination.trial.tolerance
+        comparison = Comparison(actual, expected, tolerance, oracle, examination.is_kernel)
+        _weigh(examination, comparison, oracle, places, on_one_stream)
+        return comparison
+
     try:
         for journal.position, call in calls:
             actual.append(_call(examination, compiler, observer, call, expected[len(actual)]))
     finally:
         # Also when a later call fails: those before it have their say first.
         journal.enter("judge")
-        oracle.on_one_stream = eager_stream
-        comparison = Comparison(
-            actual, expected, examination.trial.tolerance, oracle, examination.is_kernel
-        )
-        _weigh(examination, comparison, oracle, places, eager_stream)
+        comparison = weighed(eager_stream)
 
     def one_round() -> Run:
         again: Run = []
@@ -86,11 +86,7 @@ def hold_to(examination: Examination, eager: Reference, eager_stream: bool) -> d
     # One that interprets the graph draws from torch's generator, and can be held to each value.
     may_share = not (compiler.has_eager_stream or examination.judge_by)
     if comparison.random and may_share and _draws_as(examination, oracle, observer):
-        oracle.on_one_stream = True
-        comparison = Comparison(
-            actual, expected, examination.trial.tolerance, oracle, examination.is_kernel
-        )
-        _weigh(examination, comparison, oracle, places, eager_stream=True)
+        comparison = weighed(on_one_stream=True)
     return comparison.random
 
 

@@ -23,11 +23,7 @@ from orchestrator.worker.failures import Failed
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge import blind_spots, repeats
 from orchestrator.worker.judge.aspects.errors import RAISES
-from orchestrator.worker.judge.observe import (
-    judged_aspects,
-    needs_autograd,
-    wants_gradients,
-)
+from orchestrator.worker.judge.observe import judged_aspects, needs_autograd, wants_gradients
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.precision import Precision
 from orchestrator.worker.judge.reference import Reference

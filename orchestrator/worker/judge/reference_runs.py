@@ -12,10 +12,7 @@ from orchestrator.worker.failures import Failed
 from orchestrator.worker.journal import Journal
 from orchestrator.worker.judge import blind_spots, repeats
 from orchestrator.worker.judge.examination import Examination
-from orchestrator.worker.judge.observe import (
-    OWN_BACKWARD,
-    needs_autograd,
-)
+from orchestrator.worker.judge.observe import OWN_BACKWARD, needs_autograd
 from orchestrator.worker.judge.oracle import Run
 from orchestrator.worker.judge.reference import Made, Reference
 from orchestrator.worker.portable.case import NO_AUTOGRAD

@@ -6,9 +6,7 @@ from orchestrator.worker.failures import CannotRun
 from orchestrator.worker.judge import blind_spots, custom_operators
 from orchestrator.worker.judge.compiled_runs import hold_to
 from orchestrator.worker.judge.examination import Examination
-from orchestrator.worker.judge.observe import (
-    Observer,
-)
+from orchestrator.worker.judge.observe import Observer
 from orchestrator.worker.judge.reference import Reference
 from orchestrator.worker.judge.reference_runs import eager_run, first_eager_run
 from orchestrator.worker.portable.unseen import RESIZED, SIGNED
