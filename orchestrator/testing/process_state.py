@@ -52,7 +52,7 @@ def _gpus() -> int:
 def _pause_capture(stack: ExitStack) -> None:
     """Under `pytest --regress`, a mismatch that a test expects must not fail it after all."""
     if ALIAS in sys.modules:
-        thread = importlib.import_module(f"{ALIAS}.worker.recording.recorder").thread
+        thread = importlib.import_module(f"{ALIAS}.worker.recording.sites").thread
         stack.callback(setattr, thread, "is_paused", thread.is_paused)
         thread.is_paused = True
 

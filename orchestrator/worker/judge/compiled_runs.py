@@ -28,19 +28,8 @@ from orchestrator.worker.portable.pairing import Renamed
 def hold_to(examination: Examination, eager: Reference, eager_stream: bool) -> dict[str, bool]:
     """Returns the values that are random."""
     journal = examination.journal
-    if eager_stream not in examination.compiled:
-        with journal.step("load", "parse"):
-            model = examination.case.model() if examination.is_kernel else examination.new_model()
-        compiler = examination.compiler if not eager_stream else copy.copy(examination.compiler)
-        journal.expected, journal.position = eager.observations[0], (eager.runs[0], 0)
-        try:
-            with examination.case.casting():
-                function = compiler.compile(examination.case, model, journal, eager_stream)
-        except Failed as failed:
-            if not all(_answers(examination, seen, failed.failure) for seen in eager.observations):
-                raise
-            return {}
-        examination.compiled[eager_stream] = function, model, compiler
+    if eager_stream not in examination.compiled and not _compile(examination, eager, eager_stream):
+        return {}
     function, model, compiler = examination.compiled[eager_stream]
     oracle = quantized_run(examination, eager, compiler) if compiler.reference else eager
     oracle.lossy = lossy_twin(compiler.loss, examination.case, examination.trial)
@@ -88,6 +77,24 @@ def hold_to(examination: Examination, eager: Reference, eager_stream: bool) -> d
     if comparison.random and may_share and _draws_as(examination, oracle, observer):
         comparison = weighed(on_one_stream=True)
     return comparison.random
+
+
+def _compile(examination: Examination, eager: Reference, eager_stream: bool) -> bool:
+    """False if the compiler raises, and eager does so too on every call."""
+    journal = examination.journal
+    with journal.step("load", "parse"):
+        model = examination.case.model() if examination.is_kernel else examination.new_model()
+    compiler = examination.compiler if not eager_stream else copy.copy(examination.compiler)
+    journal.expected, journal.position = eager.observations[0], (eager.runs[0], 0)
+    try:
+        with examination.case.casting():
+            function = compiler.compile(examination.case, model, journal, eager_stream)
+    except Failed as failed:
+        if not all(_answers(examination, seen, failed.failure) for seen in eager.observations):
+            raise
+        return False
+    examination.compiled[eager_stream] = function, model, compiler
+    return True
 
 
 def _repeat(

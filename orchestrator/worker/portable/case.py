@@ -17,20 +17,26 @@ from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 if TYPE_CHECKING or __package__:
+    from orchestrator.worker.portable.dynamic_sizes import (
+        Dimension,
+        at_sizes,
+        drawn_sizes,
+        example_of,
+        pair_dimensions,
+    )
     from orchestrator.worker.portable.pairing import copy_weights, paired
     from orchestrator.worker.portable.placement import Mover, cpu_by_default, synchronize
     from orchestrator.worker.portable.variation import move_constants, weights_of
 else:
+    from dynamic_sizes import Dimension, at_sizes, drawn_sizes, example_of, pair_dimensions
     from pairing import copy_weights, paired
     from placement import Mover, cpu_by_default, synchronize
     from variation import move_constants, weights_of
 
 MOST_CALLS = 1000
-WIDEST_SIZE_RANGE = 64
 DATA_SEEDS = {"get_calibration": 2**30, "get_evaluation": 2**30 + 1}  # apart from every run's
 NO_MODEL = (
     "the case defines neither Model nor get_model(). Add a function such as "
@@ -208,11 +214,11 @@ class Case:
             return copy.deepcopy(self._sequences[run])
         if not hasattr(self.definitions, "get_inputs"):
             raise AttributeError("the case defines neither get_inputs() nor get_calls()")
-        sizes = self._sizes(run)
+        sizes = drawn_sizes(self.dynamic_shapes(), run)
         seed_all(_seed(run))
         call = self._call(self._ask("get_inputs", **self._offer(sizes, run)))
         if run > 0 and sizes and "sizes" not in _parameters(self.definitions.get_inputs):
-            call = self._resized(call, sizes)
+            call = at_sizes(call, self.dynamic_dimensions(self.reference_model(), call), sizes)
         return [call]
 
     def calibration(self, runs: int) -> Iterator[Iterable[Call]]:
@@ -247,7 +253,7 @@ class Case:
         """A call to export with, and its dynamic shapes: those declared, or those that vary."""
         if self.has_methods:
             return self.calls()[0], None
-        return _example(self.calls(), self.dynamic_shapes())
+        return example_of(self.calls(), self.dynamic_shapes())
 
     def examples(self) -> dict[str, tuple[Call, Any]]:
         """The same for each method."""
@@ -257,7 +263,7 @@ class Case:
         for method in self._ask("get_methods") if self.has_methods else ():
             if method not in calls:
                 raise ValueError(f"get_methods() names {method}(), and no call gives it an example")
-        return {method: _example(calls[method], self._shapes_of(method)) for method in calls}
+        return {method: example_of(calls[method], self._shapes_of(method)) for method in calls}
 
     def register_dataclasses(self) -> None:
         """Those that the first call takes or returns, for a script that exports the model."""
@@ -270,7 +276,7 @@ class Case:
             register_dataclasses(found)
             seen |= found
 
-    def dynamic_dimensions(self, model: Any, call: Call) -> list[tuple[torch.Tensor, int, Any]]:
+    def dynamic_dimensions(self, model: Any, call: Call) -> list[Dimension]:
         """Each tensor of the call, with each of its dimensions that is dynamic and that Dim."""
         method, call = self.split(call)
         shapes = self._shapes_of(method)
@@ -279,8 +285,8 @@ class Case:
         if isinstance(shapes, dict):
             function = getattr(model.model if self.has_methods else model, method)
             given = inspect.signature(function).bind(*call.args, **call.kwargs).arguments
-            return list(_pair_dimensions({**call.kwargs, **given}, shapes))
-        return list(_pair_dimensions([*call.args, *call.kwargs.values()], shapes))
+            return list(pair_dimensions({**call.kwargs, **given}, shapes))
+        return list(pair_dimensions([*call.args, *call.kwargs.values()], shapes))
 
     def _shapes_of(self, method: str) -> Any:
         shapes = self.dynamic_shapes()
@@ -326,7 +332,7 @@ class Case:
 
     def _record_sequence(self, run: int, autograd: bool, errors: list[Exception]) -> Iterator[Call]:
         # Every side gets these same inputs, so one side's error cannot grow from call to call.
-        model, sizes = self.reference_model(), self._sizes(run)
+        model, sizes = self.reference_model(), drawn_sizes(self.dynamic_shapes(), run)
         seed_all(_seed(run))
         sequence = self._ask("get_calls", **self._offer(sizes, run))
         if not hasattr(sequence, "send"):
@@ -356,16 +362,6 @@ class Case:
                 output = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, output)
         raise ValueError(f"get_calls() yielded more than {MOST_CALLS} calls")
 
-    def _sizes(self, run: int) -> dict[str, int]:
-        chance, sizes = random.Random(max(run, 0)), {}
-        for leaf in pytree.tree_leaves(self.dynamic_shapes()):
-            dim = getattr(leaf, "root", leaf)
-            if hasattr(dim, "__name__") and dim.__name__ not in sizes:
-                # Tracing takes sizes 0 and 1 for constants.
-                low = min(max(dim.min, 2), dim.max)
-                sizes[dim.__name__] = chance.randint(low, min(dim.max, low + WIDEST_SIZE_RANGE))
-        return sizes
-
     def _offer(self, sizes: dict[str, int], run: int) -> dict[str, Any]:
         """The first run keeps a function's own default sizes, if it has them."""
         name = "get_calls" if self.has_sequence else "get_inputs"
@@ -373,18 +369,6 @@ class Case:
         if wanted is None or (wanted.default is not wanted.empty and not (run > 0 and sizes)):
             return {}
         return {"sizes": sizes}
-
-    def _resized(self, call: Call, sizes: dict[str, int]) -> Call:
-        # Repeating the values that are there keeps token ids and masks valid.
-        resized: dict[int, torch.Tensor] = {}
-        for tensor, axis, dim in self.dynamic_dimensions(self.reference_model(), call):
-            size = sizes.get(getattr(getattr(dim, "root", dim), "__name__", ""))
-            if size is not None:
-                size = dim.fn(size) if hasattr(dim, "root") else size
-                old = resized.get(id(tensor), tensor).detach()
-                new = old.index_select(axis, torch.arange(size).to(old.device) % old.shape[axis])
-                resized[id(tensor)] = new.requires_grad_(tensor.requires_grad)
-        return pytree.tree_map(lambda value: resized.get(id(value), value), call)
 
     def _placed(self, value: Any) -> Any:
         """What the case has just made, on the device."""
@@ -401,21 +385,6 @@ class Case:
     def _named_by(self, function: Any, but: list[str] | None = None) -> dict[str, Any]:
         names = _parameters(function).keys() - set(but or ())
         return {name: value for name, value in self.parameters.items() if name in names}
-
-
-def _example(calls: list[Call], shapes: Any) -> tuple[Call, Any]:
-    leaves = [pytree.tree_leaves((c.args, sorted(c.kwargs.items()))) for c in calls]
-    tensors = [[x for x in call if isinstance(x, torch.Tensor)] for call in leaves]
-    # Tracing takes a size of 1 for a constant, and a decode step has many.
-    largest = max(range(len(calls)), key=lambda i: sum(x.numel() for x in tensors[i]))
-    if shapes is None and len({tuple(x.dim() for x in call) for call in tensors}) == 1:
-        varying = torch.export.ShapesCollection()
-        for versions in zip(*tensors, strict=True):
-            sizes = list(zip(*(x.shape for x in versions), strict=True))
-            dims = {i: Dim.AUTO(max=max(x)) for i, x in enumerate(sizes) if len(set(x)) > 1}
-            if dims:
-                varying[versions[largest]], shapes = dims, varying
-    return calls[largest], shapes
 
 
 def _leaf(x: torch.Tensor) -> torch.Tensor:
@@ -496,14 +465,3 @@ def _as_call(inputs: Any) -> Call:
     if hasattr(inputs, "keys"):
         return Call((), dict(inputs))
     raise TypeError(f"inputs must be a list or a dict of keywords, not {type(inputs).__name__}")
-
-
-def _pair_dimensions(value: Any, shapes: Any) -> Iterator[tuple[torch.Tensor, int, Any]]:
-    if shapes is None or not isinstance(shapes, dict | list | tuple):
-        return
-    for key, part in shapes.items() if isinstance(shapes, dict) else enumerate(shapes):
-        if not isinstance(value, torch.Tensor):
-            if part is not None:
-                yield from _pair_dimensions(value[key], part)
-        elif not (part is None or isinstance(part, int) or part == Dim.STATIC):
-            yield value, key, part

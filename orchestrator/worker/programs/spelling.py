@@ -25,7 +25,7 @@ def exactly(x: torch.Tensor, device: str = "cpu") -> str | None:
     if tensors.is_packed(x.permute(order)):
         back = ", ".join(str(order.index(axis)) for axis in range(x.dim()))
         return (text := _dense(x.permute(order), device)) and f"{text}.permute({back})"
-    whole = x.as_strided((x.storage_offset() + tensors.span(x).numel(),), (1,), 0)
+    whole = x.as_strided((x.storage_offset() + tensors.span_length(x),), (1,), 0)
     offset = f", {x.storage_offset()}" if x.storage_offset() else ""
     text = _dense(whole, device)
     return text and f"{text}.as_strided({list(x.shape)}, {list(x.stride())}{offset})"

@@ -21,10 +21,14 @@ def is_dense(x: object) -> bool:
     return x.layout == torch.strided and not (x.is_nested or x.is_quantized)
 
 
-def span(x: torch.Tensor) -> torch.Tensor:
-    """The stretch of storage from the tensor's first element to its last."""
+def span_length(x: torch.Tensor) -> int:
+    """How many elements of storage lie from the tensor's first to its last."""
     last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
-    return x.as_strided((last + 1 if x.numel() else 0,), (1,))
+    return last + 1 if x.numel() else 0
+
+
+def span(x: torch.Tensor) -> torch.Tensor:
+    return x.as_strided((span_length(x),), (1,))
 
 
 def snapshot(x: torch.Tensor) -> torch.Tensor:

@@ -12,7 +12,8 @@ from orchestrator.model.reports import Failure, Report, Signature
 from orchestrator.worker.failures import failure_from
 from orchestrator.worker.recording import private
 from orchestrator.worker.recording.graphs import DynamoGraph, Graph
-from orchestrator.worker.recording.recorder import Call, failure_of, thread
+from orchestrator.worker.recording.recorder import Call, failure_of
+from orchestrator.worker.recording.sites import thread
 
 
 def compile_graph(module: Any, inputs: list[Any], call_backend: Callable[[], Any]) -> Any:
@@ -42,7 +43,8 @@ def compile_graph(module: Any, inputs: list[Any], call_backend: Callable[[], Any
 def _file_backend_error(call: Call, graph: Graph, inputs: list[Any], error: Exception) -> None:
     """The graph never runs, so this is the one moment at which it can be written as a case."""
     report = Report(failure_of(error))
-    verdict = Verdict(subject := call.subject(), call.number, "graph", (graph.number,), report)
+    subject = call.hearings.subject()
+    verdict = Verdict(subject, call.number, "graph", (graph.number,), report)
     if call.session.is_first_to(subject, "backend"):
         folder = call.session.new_case_folder()
         try:

@@ -15,6 +15,7 @@ import torch
 
 from orchestrator.worker.device_failures import is_out_of_memory
 from orchestrator.worker.judge.precision import Precision
+from orchestrator.worker.programs.tensors import span_length
 from orchestrator.worker.recording.eager import Eager, T, Work
 from orchestrator.worker.recording.sandbox import ACTS, CannotRunEager
 
@@ -52,9 +53,7 @@ class BesideProgram(Eager):
 def span_of(x: torch.Tensor) -> tuple[int, int]:
     """From its first element in its storage to just after its last."""
     start = int(x.storage_offset())
-    return start, start + 1 + sum(
-        (n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True)
-    )
+    return start, start + span_length(x)
 
 
 def memory_of(x: torch.Tensor, span: tuple[int, int]) -> torch.Tensor:

@@ -11,7 +11,7 @@ import torch
 
 from orchestrator.model import recording
 from orchestrator.model.recording import WrittenCase
-from orchestrator.worker.recording import recorder, session
+from orchestrator.worker.recording import recorder, session, sites
 from orchestrator.worker.recording.graphs import Graph
 from orchestrator.worker.recording.origins import Unsavable
 from orchestrator.worker.recording.private import Compiling
@@ -39,14 +39,14 @@ class Package(Graph):
     def __init__(self, name: str, digest: str) -> None:
         super().__init__()
         self.folder = session.current().folder / recording.PACKAGES / digest
-        self.site = recorder.Site(name, None, Compiling())
+        self.site = sites.Site(name, None, Compiling())
 
     def call(self, run: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
         def as_graph(*args: Any, **kwargs: Any) -> Any:
-            call = recorder.thread.call
+            call = sites.thread.call
             return call.run_graph(self, run, args, kwargs) if call else run(*args, **kwargs)
 
-        return self.site.call(as_graph, args, kwargs)
+        return recorder.record_call(self.site, as_graph, args, kwargs)
 
     def in_eager(self, attributes: dict[str, Any]) -> Callable[..., Any]:
         if not self.folder.exists():

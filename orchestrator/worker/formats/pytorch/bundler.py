@@ -30,7 +30,7 @@ from orchestrator.worker.scripts.project_files import ProjectFiles, pack_diagnos
 from orchestrator.worker.scripts.reproducer import START_UP_SECONDS, Model, Writer
 
 CANDIDATE = "candidate.py"
-LOADING_MODULES = {"case", "pairing", "placement", "variation"}
+LOADING_MODULES = {"case", "dynamic_sizes", "pairing", "placement", "variation"}
 NO_CODE = Code(ast.Module([], []), {})
 OWN_FUNCTION = re.compile(r"'([\w.]+):[\w.]+'")
 ENTER_LOCAL = f'os.chdir(HERE / "{layout.LOCAL}")'

@@ -22,6 +22,7 @@ from orchestrator.worker.compilers.script import Traits
 from orchestrator.worker.formats.pytorch.eager import case_at
 from orchestrator.worker.literals import call, literal
 from orchestrator.worker.portable.case import Call, seed_all
+from orchestrator.worker.portable.dynamic_sizes import drawn_sizes
 from orchestrator.worker.portable.unseen import RESIZED, SCALE, SIGNED, calls_of
 from orchestrator.worker.portable.variation import give_both_signs, is_constant, move_constants
 from orchestrator.worker.programs.tensors import is_dense
@@ -118,7 +119,7 @@ class CaseObserver:
         return calls
 
     def _draw(self, run: int) -> Draw:
-        offer = self.case._offer(self.case._sizes(run), run)
+        offer = self.case._offer(drawn_sizes(self.case.dynamic_shapes(), run), run)
         return Draw(run + 1 if run >= 0 else UNSEEN_SEED, self._arguments(self._source) | offer)
 
     @property

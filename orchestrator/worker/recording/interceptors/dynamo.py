@@ -45,7 +45,7 @@ def _is_torchs_own(frame: FrameType | None) -> bool:
 
 def _recorded(context: Any, function: Any, compiled: Any) -> Any:
     # Only now, since the judge imports parts of torch that import Dynamo.
-    from orchestrator.worker.recording import program_health, recorder
+    from orchestrator.worker.recording import program_health, recorder, sites
 
     global _is_met
     if not _is_met:
@@ -53,9 +53,9 @@ def _recorded(context: Any, function: Any, compiled: Any) -> Any:
         with suppress(OSError):  # the host has gone
             program_health.ProgramHealth().start()
         _meet_graphs()
-    site = recorder.Site(private.uncompiled(function), function, private.Compiling.of(context))
+    site = sites.Site(private.uncompiled(function), function, private.Compiling.of(context))
 
-    thread, pause = recorder.thread, private.set_tracer
+    thread, pause = sites.thread, private.set_tracer
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if thread.is_eager:
@@ -65,7 +65,7 @@ def _recorded(context: Any, function: Any, compiled: Any) -> Any:
             return compiled(*args, **kwargs)
         before = pause(None)
         try:
-            return site.call(compiled, args, kwargs)
+            return recorder.record_call(site, compiled, args, kwargs)
         finally:
             pause(before)
 
@@ -73,7 +73,7 @@ def _recorded(context: Any, function: Any, compiled: Any) -> Any:
 
 
 def _meet_graphs() -> None:
-    from orchestrator.worker.recording import compilation, recorder, reporter
+    from orchestrator.worker.recording import compilation, reporter, sites
 
     output_graph, frames = torch._dynamo.output_graph.OutputGraph, torch._dynamo.convert_frame
     call_backend, compile_frame = output_graph.call_user_compiler, frames._compile
@@ -87,7 +87,7 @@ def _meet_graphs() -> None:
         )
 
     def _compile(code: Any, *args: Any, **kwargs: Any) -> Any:
-        recorder.thread.code = code
+        sites.thread.code = code
         try:
             return compile_frame(code, *args, **kwargs)
         except Exception as error:

@@ -74,7 +74,7 @@ def _drawn_views(
 ) -> list[torch.Tensor]:
     """Over a new storage that just covers them, since the old one may be a whole data set."""
     start = min(int(x.storage_offset()) for x in views) // ALIGNMENT * ALIGNMENT
-    length = max(int(x.storage_offset()) + tensors.span(x).numel() for x in views) - start
+    length = max(int(x.storage_offset()) + tensors.span_length(x) for x in views) - start
     real = torch.cat([x.detach().flatten() for x in views])
     storage = _drawn_like(real, length, distribution, generator)
     drawn = []
