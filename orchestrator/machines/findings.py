@@ -22,6 +22,7 @@ from orchestrator.model.tests import Test
 
 STEPS_BACK = (0, 1, 3, 7)  # and last, the original case
 SMALLEST_TRIES = 3
+STEPPED_BACK = "a smaller case failed in the search, but its script did not show the bug"
 
 
 def findings_in(scratch: Path, test: Test, ended: Exit | None) -> list[Finding]:
@@ -63,6 +64,8 @@ def first_verified(findings: list[Finding], run_script: Callable[[Path, bool], E
                     record = replace(finding.record, probes=best.probes, seconds=best.seconds)
                     record = replace(record, stage=best.stage, ops_before=best.ops_before)
                     record = replace(record, intermittent=record.intermittent or misses > 0)
+                    if best.operators is not None and finding is not findings[0]:
+                        record = replace(record, notes=(*record.notes, STEPPED_BACK))
                     return Finding(record, finding.folder, finding.bug, True, seconds)
     return replace(findings[0], verify_seconds=seconds)
 

@@ -94,6 +94,44 @@ def test_a_wrong_aspect(warm, scripts, name, is_reduced):
     scripts.fails_until_mended(run, "s/a@b", "AssertionError", "tamper.py", MENDED)
 
 
+SPARSE_BUFFER = 'self.register_buffer("table", torch.eye(3).to_sparse())'
+# Right, though it lists each element twice, which `assert_close` does not take for the same.
+TWICE = """
+def twice(y):
+    y = y.coalesce()
+    return torch.sparse_coo_tensor(y.indices().repeat(1, 2), y.values().repeat(2) / 2, y.shape)
+
+torch.twice = twice
+BUG = "torch.twice(f(*a))"
+"""
+
+
+@pytest.mark.parametrize(
+    ("bug", "case", "step", "mend"),
+    [
+        ("f(*a) * 2", ["x.to_sparse()"], ".to_dense()", TWICE),
+        (
+            "(f(*a), f.table.mul_(2))[0]",
+            ["x @ self.table.to_dense()", "[torch.randn(2, 3)]", SPARSE_BUFFER],
+            ".table.to_dense()",
+            MENDED,
+        ),
+        (
+            "f(a[0] + 1)",
+            ["torch.quantize_per_tensor(x, 0.1, 0, torch.qint8)"],
+            ".dequantize()",
+            MENDED,
+        ),
+    ],
+    ids=["sparse output", "sparse buffer", "quantized output"],
+)
+def test_a_script_compares_the_dense_numbers_that_the_judge_saw(
+    warm, scripts, bug, case, step, mend
+):
+    run = failing(warm, bug, case, is_reduced=False)
+    assert step in scripts.fails_until_mended(run, "s/a@b", "AssertionError", "tamper.py", mend)
+
+
 @pytest.mark.parametrize("is_reduced", [False, True])
 @pytest.mark.parametrize(
     ("bug", "case"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,8 +11,6 @@ import torch
 from orchestrator.model.mismatch import Address
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.portable.case import Call
-
-PADDED = ".to_padded_tensor(0)"  # what `dense_copy` makes of a nested tensor
 
 
 @dataclass
@@ -70,10 +68,29 @@ def dense_copy(value: Any) -> Any:
     return plain
 
 
-def recorded(leaves: Leaves, record: Callable[[torch.Tensor], Any] = dense_copy) -> Leaves:
+def dense_addresses(leaves: Leaves) -> dict[str, Address]:
+    """By which a script reaches the very numbers that `dense_copy` gives the judge."""
+    addresses = dict(leaves.addresses)
+    for name, x in leaves.tensors().items():
+        if step := _densifying(x):
+            addresses[name] = replace(addresses[name], then=addresses[name].then + step)
+    return addresses
+
+
+def _densifying(x: torch.Tensor) -> str:
+    if x.is_nested:
+        return ".to_padded_tensor(0)"
+    return ".dequantize()" if x.is_quantized else ".to_dense()" * (x.layout != torch.strided)
+
+
+def recorded(leaves: Leaves, record: Callable[[torch.Tensor], Any]) -> Leaves:
     """One record for each tensor."""
     values = {name: record(x) for name, x in leaves.tensors().items()}
     return Leaves(values=values, addresses=leaves.addresses)
+
+
+def dense_copies(leaves: Leaves) -> Leaves:
+    return replace(recorded(leaves, dense_copy), addresses=dense_addresses(leaves))
 
 
 def owned(tensors: Any, root: str, prefix: str = "") -> Leaves:

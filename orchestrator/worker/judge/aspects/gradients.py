@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from orchestrator.worker.judge import leaves
-from orchestrator.worker.judge.aspects.base import PADDED, Aspect, Scene, dense_copy, owned
+from orchestrator.worker.judge.aspects.base import Aspect, Scene, dense_copies, owned
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.untouched import mark_of
 
@@ -31,8 +30,7 @@ def _record(scene: Scene) -> Leaves:
     for group in (leaves.of_inputs(scene.call, whole=True), parameters):
         for name, x in group.tensors().items():
             if x.requires_grad:
-                address = replace(group.addresses[name], then=PADDED if x.is_nested else "")
-                sources.add(f"gradient of {name}", x, address)
+                sources.add(f"gradient of {name}", x, group.addresses[name])
     if sources.values:
         outputs = scene.outputs.tensors().values()
         try:
@@ -42,8 +40,8 @@ def _record(scene: Scene) -> Leaves:
             if SPENT in str(error) or (OUTDATED in str(error) and _has_stepped(scene)):
                 return Leaves()
             raise
-        sources.values = dict(zip(sources.values, map(dense_copy, found), strict=True))
-    return sources
+        sources.values = dict(zip(sources.values, found, strict=True))
+    return dense_copies(sources)
 
 
 def _has_stepped(scene: Scene) -> bool:

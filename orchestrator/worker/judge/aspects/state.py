@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from orchestrator.worker.judge import holdings, leaves
-from orchestrator.worker.judge.aspects.base import Aspect, Scene, dense_copy, owned
+from orchestrator.worker.judge.aspects.base import Aspect, Scene, dense_addresses, dense_copy, owned
 from orchestrator.worker.judge.leaves import Leaves
 from orchestrator.worker.judge.untouched import Untouched, mark_of
 from orchestrator.worker.portable.case import Call
@@ -46,6 +46,7 @@ def _changes(name: str, find: Callable[[Any, Call], Leaves], rtol: float | None 
 
     def record(scene: Scene) -> Leaves:
         found, before = find(scene.model, scene.call), scene.before[name]
+        found.addresses = dense_addresses(found)
         for key, value in found.values.items():
             if (mark := mark_of(value)) == before.get(key):
                 found.values[key] = Untouched.of(value, mark)

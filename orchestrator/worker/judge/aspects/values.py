@@ -6,7 +6,13 @@ from dataclasses import replace
 
 import torch
 
-from orchestrator.worker.judge.aspects.base import Aspect, owned, recorded
+from orchestrator.worker.judge.aspects.base import (
+    Aspect,
+    dense_addresses,
+    dense_copies,
+    owned,
+    recorded,
+)
 
 
 def _layout(x: torch.Tensor) -> str:
@@ -32,8 +38,14 @@ LAYOUT = Aspect(
     lambda side: f"{side.value}.layout, {side.value}.device, {side.value}.is_quantized",
     by_default=True,
 )
-VALUES = Aspect("values", lambda scene: replace(scene.outputs, values=scene.kept), by_default=True)
-MUTATION = Aspect("mutation", lambda scene: recorded(scene.inputs))
+VALUES = Aspect(
+    "values",
+    lambda scene: replace(
+        scene.outputs, values=scene.kept, addresses=dense_addresses(scene.outputs)
+    ),
+    by_default=True,
+)
+MUTATION = Aspect("mutation", lambda scene: dense_copies(scene.inputs))
 BUFFERS = Aspect(
-    "buffers", lambda scene: recorded(owned(scene.model.named_buffers(), "buffer", "buffer "))
+    "buffers", lambda scene: dense_copies(owned(scene.model.named_buffers(), "buffer", "buffer "))
 )
