@@ -25,6 +25,7 @@ class Part:
     subject: str = ""  # what it worked on, without sizes. It tells apart two bugs in one part
     unfinished: bool = False  # the compile ended inside it
     within: str = ""  # a part that takes this one with it when it is switched off
+    upstream: bool = False  # its peers get other graphs without it, so they are tried first
     one_fault: bool = False  # with this subject, all its kinds of failure have one cause
     owner: str = ""  # what it is and whose, where several projects make up one compiler
 

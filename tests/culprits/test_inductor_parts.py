@@ -6,7 +6,10 @@ import sys
 import pytest
 import torch
 
-pytestmark = pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="its bugs")
+pytestmark = [
+    pytest.mark.exhaustive,
+    pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="its bugs"),
+]
 
 BACKEND = '[backends.b]\ncompiler = "inductor"\n'
 BYTES = "[torch.arange(90, 98, dtype=torch.uint8)]"
@@ -24,8 +27,6 @@ CASES = {
         "[torch.arange(4), torch.arange(4).roll(1)]",
     ),
 }
-
-pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +67,19 @@ def test_a_later_stage_with_the_same_bug_is_found_on_the_reduced_case(warm):
         f"{x}:aten.upsample_nearest2d" for x in ("decomposition", "lowering")
     ]
     assert result["blame"]["probes"] <= 12
+
+
+def test_the_partitioner_is_not_blamed_for_a_buffer_that_the_backward_graph_reuses(warm, tmp_path):
+    layers = "self.net = nn.Sequential(nn.Embedding(9, 4, sparse=True), nn.Linear(4, 2))"
+    warm.case("a", "self.net(x)", "[torch.tensor([1, 2])]", layers)
+    warm.pipeline("training = true", BACKEND)
+    run = warm.run()
+    assert run["s/a@b"]["culprit"] == ["buffer_reuse"]
+    # On one element, the gradient has a second bug: its values get strides of 0.
+    assert any("may show another bug" in note for note in run["s/a@b"]["notes"])
+    run.bundle("s/a@b").extract("repro.py", tmp_path)
+    ended = subprocess.run([sys.executable, tmp_path / "repro.py"], capture_output=True, text=True)
+    assert "Tensor-likes are not close" in ended.stderr
 
 
 def test_the_python_workaround_mends_the_script(run, tmp_path):

@@ -21,6 +21,8 @@ from orchestrator.worker.reduce.culprit_search import CulpritSearch, Names
 from orchestrator.worker.reduce.narrowing import for_reduction
 from orchestrator.worker.reduce.probes import OutOfTime, Prober
 
+ANOTHER_BUG = "the reduced case still fails without the culprit, so its script may show another bug"
+
 
 def run(request: Reduce) -> None:
     if (path := Path(request.scratch, REDUCED_CASE)).exists():
@@ -69,9 +71,11 @@ class CulpritJob:
         if culprit := names if case is self.original else self._passing_the_original(names):
             met = (self.reduced.met if self.reduced else {}) | self.original.met | case.met
             self._record(culprit=culprit, parts=tuple(met[name] for name in culprit))
+            self._record(python=self._workaround(culprit))
             if not set(names) <= set(culprit):
                 self._record(diff="")  # it shows the work of parts that are not at fault
-            self._record(python=self._workaround(culprit))
+                if not case.outcome(culprit).passes:
+                    self._record(notes=(ANOTHER_BUG,))
         else:
             said = f"without {', '.join(names)} the reduced case passes, but not the original test"
             self._record(notes=(said,))

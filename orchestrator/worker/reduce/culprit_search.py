@@ -45,7 +45,7 @@ class CulpritSearch:
     def _tries(self) -> Iterator[Names | None]:
         parts = list(self.parts.values())
         yield self._one_of([x for x in parts if x.unfinished and x.breadth <= PASS][::-1])
-        parts.sort(key=lambda x: (x.breadth, not x.unfinished))
+        parts.sort(key=lambda x: (x.breadth, not x.unfinished, x.upstream))
         narrow = [x for x in parts if x.breadth <= PASS]
         yield from self._by_breadth(narrow)
         yield self._together(narrow, PASS)

@@ -45,6 +45,7 @@ class Switch:
     breadth: int = SUBSYSTEM
     within: str = ""
     assigns: str = ""  # what `off` replaces, if that is no setting
+    upstream: bool = False
 
 
 def _setting(name: str, value: Any) -> str:
@@ -125,6 +126,7 @@ SWITCHES = {
         ")",
         PARTITIONER,
         assigns=PARTITIONER,
+        upstream=True,
     ),
     "graph_cache": Switch(
         "import torch._functorch.config\ntorch._functorch.config.enable_autograd_cache = False\n"

@@ -134,7 +134,7 @@ class PartHooks:
         if switch.acted(result, *args):
             subject = _loop_text(args[1]) if switch.assigns == private.VECTOR_AXES else ""
             part = Part(name, place_of(run), switch.breadth, subject=subject, within=switch.within)
-            self.journal.touched(part)
+            self.journal.touched(replace(part, upstream=switch.upstream))
         return result
 
     def _watched(self, entry: Any, graph: Any) -> Any:
