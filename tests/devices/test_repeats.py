@@ -91,6 +91,27 @@ def test_a_replay_may_reuse_its_outputs_and_may_not_read_stale_inputs(examine, n
     assert failure.kind == "compute" and failure.rounds
 
 
+@pytest.mark.parametrize(
+    ("late", "aspect"),
+    [
+        ("f(*a).t().contiguous().t()", "strides"),
+        ("[f(*a)]", "structure"),
+        ("case.OUTPUT.copy_(f(*a))", "survival"),
+        ("f(*a).to_sparse()", "layout"),
+    ],
+)
+def test_a_replay_is_held_to_more_than_its_numbers(examine, late, aspect):
+    text = case_text("x.sin()", more="OUTPUT = torch.zeros(2, 3)")
+    options = {"change": f"{late} if len(calls) > 3 else f(*a)"}
+    failure = examine(text, "tampering:compiler", options, {"strides": True}).failure
+    assert failure.signature.cause == aspect and failure.rounds
+
+
+def test_an_output_that_eager_reuses_too_is_no_replays_fault(examine):
+    text = case_text("OUTPUT.copy_(x.sin())", more="OUTPUT = torch.zeros(2, 3)")
+    assert not examine(f"{text}\nModelNew = Model", "eager", varied_runs=False).failure
+
+
 def test_calls_that_each_have_a_graph_of_their_own_prove_less(examine):
     text = case_text("x.sin()", more=SEQUENCE.format([2, 3]))
     assert "stale inputs" in str(examine(text, "tampering:compiler", promises=REUSES).caveats)

@@ -25,6 +25,7 @@ from orchestrator.worker.judge.statistics import describe
 from orchestrator.worker.judge.suspect import Suspect, as_tensor, looked_at
 from orchestrator.worker.judge.untouched import Untouched
 from orchestrator.worker.judge.verdict import some_of
+from orchestrator.worker.narrow_floats import is_float8
 
 FIRST_DRAWS, MOST_DRAWS = 8, 128
 FIRST_MARGIN, LAST_MARGIN = 0.25, 1.0  # beyond the range of those draws, as a share of it
@@ -199,7 +200,10 @@ class Comparison:
             got, wanted = (looked_at(x.of(aspect)[name]) for x in (seen, self.expected[call]))
             if isinstance(wanted, int):
                 mismatch = replace(mismatch, text=f"is {got}, expected {wanted}")
-        mismatch = replace(mismatch, call=call, address=address or Address())
+        address = address or Address()
+        if isinstance(found, Suspect) and is_float8(found.dtype):  # assert_close takes no tolerance
+            address = replace(address, then=f"{address.then}.float()")
+        mismatch = replace(mismatch, call=call, address=address)
         return replace(mismatch, outputs=seen.tensors_out, inputs=seen.tensors_in)
 
     def _described(self, found: Suspect, draws: Draws) -> Mismatch:

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from orchestrator.worker.narrow_floats import is_float8
+
 # The share of its own size by which a value may be off without any further question.
 RELATIVE = {torch.float64: 1e-10, torch.float32: 1e-4}
 BESIDE_USUAL = {torch.float64: 1e-11, torch.float32: 1e-5}
@@ -18,7 +20,8 @@ def is_exact(dtype: torch.dtype) -> bool:
 
 
 def relative_tolerance(dtype: torch.dtype, atol_is_stated: bool = False) -> float:
-    if is_exact(dtype):
+    # One step of a float8 is 6% or more, and only a value near a tie may be off by that.
+    if is_exact(dtype) or (is_float8(dtype) and not atol_is_stated):
         return 0.0
     table = BESIDE_ATOL if atol_is_stated else RELATIVE
     return table.get(dtype.to_real(), torch.finfo(dtype).eps)
@@ -31,7 +34,7 @@ def other_formula_error(expected: torch.Tensor, dtype: torch.dtype) -> float:
     """
     sizes = size(expected)
     usual = float(sizes[sizes > 0].median()) if sizes.any() else 0.0
-    return usual * BESIDE_USUAL.get(dtype.to_real(), torch.finfo(dtype).eps)
+    return usual * BESIDE_USUAL.get(dtype.to_real(), relative_tolerance(dtype))
 
 
 def underflow(dtype: torch.dtype) -> float:

@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 
 from orchestrator.worker.judge.elements import RELATIVE, equal, wide
 from orchestrator.worker.judge.modes import EagerMode
+from orchestrator.worker.narrow_floats import is_packed_float
 from orchestrator.worker.portable.case import Call
 
 aten = torch.ops.aten
@@ -23,7 +24,7 @@ MEAN_ERROR_FACTOR, CANCELLED_FACTOR = 32, 512
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
     if dtype.is_complex:
         return torch.complex128
-    return torch.float64 if dtype.is_floating_point else dtype
+    return torch.float64 if dtype.is_floating_point and not is_packed_float(dtype) else dtype
 
 
 class Widener:

@@ -16,6 +16,8 @@ from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.model.mismatch import Mismatch, Rounds
 from orchestrator.model.trials import Trial
 from orchestrator.worker.judge import elements
+from orchestrator.worker.judge.aspects import ASPECTS
+from orchestrator.worker.judge.aspects.survival import SURVIVAL
 from orchestrator.worker.judge.compare import Comparison
 from orchestrator.worker.judge.observe import Observation
 from orchestrator.worker.judge.oracle import Key, Run, value_at
@@ -72,6 +74,7 @@ class Repeats:
     rounds: int = 0
     differing: Counter[int] = field(default_factory=Counter)  # by call: in how many rounds
     worst: dict[Key, tuple[float, Any]] = field(default_factory=dict)
+    deformed: dict[int, Observation] = field(default_factory=dict)  # by call: in more than numbers
 
     def make(self, one_round: Callable[[], Run], may_replay: bool, is_wrong: bool) -> None:
         fewest, deadline = REPLAYING_ROUNDS - 1 if may_replay else 0, time.monotonic() + SECONDS
@@ -82,7 +85,8 @@ class Repeats:
 
     def beyond_noise(self) -> tuple[Comparison, list[Mismatch]]:
         """Noise is dear to measure, so only the worst of each value is judged."""
-        first, run = self.first, list(map(_with_own_records, self.first.actual))
+        first = self.first
+        run = [_with_own_records(self.deformed.get(*pair)) for pair in enumerate(first.actual)]
         for (call, aspect, name), (_, value) in self.worst.items():
             run[call].of(aspect)[name] = value
         worst = Comparison(run, first.expected, first.tolerance, self.eager, first.of_kernel)
@@ -105,11 +109,20 @@ class Repeats:
     def _add(self, run: Run) -> None:
         first, expected = self.first.actual, self.first.expected
         keys = [x for x in self._keys() if not _is_same(value_at(run, x), value_at(first, x))]
-        self.differing.update({call for call, *_ in keys})
+        deformed = {i: x for i, x in enumerate(run) if self._form(x) != self._form(first[i])}
+        self.deformed = deformed | self.deformed
+        self.differing.update({call for call, *_ in keys} | deformed.keys())
         for key in keys:
             error = _error(value_at(run, key), value_at(expected, key))
             if key not in self.worst or error > self.worst[key][0]:
                 self.worst[key] = error, run[key[0]].of(key[1]).get(key[2])
+
+    def _form(self, seen: Observation) -> tuple[object, ...]:
+        """All that is judged otherwise than as numbers, such as strides and survival."""
+        # Where eager reuses its outputs, its first call would too if it followed another.
+        reuses = not all(all(x.of(SURVIVAL.name).values()) for x in self.first.expected)
+        judged = (x for x in ASPECTS if x.complaint and not (reuses and x is SURVIVAL))
+        return seen.structure, *(seen.of(aspect.name) for aspect in judged)
 
     def _keys(self) -> Iterator[Key]:
         for call, seen in enumerate(self.first.actual):

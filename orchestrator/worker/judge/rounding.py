@@ -12,9 +12,10 @@ import torch
 from torch.utils import _pytree as pytree
 
 from orchestrator.worker.judge import operator_rounding, precision, ties
-from orchestrator.worker.judge.elements import underflow
+from orchestrator.worker.judge.elements import underflow, wide
 from orchestrator.worker.judge.modes import EagerMode
 from orchestrator.worker.judge.operator_rounding import Rule
+from orchestrator.worker.narrow_floats import computable, is_float8, is_packed_float
 
 # How far a value is moved, in units of its dtype's epsilon. Narrow types are computed in float32.
 ONE_STEP, SEVERAL_STEPS, NARROW = 2.0, 4.0, 0.75
@@ -23,6 +24,8 @@ SMALL_TENSOR = 256  # an approximation's absolute error shrinks with a tensor be
 FLOAT32_FRACTION_BITS = 23
 # In quantization steps. A runtime may choose dynamic scales its own way, row by row.
 STATIC_DITHER, DYNAMIC_DITHER = 0.25, 0.75
+FLOAT8_TIE = 2**-10  # so near a tie, a cast that goes by way of float16 falls the other way
+FLOAT8_SUMS = 2**-7  # the epsilon of a product of float8, which tensor cores add in few bits
 
 
 class Rounding(EagerMode):
@@ -58,9 +61,12 @@ class Rounding(EagerMode):
             if _are_whole(result):
                 return result
         root = math.sqrt(operator_rounding.terms(rule, func, args, kwargs, operands))
+        unmoved = partial(func, *args, **kwargs)
         args, kwargs = self._operands(rule, args, kwargs, operands, root)
         spread = _spread_of_sum(func, args, kwargs) if rule.is_scattered_sum else None
         result = func(*args, **kwargs)
+        if (share := _share_of_float8_step(rule, func, args, kwargs, operands)) < 1:
+            result = _between(unmoved(), result, share)
         if spread is not None:
             result.copy_(result + spread * self._uniform(spread))
         for x in _floats(args[0] if result is None and rule.written else result):
@@ -145,20 +151,24 @@ class Rounding(EagerMode):
     def _result(self, rule: Rule, x: torch.Tensor, root: float) -> torch.Tensor:
         floor = 0.0
         if rule.approximated:
-            typical = float(x.abs().float().nan_to_num(0, 0).mean())
+            typical = float(computable(x).abs().float().nan_to_num(0, 0).mean())
             floor = min(1.0, typical * (SMALL_TENSOR if x.element_size() > 2 else 1))
         is_one_step = rule.pointwise and (rule.arithmetic or rule.name == "div")
         changed = self.moved(x, ONE_STEP if is_one_step else max(SEVERAL_STEPS, root / 3), floor)
         return changed.clamp(-1, 1) if rule.within_one and not x.is_complex() else changed
 
     def _cast(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """A compiler may skip a cast that narrows, or round it twice."""
-        result = func(*args, **kwargs)
-        source = args[1] if func._schema.is_mutable else args[0]
-        if len(_floats([source, result])) == 2 and result.element_size() < source.element_size():
-            kept = result.to(source) == source
-            result.copy_(self.moved(result, ONE_STEP).where(~kept.to(result.device), result))
-        return result
+        """A compiler may skip a cast that narrows, or round it twice. To float8, only the last."""
+        result, place = func(*args, **kwargs), int(func._schema.is_mutable)
+        source = args[place]
+        if len(_floats([source, result])) < 2 or result.element_size() >= source.element_size():
+            return result
+        if is_float8(result.dtype):
+            nearby = source.real.to(torch.promote_types(source.real.dtype, torch.float32))
+            reach = max(FLOAT8_TIE, torch.finfo(source.dtype).eps / 2)
+            return result.copy_(nearby * (1 + reach * self._uniform(nearby)))
+        kept = result.to(source) == source
+        return result.copy_(self.moved(result, ONE_STEP).where(~kept.to(result.device), result))
 
     def _dithered(self, x: torch.Tensor, scale: Any) -> torch.Tensor:
         if isinstance(scale, float):
@@ -188,10 +198,30 @@ def _spread_of_sum(func: Any, args: Any, kwargs: Any) -> torch.Tensor | None:
     return (steps.sqrt() * partial_sum * (torch.finfo(floats[0].dtype).eps / 3)).nan_to_num(0, 0)
 
 
+def _share_of_float8_step(
+    rule: Rule, func: Any, args: Any, kwargs: Any, operands: list[torch.Tensor]
+) -> float:
+    """A float8 operand moves by a whole step or not at all, which is more than its sums do."""
+    steps = [torch.finfo(x.dtype).eps for x in operands if is_float8(x.dtype)]
+    if not steps or rule.written or not rule.moves_operands:
+        return 1
+    named = dict(zip((x.name for x in func._schema.arguments), args, strict=False)) | kwargs
+    return 1 if named.get("use_fast_accum") else FLOAT8_SUMS / max(steps)
+
+
+def _between(start: Any, end: Any, share: float) -> Any:
+    def one(x: Any, y: Any) -> Any:
+        if not _is_float(x):
+            return x
+        return x.copy_(wide(x) + ((wide(y) - wide(x)) * share).nan_to_num(0, 0, 0))
+
+    return pytree.tree_map(one, start, end)
+
+
 def _is_float(x: Any) -> bool:
     is_plain = type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided
     has_values = is_plain and x.numel() > 0 and not (x.is_meta or x.is_nested or x._is_zerotensor())
-    return has_values and (x.is_floating_point() or x.is_complex())
+    return has_values and (x.is_floating_point() or x.is_complex()) and not is_packed_float(x.dtype)
 
 
 def _floats(value: Any) -> list[torch.Tensor]:
@@ -203,7 +233,8 @@ def _map_floats(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
 
 
 def _is_whole(x: torch.Tensor) -> torch.Tensor:
-    return (x == x.round()) & (x.abs() <= 1 / torch.finfo(x.dtype).eps)
+    value = computable(x)
+    return (value == value.round()) & (value.abs() <= 1 / torch.finfo(x.dtype).eps)
 
 
 def _are_whole(value: Any) -> bool:

@@ -137,7 +137,7 @@ class Cutter:
         first = flowed[0]
         is_float = first.is_floating_point() or first.is_complex()
         gradient = is_float and op.name in self._with_gradients
-        varies = any(x.shape != first.shape or not torch.equal(x, first) for x in flowed[1:])
+        varies = any(x.shape != first.shape or not tensors.are_equal(x, first) for x in flowed[1:])
         if varies or (op.name in self._from_inputs) != swap:
             changing = {i for i in range(first.dim()) if len({x.shape[i] for x in flowed}) > 1}
             dynamic = frozenset(changing | {axis for axis in op.dynamic if axis < first.dim()})

@@ -73,11 +73,11 @@ def is_plain(x: torch.Tensor) -> bool:
     if not tensors.is_dense(x):
         return False
     x = x.detach()
-    if tensors.grade(x) <= tensors.COUNTING or torch.equal(x, tensors.small_whole_numbers(x)):
+    if tensors.grade(x) <= tensors.COUNTING or tensors.are_equal(x, tensors.small_whole_numbers(x)):
         return True
     if x.is_complex() or x.numel() > HANDFUL:
         return False
-    return torch.equal(x.double().nan_to_num(), tensors.rounded(x, 1).double().nan_to_num())
+    return tensors.has_digits(x, 1)
 
 
 def _has_plain_storage(x: torch.Tensor) -> bool:

@@ -8,6 +8,7 @@ import torch
 
 from orchestrator.model.plain_values import with_one_digit
 from orchestrator.worker.literals import call, literal
+from orchestrator.worker.narrow_floats import is_float8
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.programs.privacy import Privacy, is_plain
 
@@ -57,6 +58,9 @@ def alike(x: torch.Tensor, privacy: Privacy) -> str:
         if x.dtype in tensors.EXACT_DTYPES:
             del options["dtype"]
         return call("torch.tensor", literal(x), **options)
+    if is_float8(x.dtype):  # which torch cannot draw
+        drawn = f"{alike(x.float(), privacy)}.to({x.dtype})"
+        return drawn + (".requires_grad_()" if "requires_grad" in options else "")
     # Made-up values must keep to the range of real ones, which may be ids or variances.
     if privacy.reads_data and (text := _in_its_range(x)):
         return text + (".requires_grad_()" if "requires_grad" in options else "")

@@ -6,6 +6,8 @@ import hashlib
 
 import torch
 
+from orchestrator.worker.narrow_floats import computable, is_packed_float
+
 SAMPLED_ABOVE = 2**16
 MOST_TO_GRADE = 4096
 EXACT_DTYPES = (torch.int64, torch.bool)  # usual too, but less so than float32
@@ -15,10 +17,12 @@ UNIFORM, COUNTING, WHOLE, ROUNDED, ARBITRARY = range(5)
 
 
 def is_dense(x: object) -> bool:
-    """Whether it is a tensor of plain numbers and strides: not sparse, nested or quantized."""
+    """Whether it has plain numbers and strides: not sparse, nested, packed or quantized."""
     if not isinstance(x, torch.Tensor):
         return False
-    return x.layout == torch.strided and not (x.is_nested or x.is_quantized)
+    return x.layout == torch.strided and not (
+        x.is_nested or x.is_quantized or is_packed_float(x.dtype)
+    )
 
 
 def span_length(x: torch.Tensor) -> int:
@@ -72,6 +76,19 @@ def storage_of(x: torch.Tensor) -> int:
     return int(x.untyped_storage()._cdata) if x.layout == torch.strided else id(x)
 
 
+def are_equal(x: torch.Tensor, y: torch.Tensor) -> bool:
+    return torch.equal(computable(x), computable(y))
+
+
+def has_digits(x: torch.Tensor, digits: int) -> bool:
+    """Whether no element needs more."""
+    return torch.equal(x.double().nan_to_num(), rounded(x, digits).double().nan_to_num())
+
+
+def has_only_finite(x: torch.Tensor) -> bool:
+    return bool(computable(x).isfinite().all())
+
+
 def grade(x: torch.Tensor) -> int:
     """How far the values are from plain ones."""
     if not is_dense(x):
@@ -80,12 +97,12 @@ def grade(x: torch.Tensor) -> int:
         return UNIFORM
     if x.numel() > MOST_TO_GRADE or x.is_complex():
         return ARBITRARY
-    if torch.equal(x, counting(x)):
+    if are_equal(x, counting(x)):
         return COUNTING
     finite = x.double().nan_to_num(0, 0, 0)
     if bool(((finite == finite.round()) & (finite.abs() < 10)).all()):
         return WHOLE
-    return ROUNDED if torch.equal(x.nan_to_num(), rounded(x, 2).nan_to_num()) else ARBITRARY
+    return ROUNDED if has_digits(x, 2) else ARBITRARY
 
 
 def complexity(x: torch.Tensor) -> int:

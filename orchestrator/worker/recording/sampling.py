@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from orchestrator.worker.narrow_floats import computable
 from orchestrator.worker.recording import origins, private, state
 from orchestrator.worker.recording.session import MOST_WORKING, Session
 from orchestrator.worker.recording.state import Place
@@ -104,7 +105,7 @@ def _magnitude(x: torch.Tensor) -> float | None:
             torch._C._DisableTorchDispatch(),
             torch._C._DisableFuncTorch(),
         ):
-            low, high = private.unwrapped_tensor(x).detach().aminmax()
+            low, high = computable(private.unwrapped_tensor(x).detach()).aminmax()
             return max(abs(float(low)), abs(float(high)))
     except (RuntimeError, IndexError):  # it is empty, complex or not dense
         return None

@@ -31,7 +31,7 @@ from orchestrator.worker.programs import spelling
 from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.privacy import Privacy
 from orchestrator.worker.programs.subject import EagerRun, Trace
-from orchestrator.worker.programs.tensors import is_dense
+from orchestrator.worker.programs.tensors import has_only_finite, is_dense
 
 VALUE_HOOK = "_recorded_value"
 COMPUTATIONS = (
@@ -66,7 +66,7 @@ class CodeEager:
         outputs = [self._call(model, call) for call in calls]
         values = pytree.tree_leaves([outputs, calls, list(model.state_dict().values())])
         floats = (x for x in values if is_dense(x) and x.is_floating_point())
-        return EagerRun(any(not x.isfinite().all() for x in floats), written)
+        return EagerRun(not all(map(has_only_finite, floats)), written)
 
     def recorded(self) -> dict[int, str]:
         """Of a case written by `recording`. An expression that runs twice keeps its last value."""

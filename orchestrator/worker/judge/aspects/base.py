@@ -10,6 +10,7 @@ import torch
 
 from orchestrator.model.mismatch import Address
 from orchestrator.worker.judge.leaves import Leaves
+from orchestrator.worker.narrow_floats import is_packed_float
 from orchestrator.worker.portable.case import Call
 
 
@@ -62,6 +63,8 @@ def dense_copy(value: Any) -> Any:
         return value
     if value.is_nested:
         value = value.detach().to_padded_tensor(0)
+    if is_packed_float(value.dtype):
+        value = value.view(torch.uint8)
     dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
     plain = torch.empty(dense.shape, dtype=dense.dtype, device="cpu")
     plain.copy_(dense)  # whose result a subclass would wrap
@@ -80,6 +83,8 @@ def dense_addresses(leaves: Leaves) -> dict[str, Address]:
 def _densifying(x: torch.Tensor) -> str:
     if x.is_nested:
         return ".to_padded_tensor(0)"
+    if is_packed_float(x.dtype):
+        return ".view(torch.uint8)"
     return ".dequantize()" if x.is_quantized else ".to_dense()" * (x.layout != torch.strided)
 
 

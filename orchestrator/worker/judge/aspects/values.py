@@ -13,10 +13,11 @@ from orchestrator.worker.judge.aspects.base import (
     owned,
     recorded,
 )
+from orchestrator.worker.narrow_floats import is_packed_float
 
 
 def _layout(x: torch.Tensor) -> str:
-    kind = x.dtype if x.is_quantized else x.layout
+    kind = x.dtype if x.is_quantized or is_packed_float(x.dtype) else x.layout
     return f"{str(kind).removeprefix('torch.')} on {x.device}"
 
 
@@ -35,7 +36,7 @@ LAYOUT = Aspect(
     "layout",
     lambda scene: recorded(scene.outputs, _layout),
     lambda got, wanted: f"is {got}, expected {wanted}",
-    lambda side: f"{side.value}.layout, {side.value}.device, {side.value}.is_quantized",
+    lambda side: f"{side.value}.layout, {side.value}.device, {side.value}.dtype",
     by_default=True,
 )
 VALUES = Aspect(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from orchestrator.worker.narrow_floats import computable, is_packed_float
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.programs.program import Leaf, Program, leaves_of
 from orchestrator.worker.reduce.search import Search
@@ -53,7 +54,8 @@ def collapse_dimensions(search: Search) -> None:
 
 def _all_ones(program: Program | None) -> Program | None:
     def ones(x: torch.Tensor) -> torch.Tensor:
-        return torch.ones(x.shape, dtype=x.dtype) if x.is_floating_point() else x
+        is_float = x.is_floating_point() and not is_packed_float(x.dtype)
+        return torch.ones(x.shape, dtype=x.dtype) if is_float else x
 
     return program and program.with_leaves(x.mapped(ones) for x in program.leaves.values())
 
@@ -186,7 +188,7 @@ def _narrowed(x: torch.Tensor, axis: int, start: int, length: int) -> torch.Tens
 
 
 def _most_extreme(leaf: Leaf, axis: int) -> int:
-    x = leaf.values[-1].movedim(axis, 0)
+    x = computable(leaf.values[-1]).movedim(axis, 0)
     sizes = (x.abs() if x.is_complex() else x.double().abs()).nan_to_num(torch.inf)
     return int(sizes.reshape(len(x), -1).amax(1).argmax()) if x.numel() else 0
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 
+from orchestrator.worker.narrow_floats import computable, is_packed_float
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.programs.program import Leaf, Program
 from orchestrator.worker.reduce.search import Search
@@ -17,7 +18,7 @@ Change = Callable[[torch.Tensor], torch.Tensor]
 
 
 def _nearest_whole_numbers(x: torch.Tensor) -> torch.Tensor:
-    return x.round() if x.is_floating_point() else x
+    return computable(x).round().to(x.dtype) if x.is_floating_point() else x
 
 
 # Ones come before zeros: stray memory reads as zero, and would hide a read out of bounds.
@@ -133,7 +134,7 @@ def _packed(x: torch.Tensor) -> torch.Tensor:
 
 
 def _in_usual_dtype(x: torch.Tensor) -> torch.Tensor:
-    if x.dtype in tensors.USUAL_DTYPES or x.is_quantized:
+    if x.dtype in tensors.USUAL_DTYPES or x.is_quantized or is_packed_float(x.dtype):
         return x
     return x.to(
         torch.complex64
