@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import torch
 
+FLOAT8 = "float8"  # among the precisions at which noise was measured
+
 
 def is_packed_float(dtype: torch.dtype) -> bool:
     """Two numbers to a byte. torch cannot even convert them."""

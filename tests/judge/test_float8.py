@@ -50,6 +50,23 @@ def test_a_compiler_may_skip_the_rounding_to_16_bits_before_the_cast(examine, dt
     assert judged(examine, *case, f"case.cut((x := a[0].float()).sin() * 1.7 + x, {E4})")
 
 
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("then", ["", ".float() * 3"])
+@pytest.mark.parametrize("rows", [1, 8, 256])
+def test_a_tie_that_few_roundings_reach_is_no_bug(examine, rows, then):
+    quantized = f"((y := {{}}.tanh().mul(1.3).exp().sub(0.2).square()) / y.amax()).to({E4}){then}"
+    case = quantized.format("x"), f"[torch.randn({rows}, 512).bfloat16()]"
+    assert not judged(examine, *case, quantized.format("a[0].float()"))
+    assert judged(examine, *case, quantized.format("a[0].float().mul(1.1)"))
+
+
+def test_one_element_that_is_further_off_than_a_step_is_no_tie(examine):
+    case = f"(x.sin() * 90).to({E4})", "[torch.randn(100, 100).bfloat16()]"
+    right = "(a[0].float().sin() * 90).flatten()"
+    wrong = f"{right}.index_fill(0, ({right}.abs() - 2).abs().argmin(), 0).view(100, 100).to({E4})"
+    assert "1 of 10000 values differ" in judged(examine, *case, wrong).message
+
+
 def test_a_round_trip_may_not_be_skipped(examine):
     case = f"(x * 3).to({E4}).float() / 3", "[torch.randn(50, 20)]"
     assert not judged(examine, *case, f"(a[0] / (1 / 3)).to({E4}).float() * (1 / 3)")

@@ -10,6 +10,7 @@ import torch
 from orchestrator.worker.judge.elements import distance, equal, wide
 
 FEWEST_DEVIATIONS = 3
+LONE_SHARE = 0.9  # of all the moves of an element, if only one sample made it jump
 
 
 class Noise:
@@ -36,6 +37,14 @@ class Noise:
         """What no element passes by chance. The more elements, the further the luckiest gets."""
         deviations = FEWEST_DEVIATIONS + math.sqrt(math.log(max(1, self.centre.numel())))
         return torch.maximum(self.farthest, deviations * self.deviation).nan_to_num()
+
+    def rare_jumps(self, jumps: torch.Tensor) -> torch.Tensor:
+        """All of `jumps` if so few may have crossed a tie that no sample crossed, and else none.
+
+        By Good and Turing, one more sample has as many new jumps as each has that no other shares.
+        """
+        once = (self.farthest > 0) & (self.farthest > LONE_SHARE * self.root_of_squares)
+        return jumps & (jumps.sum() <= math.ceil(int(once.sum()) / self.samples))
 
 
 class Range:

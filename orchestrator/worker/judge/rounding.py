@@ -15,7 +15,7 @@ from orchestrator.worker.judge import operator_rounding, precision, ties
 from orchestrator.worker.judge.elements import underflow, wide
 from orchestrator.worker.judge.modes import EagerMode
 from orchestrator.worker.judge.operator_rounding import Rule
-from orchestrator.worker.narrow_floats import computable, is_float8, is_packed_float
+from orchestrator.worker.narrow_floats import FLOAT8, computable, is_float8, is_packed_float
 
 # How far a value is moved, in units of its dtype's epsilon. Narrow types are computed in float32.
 ONE_STEP, SEVERAL_STEPS, NARROW = 2.0, 4.0, 0.75
@@ -37,7 +37,7 @@ class Rounding(EagerMode):
         self.chance = random.Random(seed)
         self.generators: dict[torch.device, torch.Generator] = {}
         self.selections: list[ties.Selection] = []
-        self.precisions: set[str] = set()  # below float32, that its products were allowed
+        self.precisions: set[str] = set()  # below float32, of its products and its casts
 
     def run(self, func: Any, args: Any, kwargs: Any) -> Any:
         rule = operator_rounding.rule_of(func)
@@ -164,6 +164,7 @@ class Rounding(EagerMode):
         if len(_floats([source, result])) < 2 or result.element_size() >= source.element_size():
             return result
         if is_float8(result.dtype):
+            self.precisions.add(FLOAT8)
             nearby = source.real.to(torch.promote_types(source.real.dtype, torch.float32))
             reach = max(FLOAT8_TIE, torch.finfo(source.dtype).eps / 2)
             return result.copy_(nearby * (1 + reach * self._uniform(nearby)))

@@ -20,6 +20,7 @@ from orchestrator.worker.judge.noise import Noise, Range
 from orchestrator.worker.judge.observe import Observation
 from orchestrator.worker.judge.statistics import statistics
 from orchestrator.worker.judge.untouched import Untouched
+from orchestrator.worker.narrow_floats import FLOAT8, is_float8
 
 ENOUGH_SAMPLES = 8  # to estimate a deviation. Before that, only a move that was seen counts
 USUAL_DEVIATIONS = 2  # how far a whole tensor may be off, on average
@@ -166,6 +167,10 @@ class Suspect:
             return ~max(picks, key=torch.sum) & (self.error > 0), allowed
         has_no_distance = error.isinf() | self.is_exact
         error = error.where(~(has_no_distance & self.range.covers), 0)
+        if FLOAT8 in self.precisions and self.noise.samples >= ENOUGH_SAMPLES and error.numel():
+            error = error.where(
+                ~self.noise.rare_jumps((error > allowed) & self._within_a_step()), 0
+            )
         if (error > allowed).any() or self.is_exact or self.noise.samples < ENOUGH_SAMPLES:
             return error > allowed, allowed
         # Each element may be within reach, and all of them together still too far.
@@ -174,6 +179,14 @@ class Suspect:
         mean_square = float((error / usual).nan_to_num(0).square().sum()) / count
         drifts = math.sqrt(mean_square) > 1 + 1 / math.sqrt(count)
         return (error > usual, usual) if drifts else (error > allowed, allowed)
+
+    def _within_a_step(self) -> torch.Tensor:
+        """Of a float8. In a value that is computed from one, the samples tell how far that is."""
+        assert self.noise
+        if not is_float8(self.dtype):
+            return self.error <= 2 * self.noise.farthest.max()
+        larger = torch.maximum(elements.size(self.actual), elements.size(self.expected))
+        return self.error <= torch.finfo(self.dtype).eps * larger
 
     def _reconsider(self) -> None:
         """The verdict takes passes over the whole tensor, so it stands until there is news."""

@@ -30,12 +30,12 @@ def placed(x: torch.Tensor, strides: Any, offset: int = 0, garbage: bool = True)
 
 
 def surroundings(x: torch.Tensor) -> torch.Tensor:
-    """A copy of the memory that x lies in, without its own elements."""
+    """The bytes of the memory that x lies in, without its own elements."""
     count = x.untyped_storage().nbytes() // x.element_size()
     memory = x.detach().as_strided((count,), (1,), 0).clone()
     sizes = [size if step else 1 for size, step in zip(x.shape, x.stride(), strict=True)]
     memory.as_strided(sizes, x.stride(), x.storage_offset()).zero_()
-    return memory
+    return memory.view(torch.uint8)
 
 
 class GuardedMemory(TorchDispatchMode):
@@ -70,7 +70,7 @@ class GuardedMemory(TorchDispatchMode):
         is_new = name.startswith(("empty", "zeros", "ones", "full", "clone")) and "out" not in name
         if not (is_new and type(x) is torch.Tensor and x.layout == torch.strided):
             return x
-        if x.is_meta or x.is_nested or x.is_quantized or not x.numel():
+        if x.is_meta or x.is_nested or x.is_quantized or "float4" in str(x.dtype) or not x.numel():
             return x
         if name.startswith("empty"):
             x.fill_((torch.nan if x.is_floating_point() else 85) if self.garbage else 0)
@@ -78,6 +78,6 @@ class GuardedMemory(TorchDispatchMode):
         end = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
         margin = x.as_strided((x.untyped_storage().nbytes() // x.element_size() - end,), (1,), end)
         margin.fill_(107)  # unlike what lies around an input, which a kernel may copy here
-        self.watched.append((margin, margin.clone()))
+        self.watched.append((margin.view(torch.uint8), margin.view(torch.uint8).clone()))
         self.was_overrun(keep=64)
         return x

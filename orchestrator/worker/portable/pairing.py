@@ -73,6 +73,8 @@ class Renamed:
 
 
 def _are_equal(x: torch.Tensor, y: torch.Tensor) -> bool:
+    if x.dtype == y.dtype and x.is_floating_point() and x.element_size() == 1:
+        x, y = x.view(torch.uint8), y.view(torch.uint8)  # torch cannot compare these floats
     return x.dtype == y.dtype and torch.equal(x.cpu(), y.cpu())
 
 

@@ -21,6 +21,7 @@ from orchestrator.worker.portable.variation import FLOATS, is_dense, tensors_in
 
 VARIED_DTYPES = (
     *(*FLOATS, torch.complex64, torch.complex128, torch.bool),
+    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz),
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
 )
 MOST_REMEMBERED = 64
@@ -132,7 +133,7 @@ class Arguments:
             values = example.drawn(shape, seed, resized)
             if change:
                 values = example.structured(CHANGES[change].made(values))
-            self.remembered[key] = values
+            self.remembered[key] = example.in_own_dtype(values)
         return self.remembered[key]
 
     def _resized(self, sizes: dict[Place, int]) -> dict[int, int]:

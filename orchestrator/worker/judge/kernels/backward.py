@@ -11,6 +11,7 @@ from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.worker.judge import leaves
 from orchestrator.worker.judge.kernels.check import KernelCheck
 from orchestrator.worker.portable.pairing import Renamed
+from orchestrator.worker.portable.variation import FLOATS
 
 
 def with_backward(check: KernelCheck, varied: KernelInput) -> KernelInput:
@@ -20,7 +21,7 @@ def with_backward(check: KernelCheck, varied: KernelInput) -> KernelInput:
     """
     arguments, asking = check.arguments, replace(varied, backward=True)
     tensors = arguments.tensors.items()
-    floats = (index for index, x in tensors if x.tensor.is_floating_point() and not x.is_mask)
+    floats = (index for index, x in tensors if x.dtype in FLOATS and not x.is_mask)
     chosen = tuple(index for index in floats if _is_differentiable(check, asking, index))
     try:
         found = _gradients(check, check.case.model(), replace(asking, differentiable=chosen), True)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from orchestrator.worker.judge.kernels.structure import structures_of
+from orchestrator.worker.narrow_floats import computable
 from orchestrator.worker.portable.variation import give_both_signs
 
 MOST_QUANTILES = 4096
@@ -21,7 +22,7 @@ class Example:
     """The values of one tensor of the example."""
 
     def __init__(self, x: Tensor) -> None:
-        self.tensor = x.detach()
+        self.tensor, self.dtype = computable(x.detach()), x.dtype
         self.structures = structures_of(self.tensor)
 
     @cached_property
@@ -85,6 +86,13 @@ class Example:
         if values is x:
             return x
         return self.structured(values.to(x).reshape(tuple(shape)))
+
+    def in_own_dtype(self, values: Tensor) -> Tensor:
+        """Float8 is varied in float32. Past its range it saturates, as in a quantizer."""
+        if values.dtype == self.dtype:
+            return values
+        most = torch.finfo(self.dtype).max
+        return values.clamp(-most, most).where(values.isfinite(), values).to(self.dtype)
 
     def structured(self, values: Tensor) -> Tensor:
         for structure in self.structures:
