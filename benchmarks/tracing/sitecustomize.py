@@ -40,7 +40,9 @@ def in_fork() -> None:
 def start_program(self: Any, command: Any, *arguments: Any, **keywords: Any) -> None:
     builds = any(str(word).endswith(".cpp") for word in command)
     START_PROGRAM(self, command, *arguments, **keywords)
-    log("program", self.pid, "build" if builds else "other")
+    # Inductor tries out each set of vector instructions, and processors differ in those.
+    if not any("cdll.LoadLibrary" in str(word) for word in command):
+        log("program", self.pid, "build" if builds else "other")
 
 
 os.register_at_fork(after_in_child=in_fork)

@@ -13,6 +13,8 @@ FAULTS = {
     "second_call": ("call 2", "output 0"),
     "without_source": ("call 1", "output 0"),
     "same_draws": ("call 1", "output 0"),
+    "scale_of_output": ("call 1", "output scale"),
+    "scale_of_input": ("call 1", "input 0.scale"),
     "detached": ("call 1", "gradient of input 1"),
     "tangent": ("call 1", "tangent of output 0"),
     "hessian": ("call 1", "second derivative by input 0"),

@@ -54,4 +54,4 @@ def test_the_builds_processes_and_imports_of_a_whole_reduction(monkeypatch):
 
     found = counts("stream_state")
     assert found.pop("late imports") <= 5
-    assert found == {"probes": 23, "C++ builds": 5, "processes": 46}
+    assert found == {"probes": 23, "C++ builds": 5, "processes": 45}

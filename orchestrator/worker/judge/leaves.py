@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 from orchestrator.model.mismatch import Address
 from orchestrator.worker.portable.case import Call
+from orchestrator.worker.subclasses import inner_tensors
 
 DEEPEST_NESTING = 32
 Part = tuple[Any, str, Any]  # its key, the Python that reaches it, and the value
@@ -84,12 +85,18 @@ def _walk(
         is_named = value is None or isinstance(value, type | enum.Enum | torch.dtype | torch.layout)
         is_plain = is_named or (comparable and not inspect.isroutine(value))
         found.append((name, path, value if is_plain else Opaque(kind)))
+        found += [(name + step, path + step, x) for step, x in further_tensors(value)]
         return kind
     inner = []
     for key, step, part in parts:
         described = _walk(part, f"{name}.{key}", path + step, found, (*owners, id(value)), whole)
         inner.append(described if isinstance(value, list | tuple) else f"{key}={described}")
     return f"{kind}({', '.join(inner)})"
+
+
+def further_tensors(value: Any) -> list[tuple[str, torch.Tensor]]:
+    """A subclass that wraps several stands for its first, and the others are leaves beside it."""
+    return list(inner_tensors(value).items())[1:]
 
 
 def _is_container(value: Any) -> bool:

@@ -7,6 +7,7 @@ import hashlib
 import torch
 
 from orchestrator.worker.narrow_floats import computable, is_packed_float
+from orchestrator.worker.subclasses import inner_tensors
 
 SAMPLED_ABOVE = 2**16
 MOST_TO_GRADE = 4096
@@ -18,7 +19,7 @@ UNIFORM, COUNTING, WHOLE, ROUNDED, ARBITRARY = range(5)
 
 def is_dense(x: object) -> bool:
     """Whether it has plain numbers and strides: not sparse, nested, packed or quantized."""
-    if not isinstance(x, torch.Tensor):
+    if not isinstance(x, torch.Tensor) or inner_tensors(x):
         return False
     return x.layout == torch.strided and not (
         x.is_nested or x.is_quantized or is_packed_float(x.dtype)

@@ -73,7 +73,8 @@ class CallHearings:
         target = self.site.target
         roots = {f"input {key}": x for key, x in (*enumerate(self.args), *self.kwargs.items())}
         if inspect.ismethod(target):
-            return roots | {"self": target.__self__, target.__name__: target.__func__}
+            name = getattr(target, "__name__", "function")  # a bound partial has none
+            return roots | {"self": target.__self__, name: target.__func__}
         return roots | {"model" if isinstance(target, torch.nn.Module) else "function": target}
 
     def hear_function(self, rewind: Callable[[], None] | None = None) -> None:

@@ -102,7 +102,7 @@ def uncompiled(value: Any) -> Any:
             return uncompiled(value._torchdynamo_orig_callable)  # type: ignore[attr-defined]
         if file == f"{TORCH}_dynamo/external_utils.py" and value.__code__.co_name == "inner":
             return uncompiled(value.__wrapped__)  # type: ignore[attr-defined]
-    is_call = inspect.ismethod(value) and value.__name__ in CALL_METHODS
+    is_call = inspect.ismethod(value) and getattr(value, "__name__", "") in CALL_METHODS
     return value.__self__ if is_call and isinstance(value.__self__, torch.nn.Module) else value
 
 

@@ -21,6 +21,7 @@ import torch
 from orchestrator.worker.judge.holdings import LIBRARIES, PLAIN, SET_BY_COMPILERS, STATEFUL
 from orchestrator.worker.recording import origins
 from orchestrator.worker.recording.private import uncompiled
+from orchestrator.worker.subclasses import inner_tensors
 
 MOST_PLACES = 100_000
 MOST_ITEMS = 256  # of a longer container only the ends are looked at, unless it holds tensors
@@ -77,6 +78,8 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Place]]:
     if issubclass(kind, torch.Tensor):
         if value.requires_grad and value.is_leaf:
             yield f"{name}.grad", Place(value.grad, value, "grad")
+        for step, inner in inner_tensors(value).items():
+            yield name + step, Place(inner, value, step)
     elif is_code(value):
         yield from _of_code(name, value)
     elif issubclass(kind, CONTAINERS):

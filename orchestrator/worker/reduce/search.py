@@ -15,7 +15,7 @@ from orchestrator.worker.programs.code.code import Code
 from orchestrator.worker.programs.cuts import Cutter
 from orchestrator.worker.programs.program import Flow, Program, leaves_of
 from orchestrator.worker.programs.subject import CodeSubject, EagerRun, Subject
-from orchestrator.worker.programs.tensors import has_only_finite
+from orchestrator.worker.programs.tensors import has_only_finite, is_dense
 from orchestrator.worker.reduce.probes import Answer, Prober, Question
 
 Edit = Callable[[], Program | None]  # reads `search.best` when it is called, not before
@@ -171,5 +171,5 @@ class CodeSearch(SearchOf[Code, EagerRun]):
 
 def _has_nan(flow: Flow) -> bool:
     values = (x for x in leaves_of([list(call.values()) for call in flow]) if torch.is_tensor(x))
-    floats = (x for x in values if x.is_floating_point() and x.layout == torch.strided)
+    floats = (x for x in values if is_dense(x) and x.is_floating_point())
     return not all(has_only_finite(x) for x in floats if x.numel() < 2**20)

@@ -4,6 +4,7 @@ import os
 
 import backends
 import pytest
+import scaled
 import torch
 
 PASSWORD = os.environ["MY_TOKEN"]
@@ -65,6 +66,15 @@ def test_same_draws():
         backend=backends.swapped,
     )
     noisy(torch.ones(4, 8))
+
+
+def test_scale_of_output():
+    torch.compile(scaled.quantized, backend=scaled.doubled_scale)(torch.randn(2, 3))
+
+
+def test_scale_of_input():
+    halve = torch.compile(lambda x: x.mul_(0.5) is None, backend=scaled.doubled_scale)
+    halve(scaled.quantized(torch.randn(2, 3)))
 
 
 def test_detached():

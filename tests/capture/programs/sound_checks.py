@@ -5,9 +5,11 @@ import os
 import random
 import threading
 import time
+import types
 
 import numpy
 import pytest
+import scaled
 import torch
 from torch import nn
 from torch.autograd import forward_ad
@@ -31,6 +33,13 @@ def train(step, parameters, steps=2):
         step(torch.randn(2, 5, 8, requires_grad=True)).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
+
+
+def test_quantized_as_torchao_does(compiled):
+    layer = nn.Linear(8, 8)
+    layer.extra_repr = types.MethodType(functools.partial(lambda _, bits: bits, bits="8"), layer)
+    with torch.no_grad():
+        compiled(lambda x: scaled.quantized(layer(x)))(torch.randn(2, 8))
 
 
 def test_regions(compiled):

@@ -20,6 +20,7 @@ from orchestrator.worker.portable.case import Call, Case, register_dataclasses
 from orchestrator.worker.portable.unseen import calls_of
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.programs.program import Program, Role
+from orchestrator.worker.subclasses import inner_tensors
 
 ROLES: dict[str, Role] = {"PARAMETER": "parameter", "BUFFER": "buffer", "USER_INPUT": "input"}
 
@@ -46,6 +47,8 @@ class Capture:
             except Exception as error:
                 self.obstacles.append(f"{type(error).__name__}: {str(error).strip():.200}")
                 continue
+            # A script could not make such a tensor without the code of its class.
+            found = [x for x in found if not any(inner_tensors(y.first) for y in x.leaves.values())]
             yield from map(_with_plain_names, found)
             named += [x for x in found if any(leaf.path for leaf in x.leaves.values())]
         # Few bugs depend on what a weight is called.
@@ -77,8 +80,10 @@ class Capture:
         return self._from_export(exported, [pytree.tree_leaves(call) for call in ordered])
 
     def _from_export(self, exported: Any, inputs: list[list[Any]]) -> Program:
-        if any(map(_is_part_of_transform, exported.graph.nodes)):
-            # Nothing can be cut inside vmap, so have it applied. Dynamo's graph still has it.
+        has_wrappers = any(map(inner_tensors, exported.state_dict.values()))
+        if has_wrappers or any(map(_is_part_of_transform, exported.graph.nodes)):
+            # Nothing can be cut inside vmap or a subclass, so have it applied. Dynamo's graph
+            # still has it.
             with suppress(Exception):
                 exported = exported.run_decompositions({})
         weights, given = {**exported.state_dict, **exported.constants}, zip(*inputs, strict=True)

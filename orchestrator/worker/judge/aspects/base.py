@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from orchestrator.model.mismatch import Address
-from orchestrator.worker.judge.leaves import Leaves
+from orchestrator.worker.judge.leaves import Leaves, further_tensors
 from orchestrator.worker.narrow_floats import is_packed_float
 from orchestrator.worker.portable.case import Call
+from orchestrator.worker.subclasses import inner_tensors
 
 
 @dataclass
@@ -61,6 +62,7 @@ def dense_copy(value: Any) -> Any:
         return torch.tensor(value.copy()) if is_numeric else value.tolist()
     if not isinstance(value, torch.Tensor) or value.is_meta:
         return value
+    value = next(iter(inner_tensors(value).values()), value)
     if value.is_nested:
         value = value.detach().to_padded_tensor(0)
     if is_packed_float(value.dtype):
@@ -81,6 +83,8 @@ def dense_addresses(leaves: Leaves) -> dict[str, Address]:
 
 
 def _densifying(x: torch.Tensor) -> str:
+    for step, first in inner_tensors(x).items():
+        return step + _densifying(first)
     if x.is_nested:
         return ".to_padded_tensor(0)"
     if is_packed_float(x.dtype):
@@ -103,4 +107,6 @@ def owned(tensors: Any, root: str, prefix: str = "") -> Leaves:
     leaves = Leaves()
     for name, x in tensors:
         leaves.add(prefix + name, x, Address(name, root))
+        for step, inner in further_tensors(x):
+            leaves.add(prefix + name + step, inner, Address(name, root, then=step))
     return leaves

@@ -6,6 +6,7 @@ import torch
 
 from orchestrator.worker.judge.aspects.base import Aspect, Scene, Side
 from orchestrator.worker.judge.leaves import Leaves
+from orchestrator.worker.subclasses import inner_tensors
 
 NO_ALIAS = "nothing"
 
@@ -15,7 +16,7 @@ def _dense(leaves: Leaves) -> dict[str, torch.Tensor]:
 
 
 def _has_strides(x: torch.Tensor) -> bool:
-    return x.layout == torch.strided and x.numel() > 0
+    return x.layout == torch.strided and x.numel() > 0 and not inner_tensors(x)
 
 
 def _aliases(scene: Scene) -> Leaves:

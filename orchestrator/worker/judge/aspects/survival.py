@@ -23,7 +23,8 @@ def _record(scene: Scene) -> Leaves:
 
 
 def _intact(x: torch.Tensor, kept: torch.Tensor) -> bool:
-    return x.shape == kept.shape and bool(equal(dense_copy(x), kept).all())
+    now = dense_copy(x)
+    return now.shape == kept.shape and bool(equal(now, kept).all())
 
 
 # Where eager overwrites an output too, as when it returns a buffer, a copy of it is no fault.
