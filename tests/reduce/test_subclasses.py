@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from capture.recorded import PROGRAMS
+from support import case_text
 
 BACKEND = '[backends.b]\ncompiler = "inductor"\ntorch_backend = "scaled:{}"'
 MENDED = "\ndef doubled_scale(graph, inputs):\n    return graph.forward\n"
@@ -21,6 +22,22 @@ def get_model():
 def get_inputs():
     return [torch.randn(4, 64)]
 """
+# As in a graph that capture has written.
+AS_INPUT = """
+quantized_model = get_model
+
+class Linear(nn.Module):
+    def forward(self, x, weight):
+        return nn.functional.linear(x, weight).relu()
+
+def get_model():
+    return Linear()
+
+def get_inputs():
+    return [torch.randn(4, 64), quantized_model()[0].weight]
+"""
+ROWS = "torch.nested.nested_tensor([torch.randn(3, 4), torch.randn(5, 4)], layout=torch.jagged)"
+JAGGED = case_text("x.sin() * 2", f"[{ROWS}]")
 
 
 def test_each_tensor_inside_an_output_is_judged(warm, scripts):
@@ -33,9 +50,11 @@ def test_each_tensor_inside_an_output_is_judged(warm, scripts):
 
 
 @pytest.mark.exhaustive
-def test_a_model_that_torchao_has_quantized_is_reduced(warm):
+@pytest.mark.parametrize("text", [INT8, INT8 + AS_INPUT, JAGGED], ids=["weight", "input", "jagged"])
+def test_it_is_reduced(warm, text):
     warm.write("scaled.py", LARGER)
-    warm.write("cases/a.py", INT8)
+    warm.write("cases/a.py", text)
     warm.pipeline(backends=BACKEND.format("larger"))
-    reduction = warm.run()["s/a@b"]["reduction"]
-    assert reduction["minimal"] and reduction["ops_after"] == 1
+    result = warm.run()["s/a@b"]
+    assert result["reduction"]["minimal"] and result["reduction"]["ops_after"] == 1
+    assert "broke" not in str(result["notes"])

@@ -122,13 +122,30 @@ class Capture:
                 leaves = [reader.leaf(node, "input", (value,)) for node, value in nodes]
                 as_written.append(reader.program(module, leaves))
             with suppress(Exception):
-                exported = torch.export.export(module, tuple(inputs))
-                as_aten.append(self._from_export(exported, [inputs]))
+                plain = [x for x in inputs if not inner_tensors(x)]
+                whole = module if len(plain) == len(inputs) else HoldingWrappers(module, inputs)
+                as_aten.append(self._from_export(torch.export.export(whole, tuple(plain)), [plain]))
         return [*as_aten, *as_written]
 
     def _counted(self, program: Program, graph: Any) -> Program:
         self.operators = self.operators or max(_count(graph), len(program.every_op))
         return program
+
+
+class HoldingWrappers(torch.nn.Module):
+    """Export takes a subclass apart only if it is a weight, and Dynamo makes each an input."""
+
+    def __init__(self, graph: Any, inputs: list[Any]) -> None:
+        super().__init__()
+        self.graph_module, self.count = graph, len(inputs)
+        for place, x in enumerate(inputs):
+            if inner_tensors(x):
+                self.register_parameter(f"held_{place}", torch.nn.Parameter(x.detach(), False))
+
+    def forward(self, *plain: Any) -> Any:
+        others, names = iter(plain), (f"held_{place}" for place in range(self.count))
+        inputs = [getattr(self, x) if hasattr(self, x) else next(others) for x in names]
+        return self.graph_module(*inputs)
 
 
 def _is_part_of_transform(node: Any) -> bool:

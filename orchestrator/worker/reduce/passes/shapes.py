@@ -54,7 +54,7 @@ def collapse_dimensions(search: Search) -> None:
 
 def _all_ones(program: Program | None) -> Program | None:
     def ones(x: torch.Tensor) -> torch.Tensor:
-        is_float = x.is_floating_point() and not is_packed_float(x.dtype)
+        is_float = x.is_floating_point() and not (x.is_nested or is_packed_float(x.dtype))
         return torch.ones(x.shape, dtype=x.dtype) if is_float else x
 
     return program and program.with_leaves(x.mapped(ones) for x in program.leaves.values())
