@@ -48,6 +48,9 @@ def compare(compiler: str, rounds: int) -> None:
     with project(pipeline) as folder:
         cases, plain = write_cases(folder), [sys.executable, str(HERE / "plain.py"), compiler]
         commands = [[*plain, *cases], *([*REGRESS, "run", "--no-cache", "--jobs", n] for n in "12")]
+        text = (folder / "pipeline.toml").read_text()
+        (folder / "unvaried.toml").write_text(f"{text}\nvaried_runs = false\n")
+        commands.append([*commands[1], "-f", "unvaried.toml"])
         # In turns, since a shared machine's speed drifts from one minute to the next.
         turns = [[measure(x, folder).seconds for x in commands] for _ in range(rounds)]
         print(
@@ -56,7 +59,7 @@ def compare(compiler: str, rounds: int) -> None:
             sep="; ",
             file=sys.stderr,
         )
-        loop, one, two = map(statistics.median, zip(*turns, strict=True))
+        loop, one, two, unvaried = map(statistics.median, zip(*turns, strict=True))
         # The first of these pays for Inductor's empty cache, as the first of sixty would.
         times = []
         for count in (1, 1 + PYTEST_SAMPLE):
@@ -68,6 +71,7 @@ def compare(compiler: str, rounds: int) -> None:
         *(compiler, f"{loop:.1f} s"),
         f"{one:.1f} s ({one / loop:.2f}x the loop's time)",
         f"{two:.1f} s ({loop / two:.2f}x its speed)",
+        f"{unvaried:.1f} s ({unvaried / loop:.2f}x the loop's time)",
         f"{isolated:.0f} s ({isolated / one:.1f}x `--jobs 1`)",
     )
 
@@ -77,6 +81,7 @@ if __name__ == "__main__":
     parser.add_argument("compilers", nargs="*", default=["tvm", "executorch", "inductor"])
     parser.add_argument("--rounds", type=int, default=3, help="times are medians of this many")
     arguments = parser.parse_args()
-    header("compiler", "plain loop", "`--jobs 1`", "`--jobs 2`", "pytest, scaled from 5 tests")
+    jobs = "`--jobs 1`", "`--jobs 2`", "one job without varied runs"
+    header("compiler", "plain loop", *jobs, "pytest, scaled from 5 tests")
     for name in arguments.compilers:
         compare(name, arguments.rounds)
