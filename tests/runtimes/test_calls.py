@@ -1,6 +1,7 @@
 """What ONNX Runtime and OpenVINO are given and give back, and what is measured of them."""
 
 import pytest
+import torch
 from support import case_text
 
 from orchestrator.model.measures import Limits
@@ -29,6 +30,23 @@ def with_options(compiler, **options):
 @both
 def test_keywords_constants_nones_and_bfloat16_get_through(judged, compiler):
     assert judged(AWKWARD, compiler).failure is None
+
+
+@both
+def test_float8_gets_through(judged, compiler):
+    text = case_text("x.float() * 3, x", "[torch.randn(3, 5).to(torch.float8_e4m3fn)]")
+    assert judged(text, compiler).failure is None
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (3, 2)], ids=str)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "float32"])
+def test_a_tensor_comes_back_from_each_runtimes_own_form(dtype, shape):
+    from orchestrator.worker.compilers.onnxruntime.audit import _to_numpy, _to_torch
+    from orchestrator.worker.compilers.openvino.calls import from_openvino, to_openvino
+
+    x = torch.randn(shape).to(getattr(torch, dtype))
+    for y in (from_openvino(to_openvino(x)), _to_torch(_to_numpy(x))):
+        torch.testing.assert_close(y, x, rtol=0, atol=0)
 
 
 def test_complex_numbers_get_through_onnx(judged):

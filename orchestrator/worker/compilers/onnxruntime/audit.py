@@ -86,13 +86,14 @@ def _kernel(node: Any, values: dict[str, Any]) -> Part:
 
 
 def _to_numpy(x: torch.Tensor) -> Any:
-    if x.dtype == torch.bfloat16:
-        return x.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    """ml_dtypes has the floats that NumPy lacks, under torch's names."""
+    if own := getattr(ml_dtypes, str(x.dtype).removeprefix("torch."), None):
+        return x.view(getattr(torch, f"int{8 * x.itemsize}")).numpy().view(own)
     return x.numpy()
 
 
 def _to_torch(array: Any) -> torch.Tensor:
     array = np.array(array)
-    if array.dtype == ml_dtypes.bfloat16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if hasattr(ml_dtypes, name := array.dtype.name):
+        return torch.from_numpy(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, name))
     return torch.from_numpy(array)

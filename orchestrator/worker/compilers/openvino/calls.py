@@ -5,19 +5,26 @@ import openvino.frontend
 import torch
 
 
+def types_beyond_numpy() -> dict[torch.dtype, ov.Type]:
+    """Their bits come and go as another type's."""
+    float8 = {torch.float8_e4m3fn: ov.Type.f8e4m3, torch.float8_e5m2: ov.Type.f8e5m2}
+    return {torch.bfloat16: ov.Type.bf16, torch.float8_e8m0fnu: ov.Type.f8e8m0, **float8}
+
+
 def to_openvino(x: torch.Tensor) -> ov.Tensor:
     x = x.clone(memory_format=torch.contiguous_format)
-    if x.dtype != torch.bfloat16:
+    if x.dtype not in types_beyond_numpy():
         return ov.Tensor(x.numpy())
-    tensor = ov.Tensor(ov.Type.bf16, list(x.shape))
-    tensor.data.view("int16")[...] = x.view(torch.int16).numpy()
+    tensor = ov.Tensor(types_beyond_numpy()[x.dtype], list(x.shape))
+    bits = f"int{8 * x.itemsize}"
+    tensor.data.view(bits)[...] = x.view(getattr(torch, bits)).numpy()
     return tensor
 
 
 def from_openvino(y: ov.Tensor) -> torch.Tensor:
-    """NumPy has no bfloat16, so its bits come as another type's."""
     x = torch.from_numpy(y.data.copy())
-    return x.view(torch.bfloat16) if y.element_type == ov.Type.bf16 else x
+    dtypes = (dtype for dtype, own in types_beyond_numpy().items() if own == y.element_type)
+    return x.view(next(dtypes, x.dtype))
 
 
 def run_request(request: ov.InferRequest, tensors: list[torch.Tensor]) -> list[torch.Tensor]:

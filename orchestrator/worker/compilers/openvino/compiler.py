@@ -208,7 +208,9 @@ class OpenVino(TranslatingCompiler):
             return
         parameters, tensors = flat_calls.define_inputs(script, NAMES)
         restored = flat_calls.define_outputs(script, is_exported)
-        script.quote(calls.to_openvino, calls.from_openvino, calls.run_request)
+        script.quote(
+            calls.types_beyond_numpy, calls.to_openvino, calls.from_openvino, calls.run_request
+        )
         script.add("request = runtime.create_infer_request()", "", f"def compiled({parameters}):")
         script.add(f"    tensors = {tensors}")
         script.add(f"    return {restored('run_request(request, tensors)')}", "")
