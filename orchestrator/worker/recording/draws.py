@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from orchestrator.worker.judge.modes import EagerMode
+from orchestrator.worker.recording import private
 
 aten = torch.ops.aten
 UNIFORM, NORMAL = (aten.rand, aten.rand_like), (aten.randn, aten.randn_like)
@@ -45,6 +46,9 @@ class Drawing(EagerMode):
         self.seeds: list[int] = []
         self.seeds_used = 0
         self.last_blank: Any = None
+        self.inductors = {*UNIFORM, *NORMAL, *INTEGER}
+        if way is not Way.EAGER and private.inductor_draws_uniform():
+            self.inductors.add(aten.uniform_)
 
     def run(self, func: Any, args: Any, kwargs: Any) -> Any:
         packet, blank = func.overloadpacket, self.last_blank
@@ -54,7 +58,7 @@ class Drawing(EagerMode):
             return result
         # Dropout on the CPU fills a blank that is like its input. Inductor has a mask of its own.
         is_dropout = packet is aten.bernoulli_ and args[0] is blank
-        is_inductors = is_dropout or packet in (*UNIFORM, *NORMAL, *INTEGER)
+        is_inductors = is_dropout or packet in self.inductors
         if self.way is Way.SEEDS_FIRST and not self.drawn:
             self._draw_seeds()
         before, result = torch.get_rng_state(), func(*args, **kwargs)
@@ -81,6 +85,9 @@ class Drawing(EagerMode):
         if packet in NORMAL:
             radius, turn = (1 - _unit(first)).log().double(), (1 - _unit(second)).double()
             return (-2 * radius).sqrt() * (2 * math.pi * turn).cos()
+        if packet is aten.uniform_:
+            low, high = [*args, 0][1], [*args, 1, 1][2]  # a default is left out
+            return (high - low) * _unit(first).to(args[0].dtype) + low
         return _unit(first) if packet in UNIFORM else _unit(first) > 1 - [*args, 0.5][1]
 
 

@@ -106,6 +106,13 @@ def uncompiled(value: Any) -> Any:
     return value.__self__ if is_call and isinstance(value.__self__, torch.nn.Module) else value
 
 
+def inductor_draws_uniform() -> bool:
+    """Newer releases turn `uniform_` into their own `rand`. Older ones call eager's kernel."""
+    from torch._decomp.decompositions_for_rng import extra_random_decomps
+
+    return torch.ops.aten.uniform.default in extra_random_decomps
+
+
 def replays_cuda_graphs(value: Any) -> bool:
     """Whether torch.compile made this, in a mode such as reduce-overhead."""
     is_compiled = uncompiled(value) is not value and hasattr(value, "get_compiler_config")

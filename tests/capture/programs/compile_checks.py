@@ -17,7 +17,7 @@ def test_values(backend):
             y = x.exp() + shift
             return torch.tanh(y) * 2  # the faulty line
 
-    torch.compile(Net(), backend=backend)(torch.randn(3), shift=1)
+    torch.compile(Net(), backend=backend)(torch.tensor([-1.3, 0.2, 0.7]), shift=1)
 
 
 def test_gradient():

@@ -204,6 +204,10 @@ def test_numpy_draws(compiled):
     compiled(lambda x: x + torch.from_numpy(numpy.random.rand(64)))(torch.randn(64))
 
 
+def test_draws_within_a_range(compiled):
+    compiled(lambda x: x * torch.empty_like(x).uniform_(-3, 5))(torch.randn(64))
+
+
 def test_draws_of_several_kinds(compiled):
     def noisy(x):
         x = nn.functional.dropout(x.T, 0.3) + torch.randn_like(x.T) * torch.randint(2, 9, (16,))
