@@ -1,4 +1,6 @@
 import asyncio
+import io
+import logging
 import threading
 import zipfile
 
@@ -53,11 +55,13 @@ def test_a_failure_is_zipped_and_goes_on(tmp_path):
 
 
 @pytest.mark.parametrize("broken", ["condition", "collector"])
-def test_a_condition_or_collector_that_raises_is_logged(capsys, broken):
+def test_a_condition_or_collector_that_raises_is_logged(monkeypatch, broken):
+    # Not from stderr, since a compiler that an earlier test imported may have set logging up.
+    monkeypatch.setattr(d.logger, "handlers", [logging.StreamHandler(log := io.StringIO())])
     parts = {"condition": d.always, "collector": contents, broken: lambda _: 1 / 0}
     with pytest.raises(KeyError), d.collect_when(**parts):
         raise KeyError
-    assert "ZeroDivisionError" in capsys.readouterr().err
+    assert "ZeroDivisionError" in log.getvalue()
 
 
 @pytest.mark.parametrize(("nested", "expected"), [(False, None), (True, {"a": b"1"})])

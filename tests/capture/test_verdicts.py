@@ -92,8 +92,10 @@ def test_every_call_is_judged_on_request(project):
 def test_graphs_are_judged_on_copies_where_nothing_can_fork(programs):
     """As on a GPU."""
     programs.write("conftest.py", "import os\nimport torch._dynamo\ndel os.fork")
-    wrong = ["compile_checks.py::test_" + name for name in ("gradient", "buffer", "same_draws")]
-    right = ["sound_checks.py::test_" + name for name in ("regions", "optimizer")]
+    faults = "gradient", "buffer", "same_draws", "scale_of_output", "scale_of_input"
+    wrong = ["compile_checks.py::test_" + name for name in faults]
+    sound = "regions", "optimizer", "quantized_as_torchao_does"
+    right = ["sound_checks.py::test_" + name for name in sound]
     recording = record(programs, *PYTEST, *wrong, *right, env={"MY_TOKEN": "x"})
     verdicts = [x for calls in recording.calls.values() for x in calls.verdicts]
     assert {x.level for x in verdicts if x.backward} == {"graph"}
