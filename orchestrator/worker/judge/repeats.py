@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -118,11 +119,14 @@ class Repeats:
                 self.worst[key] = error, run[key[0]].of(key[1]).get(key[2])
 
     def _form(self, seen: Observation) -> tuple[object, ...]:
+        return seen.structure, *map(seen.of, self._aspects_of_form)
+
+    @cached_property
+    def _aspects_of_form(self) -> list[str]:
         """All that is judged otherwise than as numbers, such as strides and survival."""
         # Where eager reuses its outputs, its first call would too if it followed another.
         reuses = not all(all(x.of(SURVIVAL.name).values()) for x in self.first.expected)
-        judged = (x for x in ASPECTS if x.complaint and not (reuses and x is SURVIVAL))
-        return seen.structure, *(seen.of(aspect.name) for aspect in judged)
+        return [x.name for x in ASPECTS if x.complaint and not (reuses and x is SURVIVAL)]
 
     def _keys(self) -> Iterator[Key]:
         for call, seen in enumerate(self.first.actual):

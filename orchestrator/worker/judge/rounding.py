@@ -159,8 +159,8 @@ class Rounding(EagerMode):
 
     def _cast(self, func: Any, args: Any, kwargs: Any) -> Any:
         """A compiler may skip a cast that narrows, or round it twice. To float8, only the last."""
-        result, place = func(*args, **kwargs), int(func._schema.is_mutable)
-        source = args[place]
+        result = func(*args, **kwargs)
+        source = args[1] if func._schema.is_mutable else args[0]
         if len(_floats([source, result])) < 2 or result.element_size() >= source.element_size():
             return result
         if is_float8(result.dtype):

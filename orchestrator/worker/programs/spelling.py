@@ -58,12 +58,12 @@ def alike(x: torch.Tensor, privacy: Privacy) -> str:
         if x.dtype in tensors.EXACT_DTYPES:
             del options["dtype"]
         return call("torch.tensor", literal(x), **options)
+    then = ".requires_grad_()" if "requires_grad" in options else ""
     if is_float8(x.dtype):  # which torch cannot draw
-        drawn = f"{alike(x.float(), privacy)}.to({x.dtype})"
-        return drawn + (".requires_grad_()" if "requires_grad" in options else "")
+        return f"{alike(x.float(), privacy)}.to({x.dtype}){then}"
     # Made-up values must keep to the range of real ones, which may be ids or variances.
     if privacy.reads_data and (text := _in_its_range(x)):
-        return text + (".requires_grad_()" if "requires_grad" in options else "")
+        return text + then
     return call("torch.randn" if x.is_floating_point() else "torch.ones", shape, **options)
 
 

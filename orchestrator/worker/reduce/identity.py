@@ -11,7 +11,6 @@ from orchestrator.model.bug_ids import spelled
 from orchestrator.model.reports import Signature
 from orchestrator.model.trials import Trial
 from orchestrator.worker.compilers.base import Compiler
-from orchestrator.worker.narrow_floats import is_packed_float
 from orchestrator.worker.programs import tensors
 from orchestrator.worker.programs.cuts import Cutter
 from orchestrator.worker.programs.program import AXIS_KEYWORDS, Leaf, Op, Ref, mapped
@@ -83,7 +82,7 @@ def _without_repeats(value: Any) -> Any:
 
 def _leaf(leaf: Leaf) -> object:
     x = leaf.first
-    if x.layout != torch.strided or x.is_quantized or is_packed_float(x.dtype):
+    if not tensors.is_dense(x):
         return x.dtype, x.layout
     return x.dtype, x.dim() == 0, x.is_contiguous(), bool(leaf.dynamic), _values(x)
 

@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-import torch
-
 from orchestrator.model.kernel_inputs import KernelInput
 from orchestrator.model.reports import Failure
 from orchestrator.worker.programs.code.code import Code
@@ -170,6 +168,6 @@ class CodeSearch(SearchOf[Code, EagerRun]):
 
 
 def _has_nan(flow: Flow) -> bool:
-    values = (x for x in leaves_of([list(call.values()) for call in flow]) if torch.is_tensor(x))
+    values = leaves_of([list(call.values()) for call in flow])
     floats = (x for x in values if is_dense(x) and x.is_floating_point())
     return not all(has_only_finite(x) for x in floats if x.numel() < 2**20)
